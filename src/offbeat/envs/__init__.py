@@ -1,0 +1,1 @@
+"""Gymnasium environments: making them, and what they say about a task."""

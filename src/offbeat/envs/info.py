@@ -1,0 +1,83 @@
+"""What an environment says about its task: the spaces and the time limit."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+
+from offbeat.base.errors import InputError, about
+from offbeat.envs.make import EnvSource, make_env
+from offbeat.spaces import kinds
+from offbeat.spaces.kinds import Box, Discrete, Group, Space
+
+
+@dataclass(frozen=True)
+class EnvInfo:
+    id: str | None
+    observation_space: Space
+    action_space: Box | Discrete
+    time_limit: int | None
+    # A limit that the user set in its place. Logs with longer episodes cannot have had it.
+    limit_override: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.id or "the environment"
+
+    @classmethod
+    def of(cls, env: gym.Env) -> "EnvInfo":
+        env_id = env.spec.id if env.spec else None
+        with about(env_id or "the environment"):
+            observation_space = _convert(env.observation_space, bounds=False)
+            action_space = _convert(env.action_space, bounds=True)
+            if isinstance(action_space, Group):
+                raise InputError("its actions are a dict or tuple. Wrap it to take one array.")
+        return cls(env_id, observation_space, action_space, _time_limit(env))
+
+    @classmethod
+    def probe(cls, source: EnvSource) -> "EnvInfo":
+        with closing(make_env(source)) as env:
+            return cls.of(env)
+
+    def check_fit(self, observations: Space, actions: Space, owner: str) -> None:
+        """Refuse the spaces of `owner` ("the data", say) unless their shapes are these."""
+        for what, theirs, ours in (
+            ("observations", observations, self.observation_space),
+            ("actions", actions, self.action_space),
+        ):
+            if not kinds.same_layout(theirs, ours):
+                raise InputError(
+                    f"{owner} does not fit {self.name}: its {what} are {theirs}, and the "
+                    f"environment's are {ours}. Check --env."
+                )
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    # A factory's environment has no spec, but may still be wrapped in a TimeLimit.
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _convert(space: gym.Space, bounds: bool) -> Space:
+    match space:
+        case gym.spaces.Box():
+            return kinds.box(space.shape, space.low, space.high) if bounds else Box(space.shape)
+        case gym.spaces.Discrete():
+            return kinds.discrete(space.n, space.start)
+        case gym.spaces.MultiDiscrete():
+            return kinds.discrete(space.nvec, space.start)
+        case gym.spaces.MultiBinary():
+            return kinds.discrete(np.full(space.shape, 2))
+        case gym.spaces.Dict():
+            return kinds.group({key: _convert(part, bounds) for key, part in space.items()})
+        case gym.spaces.Tuple():
+            return kinds.group([_convert(part, bounds) for part in space])
+    raise InputError(
+        f"it has a {type(space).__name__} space. Wrap it so that it uses boxes, discrete values, "
+        "or dicts and tuples of them."
+    )

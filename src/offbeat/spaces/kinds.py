@@ -1,0 +1,210 @@
+"""The kinds of space, and how a value of each becomes one flat row of numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offbeat.base.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+# Each choice costs a network input or output.
+MOST_CHOICES = 100_000
+
+
+@dataclass(frozen=True)
+class _Array:
+    shape: tuple[int, ...]
+
+    @cached_property
+    def size(self) -> int:
+        """The number of columns in a flat row."""
+        return math.prod(self.shape)
+
+    def flatten(self, value: Any, name: str) -> Real[np.ndarray, "*batch size"]:
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            array = np.asarray(None)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{name} must be an array of numbers with shape {self.shape}.")
+        if array.ndim == 0 and self.size == 1:
+            return array.reshape(1)
+        batch_axes = array.ndim - len(self.shape)
+        if batch_axes < 0 or array.shape[batch_axes:] != self.shape:
+            raise InputError(
+                f"{name} has shape {array.shape}, but must have shape {self.shape}, "
+                "with or without a leading batch axis."
+            )
+        return array.reshape(*array.shape[:batch_axes], self.size)
+
+
+@dataclass(frozen=True)
+class Box(_Array):
+    """An array of real numbers. `low` and `high` are flat, and None where unbounded."""
+
+    low: tuple[float, ...] | None = None
+    high: tuple[float, ...] | None = None
+
+    def __str__(self) -> str:
+        if self.low is None or self.high is None:
+            return f"continuous {list(self.shape)}"
+        ranges = [f"[{low:g}, {high:g}]" for low, high in zip(self.low, self.high, strict=True)]
+        bounds = ranges[0] if len(set(ranges)) == 1 else listing(ranges)
+        return f"continuous {list(self.shape)} in {bounds}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": "box", "shape": self.shape, "low": self.low, "high": self.high}
+
+
+@dataclass(frozen=True)
+class Discrete(_Array):
+    """One choice (shape ()) or an array of them. `choices` has each entry's values, ascending."""
+
+    choices: tuple[tuple[int, ...], ...]
+
+    def __str__(self) -> str:
+        if not self.shape:
+            return f"discrete ({listing(self.choices[0])})"
+        return f"discrete {list(self.shape)} with {listing(map(len, self.choices))} choices"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": "discrete", "shape": self.shape, "choices": self.choices}
+
+
+@dataclass(frozen=True)
+class Group:
+    """A dict of spaces, sorted by key, or a tuple of them, whose keys are 0, 1, ..."""
+
+    parts: tuple[tuple[str | int, Space], ...]
+
+    @property
+    def is_dict(self) -> bool:
+        return isinstance(self.parts[0][0], str)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(part.size for _, part in self.parts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a flat row."""
+        return (self.size,)
+
+    def flatten(self, value: Any, name: str) -> Real[np.ndarray, "*batch size"]:
+        keys = [key for key, _ in self.parts]
+        if self.is_dict and not (isinstance(value, Mapping) and all(key in value for key in keys)):
+            raise InputError(f"{name} must be a dict with the keys {listing(keys)}.")
+        if not self.is_dict and not (isinstance(value, tuple | list) and len(value) == len(keys)):
+            raise InputError(f"{name} must be a tuple of {len(keys)} parts.")
+        rows = [part.flatten(value[key], f"{name}.{key}") for key, part in self.parts]
+        if len({row.shape[:-1] for row in rows}) > 1:
+            raise InputError(f"the parts of {name} have different batch sizes. Make them equal.")
+        return np.concatenate([as_floats(row) for row in rows], axis=-1)
+
+    def __str__(self) -> str:
+        if self.is_dict:
+            return "{" + ", ".join(f"{key}: {part}" for key, part in self.parts) + "}"
+        return "(" + ", ".join(str(part) for _, part in self.parts) + ")"
+
+    def to_json(self) -> dict[str, Any]:
+        if self.is_dict:
+            return {"type": "dict", "parts": {key: part.to_json() for key, part in self.parts}}
+        return {"type": "tuple", "parts": [part.to_json() for _, part in self.parts]}
+
+
+Space = Box | Discrete | Group
+
+
+def as_floats(array: Real[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """The array as float32, or as float64 where float32 would lose something."""
+    if array.dtype.kind == "f":
+        wide = array.dtype.itemsize > 4
+    else:
+        wide = array.size > 0 and max(-int(array.min()), int(array.max())) > 2**24
+    return array.astype(np.float64 if wide else np.float32, copy=False)
+
+
+def box(shape: tuple[int, ...], low: Any, high: Any) -> Box:
+    """A box with these bounds, or with none if any of them is infinite."""
+    low, high = (np.broadcast_to(np.asarray(b, float), shape).ravel() for b in (low, high))
+    # Environments often write float32's largest value to mean "unbounded".
+    if not (np.abs([low, high]) < 1e30).all():
+        return Box(shape)
+    return Box(shape, tuple(low.tolist()), tuple(high.tolist()))
+
+
+def discrete(sizes: Any, starts: Any = 0) -> Discrete:
+    """The space in which each entry counts `sizes` values up from `starts`."""
+    sizes = np.asarray(sizes, np.int64)
+    if sizes.sum() > MOST_CHOICES:
+        raise InputError(
+            f"a discrete space with {sizes.sum():,} choices is over the limit of "
+            f"{MOST_CHOICES:,}. Describe it with a few numbers instead."
+        )
+    pairs = zip(np.broadcast_to(starts, sizes.shape).ravel(), sizes.ravel(), strict=True)
+    return Discrete(sizes.shape, tuple(tuple(range(start, start + size)) for start, size in pairs))
+
+
+def group(parts: Mapping[str, Space] | list[Space]) -> Group:
+    if not parts:
+        raise InputError("a dict or tuple of observations is empty. Give it at least one part.")
+    if isinstance(parts, Mapping):
+        return Group(tuple((str(key), parts[key]) for key in sorted(parts)))
+    return Group(tuple(enumerate(parts)))
+
+
+def from_json(entry: Mapping[str, Any]) -> Space:
+    if entry["type"] == "dict":
+        return group({key: from_json(part) for key, part in entry["parts"].items()})
+    if entry["type"] == "tuple":
+        return group([from_json(part) for part in entry["parts"]])
+    shape = tuple(entry["shape"])
+    if entry["type"] == "discrete":
+        return Discrete(shape, tuple(map(tuple, entry["choices"])))
+    if entry["low"] is None:
+        return Box(shape)
+    return Box(shape, tuple(entry["low"]), tuple(entry["high"]))
+
+
+def leaves(space: Space, name: str = "") -> Iterator[tuple[str, Box | Discrete]]:
+    """Each array of the space with its dotted name, in the order of a flat row."""
+    if isinstance(space, Group):
+        for key, part in space.parts:
+            yield from leaves(part, f"{name}.{key}")
+    else:
+        yield name, space
+
+
+def column_names(space: Space, name: str) -> list[str]:
+    """A name for each column of a flat row, such as `observations.goal[2]`."""
+    return [
+        f"{path}[{index}]" if leaf.shape else path
+        for path, leaf in leaves(space, name)
+        for index in range(leaf.size)
+    ]
+
+
+def column_choices(space: Space) -> list[tuple[int, ...]]:
+    """Each column's allowed values; empty for a continuous one."""
+    return [
+        choices
+        for _, leaf in leaves(space)
+        for choices in (leaf.choices if isinstance(leaf, Discrete) else [()] * leaf.size)
+    ]
+
+
+def same_layout(first: Space, second: Space) -> bool:
+    """Whether flat rows of the two spaces hold the same parts in the same columns."""
+
+    def layout(space: Space) -> list[tuple[str, tuple[int, ...]]]:
+        return [(path, leaf.shape or (1,)) for path, leaf in leaves(space)]
+
+    return layout(first) == layout(second)

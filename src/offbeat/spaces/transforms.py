@@ -1,0 +1,152 @@
+"""The one place where raw units become network units, and back."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offbeat.base.chunks import mean_and_std
+from offbeat.base.errors import InputError, listing
+from offbeat.spaces.kinds import Box, Space, column_choices, column_names
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+
+@dataclass(frozen=True, eq=False)
+class ObservationTransform:
+    """Standardises continuous columns, and turns discrete ones into one-hot vectors."""
+
+    space: Space
+    mean: Float[np.ndarray, "columns"]
+    scale: Float[np.ndarray, "columns"]
+
+    @classmethod
+    def identity(cls, space: Space) -> ObservationTransform:
+        return cls(space, np.zeros(space.size), np.ones(space.size))
+
+    @classmethod
+    def fit(
+        cls, space: Space, rows: Real[np.ndarray, "rows columns"], epsilon: float = 0.0
+    ) -> ObservationTransform:
+        mean, std = mean_and_std(rows)
+        if epsilon > 0:
+            return cls(space, mean, std + epsilon)
+        # A column that never moved may move once deployed. Its own size keeps that input small.
+        constant = std <= np.finfo(rows.dtype).eps * np.abs(mean)
+        return cls(space, mean, np.where(constant, np.maximum(np.abs(mean), 1.0), std))
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        """The length of each column's one-hot vector; 0 for a continuous column."""
+        return tuple(map(len, column_choices(self.space)))
+
+    @property
+    def size(self) -> int:
+        """The number of network inputs."""
+        return sum(width or 1 for width in self.widths)
+
+    @cached_property
+    def _discrete_columns(self) -> list[tuple[int, np.ndarray]]:
+        return [(i, np.array(c)) for i, c in enumerate(column_choices(self.space)) if c]
+
+    def standardize(
+        self, rows: Real[np.ndarray, "*batch columns"]
+    ) -> Float[np.ndarray, "*batch columns"]:
+        """Network units, with each discrete column still packed as an index."""
+        # Subtracting in float64 keeps small changes on top of a large offset.
+        result = ((rows - self.mean) / self.scale).astype(np.float32)
+        for column, choices in self._discrete_columns:
+            values = rows[..., column]
+            index = np.minimum(np.searchsorted(choices, values), len(choices) - 1)
+            unknown = np.extract(choices[index] != values, values)
+            if unknown.size:
+                raise InputError(
+                    f"{column_names(self.space, 'observation')[column]} is {unknown[0]:g}, "
+                    f"but must be one of {listing(choices)}."
+                )
+            result[..., column] = index
+        return result
+
+    def __call__(
+        self, rows: Real[np.ndarray, "*batch columns"]
+    ) -> Float[np.ndarray, "*batch inputs"]:
+        packed = self.standardize(rows)
+        return one_hot_columns(packed, self.widths, np) if self._discrete_columns else packed
+
+
+def one_hot_columns(packed: Any, widths: tuple[int, ...], xp: ModuleType) -> Any:
+    """Expand (*batch, columns) to (*batch, inputs), with `xp` as NumPy or jax.numpy."""
+    parts, start = [], 0
+    for width, run in itertools.groupby(widths):
+        stop = start + len(list(run))
+        part = packed[..., start:stop]
+        if width:
+            hot = part[..., None] == xp.arange(width, dtype=packed.dtype).reshape(
+                (1,) * part.ndim + (width,)
+            )
+            part = hot.astype(packed.dtype).reshape(*part.shape[:-1], (stop - start) * width)
+        parts.append(part)
+        start = stop
+    return xp.concatenate(parts, axis=-1)
+
+
+class ActionTransform:
+    """Maps each dimension of a bounded box to [-1, 1] and back."""
+
+    def __init__(self, space: Box) -> None:
+        self.space = space
+        low, high = np.array(space.low, float), np.array(space.high, float)
+        self.center, self.radius = (high + low) / 2, (high - low) / 2
+        # float32(0.1) is above 0.1, so round each bound inward.
+        low32, high32 = low.astype(np.float32), high.astype(np.float32)
+        self._low = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
+        self._high = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
+
+    def to_network(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
+        unit = (raw - self.center) / np.where(self.radius > 0, self.radius, np.inf)
+        return np.clip(unit, -1, 1).astype(np.float32)
+
+    def to_plant(
+        self, unit: Float[np.ndarray, "*batch size"]
+    ) -> Float[np.ndarray, "*batch *shape"]:
+        raw = (self.center + self.radius * unit).astype(np.float32)
+        inside = np.minimum(np.maximum(raw, self._low), self._high)
+        return inside.reshape(unit.shape[:-1] + self.space.shape)
+
+
+@dataclass(frozen=True)
+class RewardTransform:
+    """r -> (r - center) * scale + offset.
+
+    `offset` changes the task where episodes terminate, as its users intend. `center` never does:
+    it only moves every value by one constant.
+    """
+
+    center: float = 0.0
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def __call__(
+        self, rewards: Float[np.ndarray, "rows"], terminated: np.ndarray, discount: float
+    ) -> Float[np.ndarray, "rows"]:
+        center = self.center if discount < 1 else 0.0
+        result = (rewards - center) * self.scale + self.offset
+        if center:
+            # The zero rewards after a termination must be centred too, or ending would pay.
+            result[terminated] -= center * self.scale * discount / (1 - discount)
+        return result.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Units:
+    """All the transforms of one run."""
+
+    observation: ObservationTransform
+    action: ActionTransform
+    reward: RewardTransform
