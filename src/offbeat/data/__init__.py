@@ -1,0 +1,1 @@
+"""Logs as episodes in NumPy: reading, checking and describing them."""

@@ -1,0 +1,123 @@
+"""Applying what the user or an environment knows about a dataset: spaces, bounds, time limit."""
+
+import dataclasses
+
+import numpy as np
+
+from offbeat.base.errors import InputError, count
+from offbeat.data.columns import check_choices
+from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.options import DataOptions
+from offbeat.envs.info import EnvInfo
+from offbeat.spaces import kinds
+from offbeat.spaces.kinds import Box, Discrete
+from offbeat.spaces.transforms import ActionTransform
+
+
+def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
+    """What the user has settled stays so when the result is adapted to an environment later."""
+    if env:
+        data = _take_spaces(data, env, bounds_given=options.action_bounds is not None)
+    if options.action_bounds:
+        data = _take_bounds(data, options.action_bounds)
+    if options.normalized_actions:
+        data = _to_plant_units(data)
+    space = data.action_space
+    if isinstance(space, Box) and space.low is None:
+        low, high = (extreme(data.actions, 0).reshape(space.shape) for extreme in (np.min, np.max))
+        data = dataclasses.replace(
+            data, action_space=kinds.box(space.shape, low, high), action_source="data"
+        )
+    limit = options.time_limit or data.time_limit
+    if env and not limit:
+        fits = env.limit_override and data.episode_lengths.max() <= env.limit_override
+        limit = env.limit_override if fits else env.time_limit
+    if limit and limit != data.time_limit:
+        data = _apply_time_limit(data, limit)
+    return data
+
+
+def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
+    env.check_fit(data.observation_space, data.action_space, "the data")
+    ours, theirs = data.action_space, env.action_space
+    if bounds_given and isinstance(theirs, Discrete):
+        raise InputError(f"{env.name} has discrete actions. Leave --action-bounds out.")
+    if data.action_source != "data" and type(ours) is not type(theirs):
+        raise InputError(
+            f"the data does not fit {env.name}: its actions are {ours}, and the environment's "
+            f"are {theirs}. Check --env."
+        )
+    for name, table, space in (
+        ("observations", data.observations, env.observation_space),
+        ("next_observations", data.extra_observations, env.observation_space),
+        ("actions", data.actions, theirs),
+    ):
+        check_choices(table, space, name, lambda row: f"row {row}")
+    data = dataclasses.replace(
+        data, observation_space=env.observation_space, observation_source="environment"
+    )
+    unbounded = isinstance(theirs, Box) and theirs.low is None
+    if isinstance(ours, Box) and (unbounded or data.action_source == "flag"):
+        return dataclasses.replace(data, action_space=dataclasses.replace(ours, shape=theirs.shape))
+    return dataclasses.replace(data, action_space=theirs, action_source="environment")
+
+
+def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
+    space = data.action_space
+    if isinstance(space, Discrete) and data.action_source != "data":
+        raise InputError("the file says that its actions are discrete. Leave --action-bounds out.")
+    if len(bounds) not in (2, 2 * space.size):
+        raise InputError(
+            f"--action-bounds has {len(bounds) // 2} pairs, but an action has "
+            f"{count(space.size, 'dimension')}. Give one pair, or a pair for each."
+        )
+    shape = space.shape if isinstance(space, Box) else space.shape or (1,)
+    pairs = np.broadcast_to(np.reshape(bounds, (-1, 2)), (space.size, 2))
+    action_space = Box(shape, tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
+    return dataclasses.replace(data, action_space=action_space, action_source="flag")
+
+
+def _to_plant_units(data: Dataset) -> Dataset:
+    space = data.action_space
+    if not isinstance(space, Box) or space.low is None or data.action_source == "data":
+        raise InputError(
+            "--normalized-actions needs the plant's continuous action bounds. "
+            "Give --action-bounds LOW HIGH, or --env."
+        )
+    transform = ActionTransform(space)
+    return dataclasses.replace(data, actions=transform.center + transform.radius * data.actions)
+
+
+def _apply_time_limit(data: Dataset, limit: int) -> Dataset:
+    lengths, terminated = data.episode_lengths, data.episode_terminated
+    if lengths.max() > limit and data.marks_every_end:
+        data = data.with_note(
+            f"{count(int((lengths > limit).sum()), 'episode')} ran past the time limit of {limit} "
+            f"steps, up to {lengths.max()}. If the logs had another limit, give --time-limit."
+        )
+    elif lengths.max() > limit:
+        # The file marks no time limits, so its long episodes are several, back to back.
+        pieces = -(-lengths // limit)
+        final = np.cumsum(pieces) - 1
+        lengths, terminated = np.full(pieces.sum(), limit), np.zeros(pieces.sum(), bool)
+        lengths[final] = data.episode_lengths - (pieces - 1) * limit
+        terminated[final] = data.episode_terminated
+        cuts = np.delete(np.cumsum(lengths) - 1, final)
+        successors = data.successors.copy()
+        successors[cuts] = UNKNOWN
+        data = data.with_note(
+            f"The data marks no time limits, so episodes were cut after {limit} steps at "
+            f"{count(len(cuts), 'place')}. The step before each cut is not learned from.",
+            successors=successors,
+        )
+    at_limit = terminated & (lengths == limit)
+    if at_limit.any():
+        lost = (data.successors[np.cumsum(lengths)[at_limit] - 1] == UNKNOWN).sum()
+        data = data.with_note(
+            f"Read {count(int(at_limit.sum()), 'termination flag')} at step {limit}, the time "
+            "limit, as truncation."
+            + (f" At {lost:,} of them the true next observation is unknown." if lost else "")
+        )
+    return dataclasses.replace(
+        data, episode_lengths=lengths, episode_terminated=terminated & ~at_limit, time_limit=limit
+    )

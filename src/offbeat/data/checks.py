@@ -1,0 +1,96 @@
+"""Warnings about data that can be used, but may not be what its owner thinks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from offbeat.base.errors import count, listing
+from offbeat.data.dataset import Dataset
+from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
+
+
+def find_warnings(data: Dataset) -> list[str]:
+    checks = _assumed_spaces, _bounds, _constant_columns, _episode_ends, _rewards
+    return [*data.origin.notes, *(warning for check in checks for warning in check(data))]
+
+
+def _assumed_spaces(data: Dataset) -> Iterator[str]:
+    parts = leaves(data.observation_space, "observations")
+    discrete = [name for name, leaf in parts if isinstance(leaf, Discrete)]
+    if discrete and data.observation_source == "data":
+        yield (
+            f"Assumed that {listing(discrete)} holds categories, because it is one integer a step. "
+            "If it is a quantity, store it as floats, or give --env."
+        )
+    if data.action_source != "data":
+        return
+    if isinstance(data.action_space, Discrete):
+        yield (
+            "Assumed that the actions are discrete, because they are stored as integers. "
+            "If they are continuous, give --action-bounds LOW HIGH."
+        )
+    else:
+        yield (
+            f"No action bounds were given, so they are the data's own range: {data.action_space}. "
+            "Give --action-bounds LOW HIGH, or --env."
+        )
+
+
+def _bounds(data: Dataset) -> Iterator[str]:
+    space = data.action_space
+    if not isinstance(space, Box) or data.action_source == "data":
+        return
+    low, high = np.array(space.low), np.array(space.high)
+    slack = 1e-5 * (high - low)
+    outside = ((data.actions < low - slack) | (data.actions > high + slack)).any(axis=1)
+    least, most = float(data.actions.min()), float(data.actions.max())
+    if outside.any():
+        yield (
+            f"Actions lie outside the bounds at {count(int(outside.sum()), 'step')} (first at row "
+            f"{outside.argmax()}; they range from {least:g} to {most:g}). They are clipped for "
+            "learning. If the plant did not clip them, check --action-bounds."
+        )
+    unit_bounds = np.allclose(low, -1) and np.allclose(high, 1)
+    if not unit_bounds and -1.0001 <= least < -0.9 and 0.9 < most <= 1.0001:
+        yield (
+            f"The actions fill [-1, 1], but the plant's are {space}. If the file stores "
+            "normalised actions, as RLlib's often do, give --normalized-actions."
+        )
+
+
+def _constant_columns(data: Dataset) -> Iterator[str]:
+    origin = data.origin
+    for name, table, space, given, effect in (
+        ("observations", data.observations, data.observation_space, origin.observation_names,
+         "The policy cannot learn what to do when it changes."),
+        ("actions", data.actions, data.action_space, origin.action_names,
+         "The logs cannot show what another value would do."),
+    ):  # fmt: skip
+        names = given or column_names(space, name)
+        constant = [names[i] for i in np.flatnonzero(table.min(axis=0) == table.max(axis=0))]
+        if constant and data.num_steps > 1:
+            yield f"Constant in all of the data: {listing(constant)}. {effect}"
+
+
+def _episode_ends(data: Dataset) -> Iterator[str]:
+    lengths, terminated = data.episode_lengths, data.episode_terminated
+    if data.num_episodes == 1 and not terminated[0] and data.time_limit != data.num_steps:
+        yield (
+            "The data has no episode ends: it is one unbroken episode. If the plant was reset in "
+            "it, mark those rows, or give --time-limit for resets after a fixed number of steps."
+        )
+    longest = int(lengths.max())
+    at_longest = int((lengths[terminated] == longest).sum())
+    if longest > 1 and at_longest >= max(2, terminated.sum() / 4):
+        yield (
+            f"{at_longest:,} of {count(int(terminated.sum()), 'termination')} fall at step "
+            f"{longest}, which is probably a time limit. If so, give --time-limit {longest}, or "
+            "values will be learned as if the task ended there."
+        )
+
+
+def _rewards(data: Dataset) -> Iterator[str]:
+    if data.rewards is None:
+        yield "The data has no rewards, so only bc can learn from it."
+    elif data.num_steps > 1 and np.ptp(data.rewards) == 0 and not data.episode_terminated.any():
+        yield "The reward is constant and no episode terminates, so every action is as good."

@@ -1,0 +1,202 @@
+"""The dataset: logged steps in raw units, cut into episodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from offbeat.base.errors import InputError, count
+from offbeat.data.options import DataOptions
+from offbeat.spaces.kinds import Box, Discrete, Space
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int, Real
+
+    from offbeat.envs.make import EnvSource
+
+UNKNOWN = -1  # in `successors`: the next observation was not logged
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a file says beyond its steps."""
+
+    format: str = "arrays"
+    env_id: str | None = None
+    reference_scores: tuple[float, float] | None = None  # a random and an expert return
+    observation_names: tuple[str, ...] | None = None
+    action_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()  # what was assumed or dropped while reading
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to load a dataset from its file again."""
+
+    path: str
+    options: DataOptions
+    env: EnvSource | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Logged steps, cut into episodes. Make one with `load_dataset` or `Dataset.from_arrays`.
+
+    The arrays are read-only, flat and in the plant's units, with one row for each logged action.
+    """
+
+    observations: Float[np.ndarray, "steps columns"]
+    actions: Real[np.ndarray, "steps action"]
+    rewards: Float[np.ndarray, "steps"] | None
+    episode_lengths: Int[np.ndarray, "episodes"]
+    episode_terminated: Bool[np.ndarray, "episodes"]
+    observation_space: Space
+    action_space: Box | Discrete
+
+    # Most next observations are the next row, so only the others are kept. A successor counts
+    # through `observations` and on into `extra_observations`.
+    successors: Int[np.ndarray, "steps"]
+    extra_observations: Float[np.ndarray, "extra columns"]
+
+    origin: Origin = field(default_factory=Origin)
+    # Who decided each space; "data" means that it was inferred.
+    observation_source: Literal["environment", "file", "data"] = "data"
+    action_source: Literal["flag", "environment", "file", "data"] = "data"
+    marks_every_end: bool = False  # the file has episode ids or truncation flags
+    time_limit: int | None = None
+    recipe: Recipe | None = None
+
+    def __post_init__(self) -> None:
+        for name, array in self.arrays().items():
+            view = array.view()
+            view.flags.writeable = False
+            object.__setattr__(self, name, view)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any = None,
+        *,
+        next_observations: Any = None,
+        terminals: Any = None,
+        timeouts: Any = None,
+        episode_ids: Any = None,
+        observation_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        env: EnvSource | None = None,
+        action_bounds: Any = None,
+        normalized_actions: bool = False,
+        time_limit: int | None = None,
+    ) -> Dataset:
+        """Build a dataset from arrays with one row for each step, named as in D4RL.
+
+        `observations` may be a dict or a tuple of arrays. `terminals` marks steps after which the
+        task really ended, and `timeouts` those after which it was only cut off. The last four
+        arguments are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
+        """
+        from offbeat.data.load import from_log
+        from offbeat.data.log import Log
+
+        log = Log(
+            observations=observations,
+            actions=actions,
+            rewards=rewards,
+            next_observations=next_observations,
+            terminals=terminals,
+            timeouts=timeouts,
+            episode_ids=episode_ids,
+            origin=Origin(
+                observation_names=_names(observation_names), action_names=_names(action_names)
+            ),
+        )
+        options = DataOptions(
+            action_bounds=action_bounds,
+            normalized_actions=normalized_actions,
+            time_limit=time_limit,
+        )
+        return from_log(log, options, env)
+
+    @property
+    def num_steps(self) -> int:
+        """The number of logged actions."""
+        return len(self.actions)
+
+    @property
+    def num_episodes(self) -> int:
+        return len(self.episode_lengths)
+
+    @property
+    def num_transitions(self) -> int:
+        """The number of steps that terminate or whose next observation is known."""
+        return int(self.usable().sum())
+
+    @property
+    def episode_returns(self) -> Float[np.ndarray, "episodes"]:
+        if self.rewards is None:
+            raise InputError("the data has no rewards, so it has no returns.")
+        return np.add.reduceat(self.rewards, self.first_rows(), dtype=np.float64)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What was assumed about the data, and what looks wrong in it."""
+        from offbeat.data.checks import find_warnings
+
+        return find_warnings(self)
+
+    def transitions(self) -> dict[str, np.ndarray]:
+        """Copies of exactly the transitions that are learned from, under D4RL's names.
+
+        A terminal transition repeats its own observation where the next one is unknown.
+        """
+        rows = np.flatnonzero(self.usable())
+        every_observation = np.concatenate([self.observations, self.extra_observations])
+        successors = self.successors[rows]
+        return {
+            "observations": self.observations[rows],
+            "actions": self.actions[rows],
+            **({} if self.rewards is None else {"rewards": self.rewards[rows]}),
+            "next_observations": every_observation[
+                np.where(successors == UNKNOWN, rows, successors)
+            ],
+            "terminals": self.terminal_rows()[rows],
+        }
+
+    def with_note(self, note: str, **changes: Any) -> Dataset:
+        """A copy with some fields changed, and a note that says why."""
+        origin = dataclasses.replace(self.origin, notes=(*self.origin.notes, note))
+        return dataclasses.replace(self, origin=origin, **changes)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The array fields, by name."""
+        return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+
+    def last_rows(self) -> Int[np.ndarray, "episodes"]:
+        return np.cumsum(self.episode_lengths) - 1
+
+    def first_rows(self) -> Int[np.ndarray, "episodes"]:
+        return np.cumsum(self.episode_lengths) - self.episode_lengths
+
+    def terminal_rows(self) -> Bool[np.ndarray, "steps"]:
+        terminal = np.zeros(self.num_steps, bool)
+        terminal[self.last_rows()] = self.episode_terminated
+        return terminal
+
+    def usable(self) -> Bool[np.ndarray, "steps"]:
+        return (self.successors != UNKNOWN) | self.terminal_rows()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset: {count(self.num_episodes, 'episode')}, {count(self.num_steps, 'step')}, "
+            f"observations {self.observation_space}, actions {self.action_space}>"
+        )
+
+
+def _names(names: Sequence[str] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(map(str, names))

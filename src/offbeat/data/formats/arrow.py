@@ -1,0 +1,55 @@
+"""Reading Parquet and Arrow files into arrays, for the formats that use them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from offbeat.base.errors import InputError
+from offbeat.data.log import Tree
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def read_columns(path: Path, wanted: Collection[str]) -> dict[str, Tree]:
+    """The wanted columns that the file has. Structs become dicts, and text a list."""
+    import polars as pl  # slow to import, and most formats do not need it
+
+    # An open file, so that Polars takes the name for neither a pattern nor an address.
+    with path.open("rb") as file:
+        parquet = file.read(4) == b"PAR1"
+        file.seek(0)
+        try:
+            frame = pl.read_parquet(file) if parquet else pl.read_ipc(file)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise OSError(str(error).splitlines()[0]) from error
+    return {name: _to_tree(frame[name], name) for name in frame.columns if name in wanted}
+
+
+def _to_tree(series: pl.Series, name: str) -> Tree:
+    import polars as pl
+
+    dtype = series.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        values = _to_tree(series.ext.storage(), name)
+        # Ray stores a tensor flat, with its shape beside it.
+        if dtype.ext_name().startswith("ray.data.arrow_tensor") and len(values):
+            return values.reshape(len(values), *json.loads(dtype.ext_metadata() or "[-1]"))
+        return values
+    if series.null_count():
+        row = series.is_null().arg_max()
+        raise InputError(f"{name} is missing at row {row} (counting from 0). Mend or remove it.")
+    if isinstance(dtype, pl.Struct):
+        return {f.name: _to_tree(series.struct.field(f.name), name) for f in dtype.fields}
+    if isinstance(dtype, pl.List):
+        lengths = series.list.len()
+        if lengths.n_unique() > 1:
+            row = (lengths != lengths[0]).arg_max()
+            raise InputError(f"{name} changes length at row {row}. Give every row the same length.")
+        if not len(series) or not lengths[0] or dtype.inner.is_nested():
+            return series.to_list()
+        series = series.list.to_array(lengths[0])
+    return series.to_list() if dtype in (pl.String, pl.Binary) else series.to_numpy()

@@ -1,0 +1,39 @@
+"""Reading from HDF5 files, for the formats that use them."""
+
+from pathlib import Path
+
+import h5py
+
+from offbeat.base.errors import InputError
+from offbeat.data.log import Tree
+
+_TUPLE_PREFIX = "_index_"
+_DEEPEST = 16
+
+
+def open_file(path: Path) -> h5py.File:
+    # No lock, so that read-only and network folders work.
+    return h5py.File(path, "r", locking=False)
+
+
+def child(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
+    """A member of the group, as long as it is stored in this same file."""
+    if name not in group:
+        raise InputError(f"{group.name} has no {name}. Export the data again, whole.")
+    if isinstance(group.get(name, getlink=True), h5py.HardLink):
+        node = group[name]
+        if isinstance(node, h5py.Group) or not (node.is_virtual or node.external):
+            return node
+    raise InputError(f"{name} is a link, and offbeat follows none. Store the array itself.")
+
+
+def read_tree(group: h5py.Group, name: str, depth: int = 0) -> Tree:
+    """A dataset as an array; a group as a dict, or a tuple where Minari numbered its members."""
+    node = child(group, name)
+    if isinstance(node, h5py.Dataset):
+        return node[()]
+    if depth == _DEEPEST:
+        raise InputError(f"{name} is nested more than {_DEEPEST} groups deep. Flatten it.")
+    if len(node) and all(key.startswith(_TUPLE_PREFIX) for key in node):
+        return tuple(read_tree(node, f"{_TUPLE_PREFIX}{i}", depth + 1) for i in range(len(node)))
+    return {key: read_tree(node, key, depth + 1) for key in node}

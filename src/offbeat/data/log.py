@@ -1,0 +1,136 @@
+"""A log: columns as a reader found them, before they are checked and cut into episodes."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offbeat.base.errors import InputError
+from offbeat.data.dataset import Origin
+from offbeat.spaces.kinds import Box, Discrete, Space
+
+if TYPE_CHECKING:
+    from jaxtyping import Int
+
+# An array with a row for each step, or a dict or tuple of such trees.
+Tree = Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Log:
+    observations: Tree
+    actions: Any
+    rewards: Any = None
+    next_observations: Tree = None
+    terminals: Any = None
+    timeouts: Any = None
+    episode_ids: Any = None
+    # For formats that store only each episode's last observation: the steps that these follow.
+    next_observation_rows: Int[np.ndarray, "known"] | None = None
+    observation_space: Space | None = None
+    action_space: Box | Discrete | None = None
+    origin: Origin = field(default_factory=Origin)
+    # The first row of each line, file or episode, with its name, for messages.
+    parts: list[tuple[int, str]] = field(default_factory=list)
+
+    def locate(self, row: int) -> str:
+        """Words for where a row is."""
+        if not self.parts:
+            return f"row {row} (counting from 0)"
+        start, name = self.parts[bisect.bisect_right(self.parts, row, key=lambda p: p[0]) - 1]
+        return f"row {row} (row {row - start} of {name}, counting from 0)"
+
+
+def map_tree(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    if isinstance(tree, Mapping):
+        return {str(key): map_tree(function, part) for key, part in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(map_tree(function, part) for part in tree)
+    return function(tree)
+
+
+def named_leaves(tree: Tree, name: str) -> dict[str, Any]:
+    """Each array of the tree under its dotted name."""
+    if not isinstance(tree, Mapping | tuple):
+        return {name: tree}
+    parts = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    return {k: v for key, part in parts for k, v in named_leaves(part, f"{name}.{key}").items()}
+
+
+def as_numbers(tree: Tree, name: str) -> Tree:
+    """The tree with each leaf as an array of numbers. A list of dicts becomes a dict of arrays."""
+    if isinstance(tree, list) and tree and isinstance(tree[0], Mapping):
+        if any(not isinstance(row, Mapping) or row.keys() != tree[0].keys() for row in tree):
+            raise InputError(f"the rows of {name} have different keys. Make them equal.")
+        tree = {key: [row[key] for row in tree] for key in tree[0]}
+    if isinstance(tree, Mapping):
+        return {str(key): as_numbers(part, f"{name}.{key}") for key, part in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(as_numbers(part, f"{name}.{index}") for index, part in enumerate(tree))
+    try:
+        array = np.asarray(tree)
+        if array.dtype.kind == "O" and not any(isinstance(v, str) for v in array.flat):
+            array = array.astype(np.float64)  # None becomes NaN, and is reported with its row
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(
+            f"{name} is not a table of numbers. Give every row the same number of values."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {array.dtype.name} values. Give numbers.")
+    if array.ndim == 0:
+        raise InputError(f"{name} is a single value. Give an array with a row for each step.")
+    return array
+
+
+class Stack:
+    """Joins pieces of one column as they are read, without holding them twice."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.rows = name, 0
+        self._tree: Tree = None
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def append(self, tree: Tree) -> None:
+        leaves = named_leaves(tree, self.name)
+        if self._tree is None:
+            names = iter(leaves)
+            self._tree = map_tree(lambda _: next(names), tree)
+            self._arrays = {name: leaf[:0].copy() for name, leaf in leaves.items()}
+        shapes = {name: leaf.shape[1:] for name, leaf in leaves.items()}
+        expected = {name: array.shape[1:] for name, array in self._arrays.items()}
+        if shapes != expected:
+            raise InputError(
+                f"the shapes here are {shapes}, but {expected} before. Make them equal."
+            )
+        stop = self.rows + row_count(leaves)
+        for name, leaf in leaves.items():
+            array = self._arrays[name]
+            array = self._arrays[name] = array.astype(np.result_type(array, leaf), copy=False)
+            if stop > len(array):
+                array.resize((stop + stop // 8, *array.shape[1:]), refcheck=False)
+            array[self.rows : stop] = leaf
+        self.rows = stop
+
+    def result(self) -> Tree:
+        """The joined column, or None if nothing was appended."""
+        if self._tree is None:
+            return None
+        return map_tree(lambda name: self._arrays[name][: self.rows], self._tree)
+
+
+def row_count(columns: Mapping[str, np.ndarray]) -> int:
+    """The length that all the columns share."""
+    if not columns:
+        raise InputError("a dict or tuple of observations is empty. Give it at least one part.")
+    (first_name, first), *others = columns.items()
+    for name, column in others:
+        if len(column) != len(first):
+            raise InputError(
+                f"columns have unequal lengths: {first_name} has {len(first):,} rows, but {name} "
+                f"has {len(column):,}. Give each one row for each step."
+            )
+    return len(first)

@@ -1,0 +1,38 @@
+"""What a user can say about a dataset that its file does not."""
+
+from dataclasses import dataclass
+
+from offbeat.base.errors import InputError
+from offbeat.base.settings import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Settings):
+    action_bounds: tuple[float, ...] | None = setting(
+        None,
+        "LOW HIGH for all action dimensions, or a pair for each. By default the environment's "
+        "or the file's bounds, else the data's range.",
+    )
+    normalized_actions: bool = setting(
+        False, "The file stores actions in [-1, 1], and the plant takes the bounds."
+    )
+    time_limit: int | None = setting(
+        None,
+        "An end flag at this step of an episode is a truncation. By default the environment's.",
+        at_least=1,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bounds = self.action_bounds or ()
+        if len(bounds) % 2:
+            raise InputError(
+                f"--action-bounds takes LOW HIGH pairs, but got {len(bounds)} numbers. "
+                "Give one pair, or a pair for each action dimension."
+            )
+        for low, high in zip(bounds[::2], bounds[1::2], strict=True):
+            if low >= high:
+                raise InputError(
+                    f"--action-bounds has the pair {low:g} {high:g}. Put each low bound before "
+                    "its larger high bound: LOW HIGH LOW HIGH ..."
+                )
