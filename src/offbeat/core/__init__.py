@@ -1,0 +1,1 @@
+"""What an algorithm is, and the one compiled block of updates."""

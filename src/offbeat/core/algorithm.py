@@ -1,0 +1,164 @@
+"""What an algorithm is: frozen hyperparameters with `init`, `update` and `policy`."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
+
+from offbeat.base.settings import Settings, setting
+from offbeat.core.metrics import TD_ERRORS, Metrics
+from offbeat.core.state import State
+from offbeat.policy.actor import Actor
+from offbeat.replay.buffer import Batch
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The size of a problem."""
+
+    observation_size: int
+    action_size: int
+    steps: int  # updates planned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings, ABC):
+    """An algorithm is pure: it knows no file, environment or logger."""
+
+    name: ClassVar[str]
+    # The settings that decide the networks' shapes, which saved weights must share.
+    architecture: ClassVar[tuple[str, ...]] = ("hidden",)
+    # What to try when training diverges.
+    steadying_advice: ClassVar[str] = "a lower --actor-lr"
+
+    hidden: tuple[int, ...] | None = setting(
+        None,
+        "Widths of the hidden layers. By default they follow the number of inputs.",
+        at_least=1,
+        at_most=65_536,
+    )
+    batch_size: int = setting(256, "Transitions in each update.", at_least=1, at_most=1_048_576)
+    actor_lr: float = setting(1e-3, "The actor's learning rate.", above=0)
+    actor_schedule: Literal["cosine", "constant"] = setting(
+        "cosine", "Whether the actor's rate falls to zero over the run."
+    )
+    policy_averaging: float = setting(
+        0.1,
+        "The policy is a running average of the actor's weights over about this fraction of the "
+        "updates so far. 0 takes the last weights.",
+        at_least=0,
+        at_most=1,
+    )
+    normalize_observations: bool = setting(
+        True, "Standardise each observation column by the data's mean and standard deviation."
+    )
+    observation_epsilon: float = setting(
+        0.0, "Added to each standard deviation before dividing by it.", at_least=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.normalize_observations, "--normalize-observations", "observation_epsilon")
+
+    @abstractmethod
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        """The state before the first update."""
+
+    @abstractmethod
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        """One update. The caller advances `state.step`."""
+
+    def policy(self, state: State) -> Actor:
+        """The actor to deploy."""
+        return state.targets["policy"].export()
+
+    def resolved(self, spec: Spec) -> Self:
+        """A copy in which the settings that follow the problem have their values."""
+        return dataclasses.replace(self, hidden=self.widths(spec))
+
+    def widths(self, spec: Spec) -> tuple[int, ...]:
+        inputs = spec.observation_size + spec.action_size
+        return self.hidden or (64 if inputs <= 8 else 128 if inputs <= 32 else 256,) * 2
+
+    def choose_episodes(
+        self, returns: Float[np.ndarray, "episodes"] | None
+    ) -> Bool[np.ndarray, "episodes"] | None:
+        """The episodes to learn from, or None for all."""
+        return None
+
+    def step_actor(self, state: State, gradient: Any, clip: float | None = None) -> State:
+        """Move the actor at its scheduled rate, and the averaged policy after it."""
+        rate: float | Scalar = self.actor_lr
+        if self.actor_schedule == "cosine":
+            rate = rate * 0.5 * (1 + jnp.cos(math.pi * state.progress))
+        state = state.descend("actor", gradient, rate, clip)
+        window = 1 + self.policy_averaging * state.step.astype(jnp.float32)
+        return state.follow("policy", "actor", 1 / window)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueAlgorithm(Algorithm):
+    """An algorithm that learns action values from rewards."""
+
+    architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm")
+
+    discount: float = setting(0.99, "How much the next step counts.", at_least=0, at_most=1)
+    tau: float = setting(0.005, "How fast target networks follow.", above=0, at_most=1)
+    critic_lr: float = setting(1e-3, "The critics' learning rate.", above=0)
+    layer_norm: bool = setting(False, "Layer norm in the critics and any value network.")
+    reward_normalization: Literal["std", "return-range", "none"] = setting(
+        "std",
+        "std divides rewards by their spread. return-range multiplies them by the episode "
+        "length over (best return - worst return).",
+    )
+    reward_scale: float = setting(1.0, "Multiplies rewards after that.", above=0)
+    reward_offset: float = setting(0.0, "Added to rewards last.")
+    n_step: int = setting(1, "Steps of real reward in each target.", at_least=1, at_most=100)
+    prioritized_replay: bool = setting(False, "Draw transitions with large TD errors more often.")
+    priority_alpha: float = setting(
+        0.6, "The exponent that turns a TD error into a priority.", at_least=0, at_most=1
+    )
+    priority_beta: float = setting(
+        0.4, "How fully importance weights undo the priorities' bias.", at_least=0, at_most=1
+    )
+    priority_epsilon: float = setting(1e-6, "Added to each TD error.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
+            self.prioritized_replay,
+            "--prioritized-replay",
+            *("priority_alpha", "priority_beta", "priority_epsilon"),
+        )
+
+    @property
+    def needs_returns(self) -> bool:
+        """Whether batches must carry the logged returns."""
+        return False
+
+    def value_advice(self, too_high: bool) -> str:
+        """What to try when Q-values leave the range that the rewards allow."""
+        return self.steadying_advice
+
+
+def squared_td_errors(
+    q: Float[Array, "critics batch"], targets: Float[Array, "batch"], batch: Batch
+) -> Float[Array, "critics"]:
+    """Each critic's mean squared error, with the batch's importance weights."""
+    return (batch.weights[None] * jnp.square(q - targets[None])).mean(axis=1)
+
+
+def q_metrics(q: Float[Array, "critics batch"], targets: Float[Array, "batch"]) -> dict[str, Array]:
+    errors = jnp.abs(q - targets[None]).mean(axis=0)
+    return {
+        "mean_q": q.mean(),
+        "min_q": q.min(),
+        "max_q": q.max(),
+        "mean_td_error": errors.mean(),
+        TD_ERRORS: errors,
+    }

@@ -1,0 +1,119 @@
+"""The compiled block: sampling, updates and the reduction of metrics, all on the device."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
+from offbeat.core.metrics import TD_ERRORS, Metrics, Totals
+from offbeat.core.state import State
+from offbeat.replay.buffer import Replay
+from offbeat.replay.priorities import Priorities
+
+
+class Carry(eqx.Module):
+    """All that one block hands to the next, and so all that a checkpoint needs."""
+
+    state: State
+    priorities: Priorities | None
+    totals: Totals
+
+    def take_metrics(self) -> tuple["Carry", dict[str, float]]:
+        """The carry with its totals reset, and the metrics since they were last taken."""
+        return dataclasses.replace(self, totals=Totals.empty(self.totals.values)), self.totals.row()
+
+
+def first_carry(algorithm: Algorithm, spec: Spec, replay: Replay, seed: int) -> Carry:
+    state = _init(algorithm, dataclasses.replace(spec, steps=1), np.uint32(seed))
+    state = dataclasses.replace(state, steps=jax.device_put(np.int32(spec.steps)))
+    prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
+    priorities = Priorities.uniform(replay.size) if prioritized else None
+    update = functools.partial(_sample_and_update, algorithm)
+    *_, metrics = jax.eval_shape(update, state, priorities, replay, np.uint32(seed))
+    return Carry(state, priorities, Totals.empty(metrics))
+
+
+def compile_block(
+    algorithm: Algorithm, carry: Carry, replay: Replay, seed: int
+) -> Callable[[Carry, int], tuple[Carry, bool]]:
+    """Compile `run(carry, stop)`, which updates until step `stop` and consumes its carry.
+
+    It also returns whether all is still finite, and stops at the first loss that is not.
+    """
+    program = _block.lower(algorithm, carry, replay, np.uint32(seed), np.int32(0)).compile()
+
+    def run(carry: Carry, stop: int) -> tuple[Carry, bool]:
+        carry, finite = program(carry, replay, np.uint32(seed), np.int32(stop))
+        return carry, bool(finite)
+
+    return run
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
+    return algorithm.init(_keys(seed)[0], spec)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _block(
+    algorithm: Algorithm, carry: Carry, replay: Replay, seed: Int[Array, ""], stop: Int[Array, ""]
+) -> tuple[Carry, Bool[Array, ""]]:
+    def unfinished(loop: tuple[Carry, Array]) -> Array:
+        carry, finite = loop
+        return finite & (carry.state.step < stop)
+
+    def step(loop: tuple[Carry, Array]) -> tuple[Carry, Array]:
+        carry, _ = loop
+        state, priorities, metrics = _sample_and_update(
+            algorithm, carry.state, carry.priorities, replay, seed
+        )
+        totals = carry.totals.add(metrics)
+        return Carry(state, priorities, totals), _all_finite(totals.values)
+
+    # A while loop, not a scan: its length is an argument, so one program serves every block.
+    carry, finite = jax.lax.while_loop(unfinished, step, (carry, jnp.array(True)))
+    # The last update can spoil the weights before any loss shows it.
+    return carry, finite & _all_finite(carry.state)
+
+
+# Jitted so that finding the metrics' names and compiling the block share one trace.
+@functools.partial(jax.jit, static_argnums=0)
+def _sample_and_update(
+    algorithm: Algorithm,
+    state: State,
+    priorities: Priorities | None,
+    replay: Replay,
+    seed: Int[Array, ""],
+) -> tuple[State, Priorities | None, Metrics]:
+    sample_key, update_key = jax.random.split(jax.random.fold_in(_keys(seed)[1], state.step))
+    learner = algorithm if isinstance(algorithm, ValueAlgorithm) else None
+    if learner and priorities:
+        slots, weights = priorities.sample(sample_key, algorithm.batch_size, learner.priority_beta)
+    else:
+        slots = jax.random.randint(sample_key, (algorithm.batch_size,), 0, replay.size)
+        weights = None
+    discount, n_step = (learner.discount, learner.n_step) if learner else (0.0, 1)
+    batch = replay.gather(slots, discount, n_step, weights)
+
+    state, metrics = algorithm.update(state, batch, update_key)
+
+    if learner and priorities:
+        errors = cast(Array, metrics[TD_ERRORS]) + learner.priority_epsilon
+        priorities = priorities.update(slots, errors**learner.priority_alpha)
+    return state.advance(), priorities, {k: v for k, v in metrics.items() if k != TD_ERRORS}
+
+
+def _keys(seed: Int[Array, ""]) -> PRNGKeyArray:
+    """One key for the first weights and one for the updates."""
+    return jax.random.split(jax.random.key(seed))
+
+
+def _all_finite(tree: Any) -> Bool[Array, ""]:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -1,0 +1,84 @@
+"""Everything that training changes, as one pytree."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Int, Scalar
+
+_ADAM = optax.scale_by_adam()  # the same constants as PyTorch's
+
+
+class State(eqx.Module):
+    """Named networks, each with its own Adam, and the slow copies that follow them."""
+
+    networks: dict[str, Any]
+    targets: dict[str, Any]
+    optimizers: dict[str, optax.OptState]
+    step: Int[Array, ""]  # updates done so far
+    steps: Int[Array, ""]  # updates planned; an array, so that runs of any length share one program
+
+    @classmethod
+    def init(cls, networks: dict[str, Any], steps: int, targets: Mapping[str, str]) -> "State":
+        """`targets` maps each slow copy's name to the network that it starts from."""
+        return cls(
+            networks=networks,
+            targets={
+                name: jax.tree.map(jnp.copy, networks[source]) for name, source in targets.items()
+            },
+            optimizers={name: _ADAM.init(network) for name, network in networks.items()},
+            step=jnp.zeros((), jnp.int32),
+            steps=jnp.asarray(steps, jnp.int32),
+        )
+
+    def descend(
+        self, name: str, gradient: Any, rate: float | Scalar, clip: float | None = None
+    ) -> "State":
+        """One Adam step on a network, after clipping its gradient's norm to `clip`."""
+        if clip is not None:
+            gradient, _ = optax.clip_by_global_norm(clip).update(gradient, optax.EmptyState())
+        direction, optimizer = _ADAM.update(gradient, self.optimizers[name])
+        network = jax.tree.map(lambda w, d: w - rate * d, self.networks[name], direction)
+        return dataclasses.replace(
+            self,
+            networks={**self.networks, name: network},
+            optimizers={**self.optimizers, name: optimizer},
+        )
+
+    def follow(self, target: str, network: str, rate: float | Scalar) -> "State":
+        """Move a slow copy toward its network by the fraction `rate`."""
+        moved = optax.incremental_update(self.networks[network], self.targets[target], rate)
+        return dataclasses.replace(self, targets={**self.targets, target: moved})
+
+    def advance(self) -> "State":
+        return dataclasses.replace(self, step=self.step + 1)
+
+    @property
+    def progress(self) -> Scalar:
+        """The fraction of the planned updates that is done."""
+        return self.step.astype(jnp.float32) / self.steps.astype(jnp.float32)
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """Copies of a pytree's arrays, named by path, such as `networks/actor/net/layers/0/bias`."""
+    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def with_arrays(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The pytree with each array that `arrays` names replaced."""
+    return jax.tree.map_with_path(
+        lambda path, leaf: jnp.array(arrays[_name(path)]) if _name(path) in arrays else leaf, tree
+    )
+
+
+def shapes(tree: Any) -> dict[str, tuple[int, ...]]:
+    return {_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

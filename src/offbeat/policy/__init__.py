@@ -1,0 +1,1 @@
+"""The deployable policy and its file. Needs only NumPy and safetensors."""

@@ -1,0 +1,138 @@
+"""The deployable policy: raw observations in, the plant's units out."""
+
+from __future__ import annotations
+
+import os
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offbeat.base import store
+from offbeat.base.errors import InputError
+from offbeat.policy.actor import Actor, Head
+from offbeat.spaces.kinds import Box, Space, column_names, from_json
+from offbeat.spaces.transforms import ActionTransform, ObservationTransform
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+POLICY_FILE = "policy.safetensors"
+
+
+class Policy:
+    """A trained controller. Get one from `load_policy` or `run.policy`."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        observation_transform: ObservationTransform,
+        action_transform: ActionTransform,
+        observation_names: tuple[str, ...] | None = None,
+        action_names: tuple[str, ...] | None = None,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._actor = actor
+        self._observation_transform = observation_transform
+        self._action_transform = action_transform
+        self.observation_names = observation_names
+        self.action_names = action_names
+        self.provenance = dict(provenance or {})
+
+    @property
+    def observation_space(self) -> Space:
+        return self._observation_transform.space
+
+    @property
+    def action_space(self) -> Box:
+        return self._action_transform.space
+
+    def __call__(self, observation: Any) -> Float[np.ndarray, "*batch *action"]:
+        """The action for one observation, or for each of a batch. Always inside the bounds."""
+        return self._to_plant(self._actor.act(self._inputs(observation)))
+
+    def sample(
+        self, observation: Any, rng: np.random.Generator | int
+    ) -> Float[np.ndarray, "*batch *action"]:
+        """An exploratory action inside the bounds, drawn with a NumPy generator or a seed."""
+        inputs = self._inputs(observation)
+        return self._to_plant(self._actor.sample(inputs, np.random.default_rng(rng)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the policy to one file."""
+        store.write(Path(path), pack(self))
+
+    def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
+        rows = self.observation_space.flatten(observation, "observation")
+        finite = np.isfinite(rows)
+        if not finite.all():
+            where = tuple(np.argwhere(~finite)[0])
+            names = self.observation_names or column_names(self.observation_space, "observation")
+            raise InputError(f"{names[where[-1]]} is {rows[where]}. A policy needs finite numbers.")
+        return self._observation_transform(rows)
+
+    def _to_plant(
+        self, unit: Float[np.ndarray, "*batch size"]
+    ) -> Float[np.ndarray, "*batch *action"]:
+        if np.isnan(unit).any():
+            raise InputError("the observation is so large that the network overflows. Check it.")
+        return self._action_transform.to_plant(unit)
+
+    def __repr__(self) -> str:
+        return f"<Policy: observations {self.observation_space}, actions {self.action_space}>"
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Open a policy file, a checkpoint, or a run folder's final policy."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        folder, file = file, file / POLICY_FILE
+        if not file.exists():
+            unfinished = (folder / "checkpoints").is_dir()
+            mend = f"Finish the run with: offbeat resume {folder}" if unfinished else ""
+            raise InputError(f"{folder} has no {POLICY_FILE}. {mend or 'Give a run folder.'}")
+    elif not file.exists():
+        raise InputError(f"{file}: no such file or folder. Give a policy file or a run folder.")
+    return unpack(store.read(file, "policy", "checkpoint"))
+
+
+def pack(policy: Policy) -> store.Stored:
+    """The policy as arrays and JSON. A checkpoint holds the same entries beside its own."""
+    transform = policy._observation_transform
+    info = {
+        "head": policy._actor.head,
+        "observation_space": policy.observation_space.to_json(),
+        "action_space": policy.action_space.to_json(),
+        "observation_names": policy.observation_names,
+        "action_names": policy.action_names,
+        "provenance": policy.provenance,
+    }
+    arrays = {"observation/mean": transform.mean, "observation/scale": transform.scale}
+    return store.Stored("policy", info, arrays | store.nest("actor", policy._actor.to_arrays()))
+
+
+def unpack(stored: store.Stored) -> Policy:
+    info = stored.info
+    if info["head"] not in typing.get_args(Head):
+        raise InputError(f"this offbeat cannot run a {info['head']!r} policy. Upgrade offbeat.")
+    observation_names, action_names = info["observation_names"], info["action_names"]
+    return Policy(
+        Actor.from_arrays(info["head"], store.under("actor", stored.arrays)),
+        *unpack_transforms(stored),
+        observation_names and tuple(observation_names),
+        action_names and tuple(action_names),
+        info["provenance"],
+    )
+
+
+def unpack_transforms(stored: store.Stored) -> tuple[ObservationTransform, ActionTransform]:
+    action_space = from_json(stored.info["action_space"])
+    assert isinstance(action_space, Box)
+    observation = ObservationTransform(
+        from_json(stored.info["observation_space"]),
+        stored.arrays["observation/mean"],
+        stored.arrays["observation/scale"],
+    )
+    return observation, ActionTransform(action_space)
