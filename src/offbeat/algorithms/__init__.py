@@ -1,0 +1,1 @@
+"""One file for each algorithm: hyperparameters, state, losses and update."""

@@ -1,0 +1,73 @@
+"""Behaviour cloning: predict the logged action."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, PRNGKeyArray, Scalar
+
+from offbeat.base.errors import InputError
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Algorithm, Spec
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.actors import TanhActor
+from offbeat.replay.buffer import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cloning(Algorithm):
+    """The actor that BC and IQL share."""
+
+    deterministic: bool = setting(
+        True, "Fit actions by squared error. Otherwise the actor is Gaussian, fitted by likelihood."
+    )
+    actor_dropout: float = setting(
+        0.0, "Dropout after each of the actor's hidden layers.", at_least=0, below=1
+    )
+
+    def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor:
+        return TanhActor.init(
+            key, spec.observation_size, self.widths(spec), spec.action_size, not self.deterministic
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BC(Cloning):
+    """Behaviour cloning: imitate the logs, or their best episodes. Needs no rewards."""
+
+    name: ClassVar[str] = "bc"
+    architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
+
+    best_fraction: float = setting(
+        1.0, "Clone only this fraction of the episodes, best returns first.", above=0, at_most=1
+    )
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        return State.init({"actor": self.init_actor(key, spec)}, spec.steps, {"policy": "actor"})
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        def loss(actor: TanhActor) -> Scalar:
+            costs = actor.cloning_cost(batch.observations, batch.actions, self.actor_dropout, key)
+            return costs.mean()
+
+        actor_loss, gradient = jax.value_and_grad(loss)(state.networks["actor"])
+        return self.step_actor(state, gradient), {"actor_loss": actor_loss}
+
+    def choose_episodes(
+        self, returns: Float[np.ndarray, "episodes"] | None
+    ) -> Bool[np.ndarray, "episodes"] | None:
+        if self.best_fraction == 1:
+            return None
+        if returns is None:
+            raise InputError(
+                "--best-fraction ranks episodes by return, but the data has no rewards. "
+                "Add rewards, or leave it out."
+            )
+        # Rounded first, because 0.07 * 100 is a hair over 7.
+        kept = max(1, math.ceil(round(self.best_fraction * len(returns), 6)))
+        chosen = np.zeros(len(returns), bool)
+        chosen[np.argsort(-returns, kind="stable")[:kept]] = True
+        return chosen

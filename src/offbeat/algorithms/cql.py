@@ -1,0 +1,231 @@
+"""Conservative Q-learning (Kumar, Zhou, Tucker and Levine, 2020; arXiv 2006.04779).
+
+The entropy variant, with Cal-QL's lower bound (Nakamoto et al., 2023; arXiv 2303.05479).
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from offbeat.algorithms.cql_penalty import Candidates, exact_soft_maximum, sampled_soft_maximum
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.actors import SquashedActor
+from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.nn.distributions import SquashedGaussian
+from offbeat.nn.temperature import Temperature
+from offbeat.replay.buffer import Batch
+
+LARGEST_MULTIPLIER = 1e6
+
+
+class Noise(eqx.Module):
+    """All that is random in one update, so that the losses are plain functions of it."""
+
+    actor: Float[Array, "batch action"]
+    target: Float[Array, "batch action"]
+    current: Float[Array, "batch draws action"]
+    next: Float[Array, "batch draws action"]
+    uniform: Float[Array, "batch draws action"]
+    penalty_key: PRNGKeyArray
+
+    @classmethod
+    def draw(cls, key: PRNGKeyArray, batch: int, draws: int, size: int) -> "Noise":
+        normal_key, uniform_key, penalty_key = jax.random.split(key, 3)
+        normal = jax.random.normal(normal_key, (batch, 2 + 2 * draws, size))
+        uniform = jax.random.uniform(uniform_key, (batch, draws, size), minval=-1, maxval=1)
+        current, following = jnp.split(normal[:, 2:], 2, axis=1)
+        return cls(normal[:, 0], normal[:, 1], current, following, uniform, penalty_key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CQL(ValueAlgorithm):
+    """Conservative Q-learning: SAC, with values pushed down on actions that the logs lack."""
+
+    name: ClassVar[str] = "cql"
+    architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden", "layer_norm", "twin_q")
+    steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
+
+    min_q_weight: float = setting(
+        5.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
+    )
+    temperature: float = setting(1.0, "The temperature of the penalty's soft maximum.", above=0)
+    num_actions: int = setting(
+        10, "Candidate actions of each of the penalty's three kinds.", at_least=1, at_most=1000
+    )
+    penalty_gradient: Literal["exact", "sampled"] = setting(
+        "sampled", "sampled is unbiased and faster: it goes back through a few candidates only."
+    )
+    penalty_draws: int = setting(
+        2, "Candidates that the sampled gradient goes back through.", at_least=1, at_most=1000
+    )
+    lagrangian: bool = setting(False, "Tune the penalty's weight to hold it at a threshold.")
+    lagrangian_thresh: float = setting(5.0, "That threshold, for the weighted penalty.")
+    cal_ql: bool = setting(
+        False, "Cal-QL: never push the policy's values below the logged returns."
+    )
+    bc_iters: int | None = setting(
+        None,
+        "Updates at the start in which the actor clones the logs. By default a tenth of the "
+        "run, and at most 20,000.",
+        at_least=0,
+        below=2**31,
+    )
+    twin_q: bool = setting(True, "Use the lower of two critics.")
+    actor_hidden: tuple[int, ...] | None = setting(
+        None, "The actor's hidden layers, where they differ from --hidden.", at_least=1
+    )
+    initial_alpha: float = setting(1.0, "The entropy temperature at the start.", above=0)
+    target_entropy: float | None = setting(
+        None, "The entropy that the temperature aims at. By default minus the action's size."
+    )
+    alpha_lr: float = setting(1e-3, "The entropy temperature's learning rate.", above=0)
+    grad_clip: float | None = setting(None, "The largest gradient norm of each network.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.lagrangian, "--lagrangian", "lagrangian_thresh")
+        sampled = self.penalty_gradient == "sampled"
+        self.require(sampled, "--penalty-gradient sampled", "penalty_draws")
+        self.require(self.min_q_weight > 0, "a --min-q-weight above 0", "lagrangian", "cal_ql")
+        # Undiscounted, a truncated episode's return has no lower bound.
+        self.require(self.discount < 1, "a --discount below 1", "cal_ql")
+
+    @property
+    def needs_returns(self) -> bool:
+        return self.cal_ql
+
+    def value_advice(self, too_high: bool) -> str:
+        if self.lagrangian:
+            return f"a {'lower' if too_high else 'higher'} --lagrangian-thresh, or --layer-norm"
+        if too_high:
+            return "a higher --min-q-weight, or --layer-norm"
+        return "a lower --min-q-weight" + ("" if self.cal_ql else ", or --cal-ql")
+
+    def resolved(self, spec: Spec) -> Self:
+        warm_up = min(spec.steps // 10, 20_000) if self.bc_iters is None else self.bc_iters
+        return dataclasses.replace(super().resolved(spec), bc_iters=warm_up)
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        actor_key, critics_key = jax.random.split(key)
+        inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
+        networks = {
+            "actor": SquashedActor.init(actor_key, inputs, self.actor_hidden or hidden, actions),
+            "critics": init_critics(
+                critics_key, inputs + actions, hidden, self.layer_norm, 2 if self.twin_q else 1
+            ),
+            "temperature": Temperature.init(self.initial_alpha),
+        }
+        if self.lagrangian:
+            networks["log_multiplier"] = jnp.zeros(())
+        return State.init(networks, spec.steps, {"critics": "critics", "policy": "actor"})
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
+        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.networks, state, batch, noise)
+        clip = self.grad_clip
+        state = state.descend("critics", gradients["critics"], self.critic_lr, clip)
+        state = state.descend("temperature", gradients["temperature"], self.alpha_lr, clip)
+        if self.lagrangian:
+            gradient = gradients["log_multiplier"]
+            state = state.descend("log_multiplier", gradient, self.critic_lr, clip)
+        state = self.step_actor(state, gradients["actor"], clip)
+        return state.follow("critics", "critics", self.tau), metrics
+
+    def loss(
+        self, networks: dict[str, Any], state: State, batch: Batch, noise: Noise
+    ) -> tuple[Scalar, Metrics]:
+        """The sum of the losses. Each of them reaches its own weights only."""
+        actor, critics, temperature = (networks[k] for k in ("actor", "critics", "temperature"))
+        policy = actor(batch.observations)
+        next_policy = stop_gradient(actor)(batch.next_observations)
+
+        actions, log_densities = policy.sample(noise.actor)
+        assert self.bc_iters is not None, "call resolved() first"
+        gains = jnp.where(
+            state.step < self.bc_iters,
+            policy.log_density(batch.actions),
+            lowest_q(stop_gradient(critics), batch.observations, actions),
+        )
+        actor_loss = (temperature.alpha * log_densities - gains).mean()
+        entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
+        alpha_loss = temperature.loss(log_densities, entropy)
+
+        # Unlike SAC's, this target has no entropy bonus.
+        next_actions, _ = next_policy.sample(noise.target)
+        next_q = lowest_q(state.targets["critics"], batch.next_observations, next_actions)
+        targets = batch.rewards + batch.discounts * next_q
+        q = q_values(critics, batch.observations, batch.actions)
+
+        candidates = self.candidates(stop_gradient(policy), next_policy, batch, noise)
+        gaps = self.soft_maxima(critics, candidates, noise.penalty_key) - q.mean(axis=1)
+        penalties = self.min_q_weight * gaps
+        metrics: dict[str, Scalar] = {}
+        if self.lagrangian:
+            penalties, metrics = self.constrain(penalties, networks["log_multiplier"])
+        critic_losses = squared_td_errors(q, targets, batch) + penalties
+
+        total = actor_loss + alpha_loss + critic_losses.sum() + metrics.get("alpha_prime_loss", 0.0)
+        return total, metrics | q_metrics(q, targets) | {
+            "actor_loss": actor_loss,
+            "critic_loss": critic_losses.mean(),
+            "cql_loss": penalties.mean(),
+            "cql_gap": gaps.mean(),
+            "alpha_loss": alpha_loss,
+            "alpha_value": temperature.alpha,
+            "entropy": -log_densities.mean(),
+            "target_entropy": jnp.float32(entropy),
+        }
+
+    def candidates(
+        self, policy: SquashedGaussian, next_policy: SquashedGaussian, batch: Batch, noise: Noise
+    ) -> Candidates:
+        """Actions from the box, from π(·|s') and from π(·|s). All are scored at s."""
+        box_density = jnp.full(noise.uniform.shape[:2], noise.uniform.shape[2] * math.log(0.5))
+        kinds = (
+            (noise.uniform, box_density),
+            next_policy.sample(noise.next),
+            policy.sample(noise.current),
+        )
+        actions, log_densities = (jnp.concatenate(x, axis=1) for x in zip(*kinds, strict=True))
+        floors = None
+        if self.cal_ql:
+            assert batch.returns is not None
+            from_policy = jnp.arange(3 * self.num_actions) >= self.num_actions
+            floors = jnp.where(from_policy[None], batch.returns[:, None], -jnp.inf)
+        return Candidates(batch.observations, actions, log_densities, floors)
+
+    def soft_maxima(
+        self, critics: Critics, candidates: Candidates, key: PRNGKeyArray
+    ) -> Float[Array, "critics"]:
+        if self.penalty_gradient == "exact":
+            values = [exact_soft_maximum(c, candidates, self.temperature) for c in critics]
+        else:
+            values = [
+                sampled_soft_maximum(c, candidates, self.temperature, self.penalty_draws, k)
+                for c, k in zip(critics, jax.random.split(key, len(critics)), strict=True)
+            ]
+        return jnp.stack(values)
+
+    def constrain(
+        self, penalties: Float[Array, "critics"], log_multiplier: Scalar
+    ) -> tuple[Float[Array, "critics"], dict[str, Scalar]]:
+        """The penalties times a multiplier that grows while they are over the threshold."""
+        # Capped in value only: a cap with no gradient would never let the multiplier down again.
+        excess_log = stop_gradient(jnp.maximum(log_multiplier - math.log(LARGEST_MULTIPLIER), 0))
+        multiplier = jnp.exp(log_multiplier - excess_log)
+        excess = penalties - self.lagrangian_thresh
+        return stop_gradient(multiplier) * excess, {
+            "alpha_prime_loss": -multiplier * stop_gradient(excess).mean(),
+            "alpha_prime_value": multiplier,
+            "log_alpha_prime_value": log_multiplier,
+        }

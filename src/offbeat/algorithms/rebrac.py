@@ -1,0 +1,100 @@
+"""ReBRAC (Tarasov, Kurenkov, Nikulin and Kolesnikov, 2023; arXiv 2305.09836)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
+from offbeat.core.metrics import Metrics, Occasional
+from offbeat.core.state import State
+from offbeat.nn.actors import TanhActor
+from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.replay.buffer import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReBRAC(ValueAlgorithm):
+    """ReBRAC: TD3, with the actor and the critics' target both held near the logged actions."""
+
+    name: ClassVar[str] = "rebrac"
+    steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
+
+    actor_beta: float = setting(
+        0.1, "How strongly the actor is held near the logged action.", at_least=0
+    )
+    critic_beta: float = setting(
+        0.01, "How much the target loses for leaving the logged next action.", at_least=0
+    )
+    policy_noise: float = setting(0.2, "The spread of the noise on target actions.", at_least=0)
+    noise_clip: float = setting(0.5, "The largest such noise.", at_least=0)
+    policy_delay: int = setting(
+        2, "The actor and the targets move once in this many updates.", at_least=1, at_most=1000
+    )
+    layer_norm: bool = setting(True, "Layer norm in the critics.")
+
+    def value_advice(self, too_high: bool) -> str:
+        if not too_high:
+            return "a lower --critic-beta, or a lower --critic-lr"
+        return "a higher --actor-beta" + ("" if self.layer_norm else ", or --layer-norm")
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        actor_key, critics_key = jax.random.split(key)
+        inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
+        networks = {
+            "actor": TanhActor.init(actor_key, inputs, hidden, actions, gaussian=False),
+            "critics": init_critics(critics_key, inputs + actions, hidden, self.layer_norm),
+        }
+        targets = {"actor": "actor", "critics": "critics", "policy": "actor"}
+        return State.init(networks, spec.steps, targets)
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        targets = self.td_targets(state, batch, jax.random.normal(key, batch.actions.shape))
+
+        def critic_loss(critics: Critics) -> tuple[Scalar, Metrics]:
+            q = q_values(critics, batch.observations, batch.actions)
+            losses = squared_td_errors(q, targets, batch)
+            return losses.sum(), {"critic_loss": losses.mean()} | q_metrics(q, targets)
+
+        gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.networks["critics"])
+        state = state.descend("critics", gradient, self.critic_lr)
+
+        def move_actor(state: State) -> tuple[State, Metrics]:
+            gradient, metrics = jax.grad(self.actor_loss, has_aux=True)(
+                state.networks["actor"], state.networks["critics"], batch
+            )
+            state = self.step_actor(state, gradient)
+            state = state.follow("actor", "actor", self.tau).follow("critics", "critics", self.tau)
+            return state, metrics
+
+        def wait(state: State) -> tuple[State, Metrics]:
+            return state, dict.fromkeys(("actor_loss", "action_distance"), jnp.zeros(()))
+
+        due = state.step % self.policy_delay == 0
+        state, actor_metrics = jax.lax.cond(due, move_actor, wait, state)
+        return state, metrics | {k: Occasional(v, due) for k, v in actor_metrics.items()}
+
+    def td_targets(
+        self, state: State, batch: Batch, noise: Float[Array, "batch action"]
+    ) -> Float[Array, "batch"]:
+        smoothing = jnp.clip(self.policy_noise * noise, -self.noise_clip, self.noise_clip)
+        actions = jnp.clip(state.targets["actor"](batch.next_observations) + smoothing, -1, 1)
+        distances = jnp.square(actions - batch.next_actions).sum(axis=-1)
+        # No action was logged after a truncated episode's last step, so there is nothing to leave.
+        penalties = jnp.where(batch.has_next_action, self.critic_beta * distances, 0.0)
+        next_q = lowest_q(state.targets["critics"], batch.next_observations, actions)
+        return batch.rewards + batch.discounts * (next_q - penalties)
+
+    def actor_loss(
+        self, actor: TanhActor, critics: Critics, batch: Batch
+    ) -> tuple[Scalar, Metrics]:
+        actions = actor(batch.observations)
+        distances = jnp.square(actions - batch.actions).sum(axis=-1)
+        q = lowest_q(critics, batch.observations, actions)
+        # Dividing by Q's size frees actor_beta from the scale of the rewards.
+        size = jax.lax.stop_gradient(jnp.abs(q).mean()) + 1e-8
+        loss = (self.actor_beta * distances - q / size).mean()
+        return loss, {"actor_loss": loss, "action_distance": distances.mean()}

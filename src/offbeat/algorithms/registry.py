@@ -1,0 +1,28 @@
+"""The built-in algorithms by name. Importing this does not import JAX."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from offbeat.base.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from offbeat.core.algorithm import Algorithm
+
+# The name is also the module's. With each, its class and a line for `--help`.
+ALGORITHMS = {
+    "bc": ("BC", "behaviour cloning: imitate the logs, or their best episodes"),
+    "iql": ("IQL", "implicit Q-learning: fast and steady; start here"),
+    "cql": ("CQL", "conservative Q-learning, with Cal-QL as an option"),
+    "rebrac": ("ReBRAC", "TD3 held near the logged actions"),
+}
+
+
+def algorithm_class(name: object) -> type[Algorithm]:
+    if not isinstance(name, str) or name not in ALGORITHMS:
+        raise InputError(
+            f"unknown algorithm {name!r}.{suggest(str(name).lower(), ALGORITHMS)} "
+            f"The algorithms are {', '.join(ALGORITHMS)}."
+        )
+    return getattr(importlib.import_module(f"offbeat.algorithms.{name}"), ALGORITHMS[name][0])
