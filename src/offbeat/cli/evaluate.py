@@ -1,0 +1,32 @@
+"""`offbeat evaluate`."""
+
+import dataclasses
+
+from offbeat.cli.flags import Parser
+from offbeat.cli.output import number, print_json, print_table
+from offbeat.evaluation.rollout import RolloutSettings, evaluate
+from offbeat.policy.policy import load_policy
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("evaluate", "Run a policy in a simulator.")
+    parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
+    parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
+    parser.add_json()
+    parser.add_settings("rollouts", RolloutSettings.fields())
+    values = parser.read(arguments)
+
+    settings = RolloutSettings.pick(values)
+    policy = load_policy(values["policy"])
+    result = evaluate(policy, env=values["env"], **settings.to_dict())
+    if values["json"]:
+        print_json(dataclasses.asdict(result))
+        return
+    print_table(
+        {
+            "episodes": f"{settings.episodes:,}, from seed {settings.seed}",
+            "return": f"{number(result.return_mean)} ± {number(result.return_std)}",
+            "D4RL score": number(result.normalized_score),
+            "logs' return": number(policy.provenance.get("data", {}).get("return_mean")),
+        }
+    )

@@ -1,0 +1,56 @@
+"""The `offbeat` command: finds the subcommand, and turns errors into exit statuses."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from offbeat.base.errors import DivergedError, InputError, suggest
+from offbeat.base.version import __version__
+from offbeat.cli.output import say, showing_warnings
+
+# Each is a module here with `run(arguments)`, imported only when it is used.
+COMMANDS = {
+    "demo": "learn a controller from built-in logs, in under a minute",
+    "inspect": "show what a dataset holds, what was assumed, and what looks wrong",
+    "train": "learn a policy from logs",
+    "resume": "finish an interrupted run",
+    "evaluate": "run a policy in a simulator",
+}
+
+FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        with showing_warnings():
+            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except InputError as error:
+        say("error", error)
+        return BAD_INPUT
+    except DivergedError as error:
+        say("error", error)
+        return DIVERGED
+    except KeyboardInterrupt as error:
+        say("interrupted", str(error) or "stopped before the next checkpoint.")
+        return INTERRUPTED
+    except BrokenPipeError:  # piped into `head`
+        return FAILED
+    except OSError as error:
+        say("error", f"{error}. Check the disk's space and permissions; a run can then be resumed.")
+        return FAILED
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help"):
+        print("usage: offbeat COMMAND ...\n\nTurn logs into a controller.\n\ncommands:")
+        print("\n".join(f"  {name:<10}{line}" for name, line in COMMANDS.items()))
+        print("\n`offbeat COMMAND --help` lists a command's flags. --version prints the version.")
+    elif command == "--version":
+        print(f"offbeat {__version__}")
+    elif command in COMMANDS:
+        importlib.import_module(f"offbeat.cli.{command}").run(arguments[1:])
+    else:
+        known = [*COMMANDS, "--help", "--version"]
+        raise InputError(f"unknown command {command}.{suggest(command, known)} See: offbeat --help")

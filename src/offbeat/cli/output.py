@@ -1,0 +1,52 @@
+"""What the commands print. Results go to standard output, and all else to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+def printable(text: object) -> str:
+    """Text from a user's file, with control characters spelled out so that they stay text."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(label: str, message: object) -> None:
+    print(f"{label}: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def print_json(values: Mapping[str, Any]) -> None:
+    print(json.dumps(values))
+
+
+def print_table(rows: Mapping[str, object]) -> None:
+    """Aligned labels and values, leaving out those that are None."""
+    shown = {label: value for label, value in rows.items() if value is not None}
+    width = max(map(len, shown))
+    for label, value in shown.items():
+        print(f"{label:<{width}}  {printable(value)}")
+
+
+def number(value: float | None) -> str | None:
+    if value is None:
+        return None
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say("warning", record.getMessage())
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    logger, handler = logging.getLogger("offbeat"), _Warnings()
+    propagated, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagated

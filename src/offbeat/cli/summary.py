@@ -1,0 +1,34 @@
+"""The closing summary of a run."""
+
+from offbeat.cli.output import number, print_json, print_table
+from offbeat.policy.policy import POLICY_FILE
+from offbeat.runs.checkpoints import BEST
+from offbeat.runs.folder import CHECKPOINTS, Run
+
+
+def print_summary(run: Run, as_json: bool) -> None:
+    summary = run.summary
+    if as_json:
+        print_json(summary)
+        return
+    trained = f"{summary['algorithm']}, {summary['steps']:,} updates"
+    if summary["steps"]:
+        trained += f" at {summary['updates_per_second']:,.0f} a second on {summary['device']}"
+    policy_return, best = "not measured; that needs --env", None
+    if summary["return_mean"] is not None:
+        policy_return = f"{number(summary['return_mean'])} ± {number(summary['return_std'])}"
+    if summary["best_step"] not in (None, summary["steps"]):
+        best = (
+            f"{number(summary['best_return_mean'])} at step {summary['best_step']:,}, "
+            f"in {run.path / CHECKPOINTS / BEST}"
+        )
+    print_table(
+        {
+            "trained": trained,
+            "logs' return": number(summary["logged_return_mean"]),
+            "policy's return": policy_return,
+            "D4RL score": number(summary["normalized_score"]),
+            "best evaluation": best,
+            "policy": run.path / POLICY_FILE,
+        }
+    )

@@ -1,0 +1,84 @@
+"""`offbeat train`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
+from offbeat.base.errors import InputError
+from offbeat.base.settings import flag
+from offbeat.cli.flags import Parser
+from offbeat.cli.summary import print_summary
+from offbeat.data.options import DataOptions
+from offbeat.envs import d4rl
+from offbeat.importers import corl_config
+from offbeat.importers.config_file import read_config
+from offbeat.importers.imported import Imported
+from offbeat.runs.config import Config, RunSettings, config_fields
+
+USAGE = "offbeat train ALGORITHM --data DATA --out RUN [flags]"
+
+
+def run(arguments: list[str]) -> None:
+    if not arguments or arguments[0].startswith("-"):
+        if not {"-h", "--help"} & set(arguments):
+            raise InputError(f"name an algorithm first ({', '.join(ALGORITHMS)}): {USAGE}")
+        print(f"usage: {USAGE}\n\nalgorithms:")
+        print("\n".join(f"  {name:<10}{line}" for name, (_, line) in ALGORITHMS.items()))
+        print("\n`offbeat train ALGORITHM --help` lists its flags.")
+        return
+    algorithm = algorithm_class(arguments[0])
+    flags = make_parser(algorithm.name).read(arguments[1:])
+    out, as_json, overwrite = flags.pop("out"), flags.pop("json"), flags.pop("overwrite")
+
+    settings = Imported({})
+    if file := flags.pop("config", None):
+        settings = read_config(Path(file).expanduser(), algorithm.name, config_fields(algorithm))
+    _lay_flags_over(settings, flags)
+    config = Config.from_dict(algorithm, settings.values)
+
+    from offbeat.training.api import start
+
+    print_summary(start(config, Path(out), notes=settings.notes, overwrite=overwrite), as_json)
+
+
+def make_parser(name: str) -> Parser:
+    algorithm = algorithm_class(name)
+    parser = Parser(f"train {name}", algorithm.__doc__ or "")
+    parser.usage = USAGE.replace("ALGORITHM", name)
+    parser.add_required("out", "RUN", "The folder for the run.")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="A YAML file of settings: offbeat's, CORL's for iql or RLlib's for cql. Flags win.",
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", default=False, help="Replace the run in --out."
+    )
+    parser.add_json()
+    aliases = corl_config.RENAMED if name == "iql" else {}
+    parser.add_settings("run", RunSettings.fields(), aliases)
+    parser.add_settings("data", DataOptions.fields())
+    parser.add_settings(name, algorithm.fields(), aliases)
+    if name == "iql":
+        parser.add_argument(flag("normalize_reward"), nargs="?", help=argparse.SUPPRESS)
+        for key in corl_config.IGNORED:
+            parser.add_argument(flag(key), help=argparse.SUPPRESS)
+    return parser
+
+
+def _lay_flags_over(settings: Imported, flags: dict[str, Any]) -> None:
+    """Add the flags to the config file's settings, and translate those that are CORL's."""
+    settings.ignore("CORL", [flag(key) for key in corl_config.IGNORED if flags.pop(key, None)])
+    if "normalize_reward" in flags:
+        env = flags.get("env", settings.values.get("env"))
+        reward = corl_config.translate_reward(flags.pop("normalize_reward"), env)
+        settings.values |= {"reward_offset": 0.0} | reward.values
+        settings.notes += reward.notes
+    settings.values |= flags
+    env = settings.values.get("env")
+    if env and d4rl.is_dataset_name(env):
+        if not settings.values.get("data"):
+            raise InputError(f"offbeat does not download D4RL's {env}. Give its file with --data.")
+        settings.values["env"], note = d4rl.simulator_for(env)
+        settings.notes.append(note)

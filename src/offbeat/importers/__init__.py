@@ -1,0 +1,1 @@
+"""Other libraries' configs and checkpoints."""

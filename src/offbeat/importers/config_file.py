@@ -1,0 +1,50 @@
+"""Reading `--config`: offbeat's own file, CORL's or RLlib's."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from offbeat.base.errors import InputError, about
+from offbeat.base.settings import Field, refuse_unknown
+from offbeat.importers import corl_config, rllib_config
+from offbeat.importers.imported import Imported
+from offbeat.runs.config import read_yaml
+
+_FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
+
+
+def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Imported:
+    """The file's settings under offbeat's keys, each one checked."""
+    with about(path):
+        values = read_yaml(path)
+        # The algorithm being trained breaks any tie between the two libraries.
+        for library, theirs, importer in sorted(_FOREIGN, key=lambda entry: entry[1] != algorithm):
+            if importer.recognizes(values):
+                if theirs != algorithm:
+                    telling = next(key for key in values if importer.recognizes({key: values[key]}))
+                    raise InputError(
+                        f"its key {telling!r} belongs to a config of {library}. "
+                        f"Train {theirs} with it, or use offbeat's own keys."
+                    )
+                result = importer.translate(values)
+                break
+        else:
+            result = Imported(_with_underscores(values))
+        if (named := result.values.pop("algorithm", algorithm)) != algorithm:
+            raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")
+        refuse_unknown(result.values, fields)
+        result.values = {key: fields[key].convert(value) for key, value in result.values.items()}
+    for key in "data", "init_from":
+        # A relative path is looked for beside the file first, so that a folder can be moved whole.
+        if result.values.get(key) and (beside := path.parent / result.values[key]).exists():
+            result.values[key] = str(beside)
+    return result
+
+
+def _with_underscores(values: Mapping[str, object]) -> dict[str, object]:
+    """Keys may be written like flags: batch-size for batch_size."""
+    result: dict[str, object] = {}
+    for key, value in values.items():
+        if (name := key.replace("-", "_")) in result:
+            raise InputError(f"{name} is set twice. Keep one of them.")
+        result[name] = value
+    return result

@@ -1,0 +1,100 @@
+"""Checkpoints: the whole training state, with the policy of that moment beside it."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offbeat.base import store
+from offbeat.policy.policy import Policy, pack, unpack, unpack_transforms
+from offbeat.runs.folder import CHECKPOINTS
+from offbeat.spaces.transforms import RewardTransform, Units
+
+logger = logging.getLogger(__name__)
+
+BEST = "best.safetensors"
+KEPT = 2
+
+
+@dataclass
+class Ledger:
+    """What the loop knows that the device does not."""
+
+    step: int = 0
+    logged_step: int = -1  # the last row of metrics.jsonl
+    best_step: int | None = None
+    best_return: float | None = None
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    policy: Policy
+    units: Units
+    arrays: dict[str, np.ndarray]  # the compiled block's carry
+    ledger: Ledger
+    config: dict[str, Any]
+    data_fingerprint: str
+
+    def write(self, path: Path) -> None:
+        policy = pack(self.policy)
+        info = policy.info | {
+            "reward_transform": dataclasses.asdict(self.units.reward),
+            "ledger": dataclasses.asdict(self.ledger),
+            "config": self.config,
+            "data_fingerprint": self.data_fingerprint,
+        }
+        arrays = policy.arrays | store.nest("carry", self.arrays)
+        path.parent.mkdir(exist_ok=True)
+        store.write(path, store.Stored("checkpoint", info, arrays))
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        stored = store.read(path, "checkpoint")
+        info = stored.info
+        return cls(
+            policy=unpack(stored),
+            units=Units(*unpack_transforms(stored), RewardTransform(**info["reward_transform"])),
+            arrays=store.under("carry", stored.arrays),
+            ledger=Ledger(**info["ledger"]),
+            config=info["config"],
+            data_fingerprint=info["data_fingerprint"],
+        )
+
+
+def save_latest(folder: Path, checkpoint: Checkpoint) -> Path:
+    """Write the checkpoint, then remove all but the one before it."""
+    path = folder / CHECKPOINTS / f"step-{checkpoint.ledger.step:010d}.safetensors"
+    checkpoint.write(path)
+    # Any with a later step are damaged ones that resuming passed over.
+    kept = [file for file in _newest_first(folder) if file.name <= path.name][:KEPT]
+    for file in _newest_first(folder):
+        if file not in kept:
+            file.unlink()
+    return path
+
+
+def save_best(folder: Path, checkpoint: Checkpoint) -> None:
+    checkpoint.write(folder / CHECKPOINTS / BEST)
+
+
+def load_latest(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if the run has written none."""
+    files = _newest_first(folder)
+    for file in files:
+        try:
+            return Checkpoint.read(file)
+        except store.DamagedFileError:
+            if file == files[-1]:
+                raise
+            logger.warning(f"{file} is damaged. Using the checkpoint before it.")
+    return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted((folder / CHECKPOINTS).glob("step-*.safetensors"), reverse=True)

@@ -1,0 +1,116 @@
+"""A run's configuration: flat keys, named like the flags."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from offbeat.base.errors import InputError
+from offbeat.base.settings import Field, Settings, refuse_unknown, setting
+from offbeat.data.options import DataOptions
+
+if TYPE_CHECKING:
+    from offbeat.core.algorithm import Algorithm
+
+_MOST_STEPS = 2**31 - 2
+_LARGEST_FILE = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    data: str | None = setting(None, "The logs: a file, a folder or a local Minari id.")
+    env: str | None = setting(
+        None, "A Gymnasium id, or MODULE:ID. Gives the bounds and time limit, and evaluations."
+    )
+    steps: int = setting(50_000, "Gradient updates.", at_least=0, at_most=_MOST_STEPS)
+    seed: int = setting(0, "Decides the first weights and every batch.", at_least=0, below=2**32)
+    init_from: str | None = setting(
+        None, "Start from the weights of a run, a checkpoint or a CORL checkpoint."
+    )
+    eval_every: int = setting(
+        5000, "Updates between evaluations in --env. 0 evaluates only at the end.", at_least=0
+    )
+    eval_episodes: int = setting(10, "Episodes in each evaluation. 0 turns them off.", at_least=0)
+    max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    checkpoint_every: int = setting(
+        5000, "Updates between checkpoints. 0 saves only at the start and the end.", at_least=0
+    )
+    log_every: int = setting(500, "Updates in each row of metrics.jsonl.", at_least=1)
+
+
+@dataclass(frozen=True)
+class Config:
+    algorithm: Algorithm
+    run: RunSettings
+    data: DataOptions
+
+    @classmethod
+    def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
+        refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
+        return cls(algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values))
+
+    def to_dict(self) -> dict[str, Any]:
+        name = {"algorithm": self.algorithm.name}
+        return name | self.run.to_dict() | self.data.to_dict() | self.algorithm.to_dict()
+
+
+def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
+    return RunSettings.fields() | DataOptions.fields() | algorithm.fields()
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's top-level mapping. The caller names the file in any error."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}. Check the path.") from None
+    if len(content) > _LARGEST_FILE:
+        raise InputError("it is over 1 MB, too large for a config. Check the path.")
+    try:
+        try:
+            values = yaml.load(content, _Loader)
+        except yaml.reader.ReaderError:
+            # Not UTF-8 or UTF-16, so most likely saved by an older Windows editor.
+            values = yaml.load(content.decode("cp1252"), _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or "it is not text"
+        raise InputError(f"not valid YAML{place}: {problem}. Write `key: value` lines.") from None
+    if not isinstance(values, dict) or not values:
+        raise InputError("it holds no settings. Write `key: value` lines, such as `steps: 1000`.")
+    return {str(key): value for key, value in values.items()}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and reads numbers as flags do: YAML 1.1 takes 010 for 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_tuple(self, node: yaml.SequenceNode) -> list[Any]:
+        return self.construct_sequence(node)
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        try:
+            return int(node.value)
+        except ValueError:
+            return node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+# CORL's and RLlib's dumps tag their tuples.
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)

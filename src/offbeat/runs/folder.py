@@ -1,0 +1,149 @@
+"""The run folder, and `Run`, which reads one."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from offbeat.base.errors import InputError, about
+from offbeat.base.files import PARTIAL, write_text
+from offbeat.policy.policy import POLICY_FILE, Policy, load_policy
+from offbeat.runs.config import read_yaml
+
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.jsonl"
+SUMMARY_FILE = "summary.json"
+DATA_FILE = "data.safetensors"
+CHECKPOINTS = "checkpoints"
+# The config goes last, so that a folder half cleared still counts as a run.
+_RUN_FILES = SUMMARY_FILE, POLICY_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
+
+
+class Run:
+    """A run folder. `train` and `resume` return one, and `Run(path)` opens an earlier one."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path / CONFIG_FILE).is_file():
+            raise InputError(
+                f"{self.path} is not a run folder: it has no {CONFIG_FILE}. Check the path. "
+                "If training was stopped before it began, run the train command again."
+            )
+
+    @property
+    def policy(self) -> Policy:
+        """The final policy."""
+        return load_policy(self.path)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        with about(self.path / CONFIG_FILE):
+            return read_yaml(self.path / CONFIG_FILE)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of metrics.jsonl."""
+        file = self.path / METRICS_FILE
+        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+        # A killed run can leave a last line unfinished.
+        return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / SUMMARY_FILE).exists() and (self.path / POLICY_FILE).exists()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        if not self.finished:
+            raise InputError(f"{self.path} is unfinished. Finish it: offbeat resume {self.path}")
+        return json.loads((self.path / SUMMARY_FILE).read_bytes())
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def check_free(folder: Path, overwrite: bool) -> None:
+    """Refuse a place where a new run would destroy something."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out {folder} is a file. Give a folder for the run.")
+    taken = [name for name in reversed(_RUN_FILES) if (folder / name).exists()]
+    if taken and not _is_ours(folder):
+        raise InputError(
+            f"--out {folder} holds a {taken[0]} that is not an offbeat run's. Give another folder."
+        )
+    if taken and not overwrite:
+        raise InputError(
+            f"--out {folder} already holds a run. Give another folder, replace the run with "
+            f"--overwrite, or finish it with: offbeat resume {folder}"
+        )
+
+
+def _is_ours(folder: Path) -> bool:
+    try:
+        return {"algorithm", "checkpoint_every"} <= read_yaml(folder / CONFIG_FILE).keys()
+    except InputError:
+        return False
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder if need be, and be its only writer. The lock dies with the process."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {folder}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Use another folder."
+        ) from None
+    try:
+        for place in folder, folder / CHECKPOINTS:
+            # What a killed process was writing; safetensors has temporaries of its own.
+            for leftover in (*place.glob(f".*{PARTIAL}"), *place.glob(".tmp??????")):
+                leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def clear(folder: Path) -> None:
+    """Remove a run's own files, and nothing else."""
+    for name in _RUN_FILES:
+        if (folder / name).is_dir():
+            shutil.rmtree(folder / name)
+        (folder / name).unlink(missing_ok=True)
+
+
+def write_config(folder: Path, config: Mapping[str, Any]) -> None:
+    text = yaml.safe_dump(
+        dict(config), sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+    write_text(folder / CONFIG_FILE, text)
+
+
+def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
+    write_text(folder / SUMMARY_FILE, json.dumps(summary, indent=2) + "\n")
+
+
+def rewind_metrics(run: Run, step: int) -> None:
+    """Drop the rows after `step`, which a resumed run will write again."""
+    rows = [row for row in run.metrics if row["step"] <= step]
+    write_text(run.path / METRICS_FILE, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def append_metrics(folder: Path, row: Mapping[str, Any]) -> None:
+    with (folder / METRICS_FILE).open("ab") as file:
+        file.write(json.dumps(row).encode() + b"\n")
+        file.flush()
+        # On disk before any checkpoint that counts on it.
+        os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""The loop around the compiled block, and what it needs before it starts."""
