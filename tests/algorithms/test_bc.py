@@ -1,0 +1,54 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import HIGH, LOW, assert_close, fit, linear
+
+from offbeat import BC, Dataset, InputError
+from offbeat.nn.actors import TanhActor
+from offbeat.nn.mlp import MLP, Linear
+
+
+def test_cloning_costs_by_hand():
+    net, observations, actions = linear([[0, 0]]), jnp.ones((1, 1)), jnp.array([[0.3, -0.4]])
+    assert_close(TanhActor(net).cloning_cost(observations, actions), np.array([0.25]))
+    gaussian = TanhActor(net, jnp.log(jnp.array([0.5, 0.5])))
+    expected = 0.25 / (2 * 0.25) + 2 * np.log(0.5) + np.log(2 * np.pi)
+    assert_close(gaussian.cloning_cost(observations, actions), np.array([expected]))
+
+
+def test_dropout_keeps_the_mean():
+    net = MLP((Linear(jnp.ones((1, 1)), jnp.zeros(1)),) * 2)
+    outputs = np.asarray(net(jnp.ones((20_000, 1)), 0.25, jax.random.key(0)))
+    np.testing.assert_allclose(np.unique(outputs), [0, 4 / 3], rtol=1e-6)
+    assert outputs.mean() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_clones_a_controller_in_the_plants_units_without_rewards(deterministic):
+    unit = np.random.default_rng(0).uniform(-1, 1, (1000, 2))
+    observations, actions = 1e6 + 0.01 * unit, LOW + (HIGH - LOW) * (0.5 + 0.4 * unit[:, ::-1])
+    data = Dataset.from_arrays(observations, actions, action_bounds=np.c_[LOW, HIGH])
+    job, state, _ = fit(BC(hidden=(32,), batch_size=64, deterministic=deterministic), data, 3000)
+    assert np.abs((job.policy(state)(observations) - actions) / (HIGH - LOW)).mean() < 0.01
+
+
+@pytest.mark.parametrize(("fraction", "action"), [(1.0, -0.25), (0.25, 0.5)])
+def test_best_fraction_clones_the_best_episodes(fraction, action):
+    good = np.repeat(np.arange(40) % 4 == 1, 5)
+    data = Dataset.from_arrays(
+        np.zeros((200, 1)),
+        np.where(good, 0.5, -0.5),
+        good.astype(float),
+        episode_ids=np.arange(200) // 5,
+        action_bounds=(-1, 1),
+    )
+    job, state, _ = fit(BC(hidden=(8,), best_fraction=fraction), data, 1500)
+    assert job.policy(state)([0.0])[0] == pytest.approx(action, abs=0.03)
+
+
+def test_best_fraction_counts_episodes():
+    assert BC(best_fraction=0.07).choose_episodes(np.arange(100.0)).sum() == 7
+    assert BC(best_fraction=0.01).choose_episodes(np.array([1.0, 3, 2])).tolist() == [0, 1, 0]
+    with pytest.raises(InputError, match="no rewards"):
+        BC(best_fraction=0.5).choose_episodes(None)

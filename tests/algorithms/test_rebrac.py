@@ -1,0 +1,100 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SMALL, assert_close, fit, linear, make_batch, tank_data
+
+from offbeat import ReBRAC
+from offbeat.core.state import State
+from offbeat.nn.actors import TanhActor
+
+KEY = jax.random.key(0)
+
+
+def constant_actor(action):
+    return TanhActor(linear([0], bias=np.arctanh(action)))
+
+
+def hand_state():
+    """The actor gives 0.2 and its target 0.6. The critics are 2a + (1, 3); targets 4a + (1, 0)."""
+    networks = {
+        "actor": constant_actor(0.2),
+        "critics": (linear([0, 2], bias=1), linear([0, 2], bias=3)),
+    }
+    targets = {
+        "actor": constant_actor(0.6),
+        "policy": constant_actor(0.2),
+        "critics": (linear([0, 4], bias=1), linear([0, 4], bias=0)),
+    }
+    return dataclasses.replace(State.init(networks, 100, {}), targets=targets)
+
+
+def hand_batch():
+    zeros = np.zeros((4, 1))
+    return make_batch(
+        zeros,
+        zeros - 0.3,
+        np.ones(4),
+        zeros,
+        [0.5, 0.5, 0.5, 0.0],
+        has_next_action=[True, True, False, True],
+    )
+
+
+def test_target_by_hand():
+    noise = jnp.array([[10.0], [-10.0], [1.0], [0.0]])
+    targets = ReBRAC(critic_beta=2).td_targets(hand_state(), hand_batch(), noise)
+    expected = [
+        1 + 0.5 * (4 * 1.0 - 2 * 1.0**2),  # 0.6 + 0.5, clipped to the bound
+        1 + 0.5 * (4 * 0.1 - 2 * 0.1**2),  # noise clipped to -0.5
+        1 + 0.5 * (4 * 0.8),  # no logged next action, so no penalty
+        1,  # terminated
+    ]
+    assert_close(targets, np.array(expected))
+
+
+def test_actor_loss_and_gradient_by_hand():
+    networks = hand_state().networks
+    (loss, _), gradient = jax.value_and_grad(ReBRAC(actor_beta=3).actor_loss, has_aux=True)(
+        networks["actor"], networks["critics"], hand_batch()
+    )
+    assert_close(loss, 3 * 0.5**2 - 1)
+    # Q is 1.4 with slope 2. Were its size not held fixed, Q / |Q| would have no slope at all.
+    assert_close(gradient.net.layers[0].bias, np.array([(3 * 2 * 0.5 - 2 / 1.4) * (1 - 0.2**2)]))
+
+
+def test_critic_loss_by_hand():
+    rebrac = ReBRAC(critic_beta=0, policy_noise=0)
+    _, metrics = rebrac.update(hand_state(), hand_batch(), KEY)
+    targets = np.array([2.2, 2.2, 2.2, 1])
+    assert_close(metrics["critic_loss"], np.mean([(q - targets) ** 2 for q in (0.4, 2.4)]))
+
+
+def test_actor_and_targets_move_once_in_each_delay():
+    update, state, moves = jax.jit(ReBRAC(policy_delay=3).update), hand_state(), []
+
+    def moved(before, after):
+        return not all(jax.tree.leaves(jax.tree.map(np.array_equal, before, after)))
+
+    for _ in range(4):
+        after = update(state, hand_batch(), KEY)[0].advance()
+        parts = [
+            (s.networks["critics"], s.networks["actor"], s.targets["actor"], s.targets["critics"])
+            for s in (state, after)
+        ]
+        moves.append([moved(*pair) for pair in zip(*parts, strict=True)])
+        state = after
+    everything, critics_only = [True] * 4, [True, False, False, False]
+    assert moves == [everything, critics_only, critics_only, everything]
+
+
+def test_actor_beta_holds_the_policy_near_the_logs():
+    loose, tight = (
+        fit(ReBRAC(actor_beta=beta, **SMALL), tank_data(), 1000)[2]["action_distance"]
+        for beta in (0.0, 100.0)
+    )
+    # Two uniform dimensions lie 2/3 from their mean. Updates without an actor step do not count.
+    assert tight == pytest.approx(2 / 3, abs=0.06)
+    assert loose > 1.3

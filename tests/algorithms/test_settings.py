@@ -1,0 +1,103 @@
+"""Every hyperparameter is checked, and every one changes what is learned."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import fit, tank_data
+
+from offbeat import BC, CQL, IQL, InputError, ReBRAC
+from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
+
+PRIORITIZED = {"prioritized_replay": True}
+# For each setting: another value, and any settings that it needs beside it.
+OTHER_VALUES = {
+    "hidden": (5,), "batch_size": 9, "actor_lr": 0.1, "actor_schedule": "constant",
+    "policy_averaging": 0.9, "normalize_observations": False, "observation_epsilon": 0.5,
+    "deterministic": not BC().deterministic, "actor_dropout": 0.3, "best_fraction": 0.5,
+    "discount": 0.5, "tau": 0.5, "critic_lr": 0.1, "layer_norm": True,
+    "reward_normalization": "return-range", "reward_scale": 3, "reward_offset": -2, "n_step": 3,
+    "prioritized_replay": True, "priority_alpha": 1, "priority_beta": 1, "priority_epsilon": 5,
+    "expectile": 0.95, "beta": 0.5, "value_lr": 0.1,
+    "min_q_weight": 0.1, "temperature": 0.1, "num_actions": 3, "penalty_gradient": "exact",
+    "penalty_draws": 5, "lagrangian": True, "lagrangian_thresh": 1000, "cal_ql": True,
+    "bc_iters": 5, "twin_q": False, "actor_hidden": (3,), "initial_alpha": 0.01,
+    "target_entropy": 50, "alpha_lr": 0.5, "grad_clip": 1e-7,
+    "actor_beta": 50, "critic_beta": 50, "policy_noise": 0.7, "noise_clip": 0.01, "policy_delay": 3,
+}  # fmt: skip
+NEEDS = {
+    "priority_alpha": PRIORITIZED,
+    "priority_beta": PRIORITIZED,
+    "priority_epsilon": PRIORITIZED,
+    "lagrangian_thresh": {"lagrangian": True},
+    "cal_ql": {"reward_offset": 10},
+}
+# A shared setting is tried on the first algorithm that has it, and again where an algorithm's
+# own code must pass it on.
+OWNERS = {field: name for name in reversed(ALGORITHMS) for field in algorithm_class(name).fields()}
+REPEATS = [
+    *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),
+    ("deterministic", "iql"),
+    ("actor_dropout", "iql"),
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles():
+    """Each case compiles a program of its own, and runs it for a dozen updates."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+def actions_after_training(name, settings, cache={}):  # noqa: B006 (baselines are shared)
+    key = name, *sorted(settings.items())
+    if key not in cache:
+        data = tank_data()
+        job, state, _ = fit(algorithm_class(name)(**settings), data, 12)
+        cache[key] = job.policy(state)(data.observations)
+    return cache[key]
+
+
+@pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])
+def test_setting_changes_the_policy(field, name):
+    base = {"hidden": (8,), "batch_size": 16} | NEEDS.get(field, {})
+    value = OTHER_VALUES[field]
+    if value == getattr(algorithm_class(name)(), field):
+        value = not value
+    changed = actions_after_training(name, base | {field: value})
+    assert not np.array_equal(changed, actions_after_training(name, base))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "message"),
+    [
+        (IQL, {"expectile": 1}, "--expectile must be a number above 0 and below 1, not 1"),
+        (IQL, {"discount": 1.5}, "--discount"),
+        (IQL, {"actor_lr": float("nan")}, "--actor-lr"),
+        (IQL, {"batch_size": 2.5}, "whole number"),
+        (IQL, {"batch_size": True}, "whole number"),
+        (IQL, {"hidden": (64, 0)}, "--hidden"),
+        (IQL, {"hidden": ()}, "at least one value"),
+        (IQL, {"layer_norm": "maybe"}, "true or false"),
+        (IQL, {"reward_normalization": "hopper"}, "one of std, return-range, none"),
+        (BC, {"best_fraction": 0}, "--best-fraction"),
+        (
+            BC,
+            {"normalize_observations": False, "observation_epsilon": 1},
+            "--normalize-observations",
+        ),
+        (ReBRAC, {"priority_beta": 1}, "--priority-beta does nothing without --prioritized-replay"),
+        (CQL, {"lagrangian_thresh": 1}, "without --lagrangian"),
+        (CQL, {"penalty_gradient": "exact", "penalty_draws": 4}, "--penalty-gradient sampled"),
+        (CQL, {"min_q_weight": 0, "lagrangian": True}, "--min-q-weight above 0"),
+        (CQL, {"cal_ql": True, "discount": 1}, "--discount below 1"),
+    ],
+)
+def test_bad_settings_are_refused(algorithm, settings, message):
+    with pytest.raises(InputError, match=message):
+        algorithm(**settings)
+
+
+def test_settings_take_text_and_numpy_values():
+    converted = IQL(actor_lr="3e-4", batch_size="1e3", hidden=np.array([8, 4]), layer_norm="True")
+    assert converted == IQL(actor_lr=0.0003, batch_size=1000, hidden=(8, 4), layer_norm=True)

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from helpers import Result
+
+from offbeat.cli.main import main
+
+# (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests' compiled programs out of the user's own cache, and shared by all workers."""
+    root = tmp_path_factory.getbasetemp()
+    in_worker = "PYTEST_XDIST_WORKER" in os.environ
+    os.environ["OFFBEAT_CACHE_DIR"] = str((root.parent if in_worker else root) / "cache")
+
+
+@pytest.fixture
+def public_data():
+    folder = os.environ.get("OFFBEAT_PUBLIC_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("OFFBEAT_PUBLIC_DATA does not name the public datasets")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        return Result(status, *capsys.readouterr())
+
+    return run

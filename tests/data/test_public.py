@@ -1,0 +1,56 @@
+"""Real files from other projects. They are not in this repository: see docs/development.md."""
+
+import json
+
+import pytest
+from helpers import warned
+
+from offbeat import load_dataset
+
+FILES = {
+    "hopper-mixed/hopper-mixed.hdf5": "d4rl-hdf5",
+    "minari-door-human": "minari-hdf5",
+    "rllib-cartpole-json/large.json": "rllib-json",
+    "rllib-cartpole-json/small.json": "rllib-json",
+    "rllib-parquet/pendulum-v1_large": "rllib-parquet",
+    "rllib-pendulum-json/large.json": "rllib-json",
+    "rllib-pendulum-json/small.json": "rllib-json",
+    "rllib-pendulum-zip/pendulum_expert_sac_50eps.zip": "rllib-json",
+    "rllib-pendulum-zip/pendulum_medium_sac_50eps.zip": "rllib-json",
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_inspect_agrees_with_the_recorded_truth(public_data, cli, name):
+    truth = json.loads((public_data / "truth.json").read_text())[name]
+    summary = cli("inspect", public_data / name, "--json").json
+    assert summary["format"] == FILES[name]
+    assert summary["return_mean"] == pytest.approx(truth.pop("return_mean"), abs=1e-3)
+    assert {key: summary[key] for key in truth} == truth
+
+
+@pytest.mark.parametrize(
+    "name", ["rllib-pendulum-json/large.json", "rllib-parquet/pendulum-v1_large"]
+)
+def test_reset_observations_in_rllibs_logs_are_dropped(public_data, name):
+    assert warned(load_dataset(public_data / name), "--time-limit 200")
+    data = load_dataset(public_data / name, env="Pendulum-v1")
+    assert (data.num_transitions, data.episode_terminated.sum()) == (5970, 0)
+    assert warned(data, "outside the bounds")
+
+
+def test_one_real_termination_among_time_limits_is_kept(public_data):
+    data = load_dataset(public_data / "rllib-cartpole-json/large.json", time_limit=200)
+    assert (data.num_transitions, data.episode_terminated.sum()) == (4137, 1)
+
+
+def test_normalized_torques_are_noticed(public_data):
+    path = public_data / "rllib-pendulum-zip/pendulum_medium_sac_50eps.zip"
+    assert warned(load_dataset(path, env="Pendulum-v1"), "--normalized-actions")
+    data = load_dataset(path, env="Pendulum-v1", normalized_actions=True)
+    assert data.warnings == [] and data.actions.max() > 1.9
+
+
+def test_hopper_fits_its_simulator(public_data):
+    data = load_dataset(public_data / "hopper-mixed/hopper-mixed.hdf5", env="Hopper-v5")
+    assert data.warnings == [] and data.num_transitions == data.num_steps - 3

@@ -1,0 +1,35 @@
+"""What any release stored must open in this one."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import TESTS
+
+import offbeat
+
+RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
+
+
+def test_there_are_fixtures():
+    assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_policy_dataset_and_checkpoint_open(folder, tmp_path):
+    expected = np.load(folder.parent / "expected.npz")
+    observations, actions = expected["observations"], expected[folder.name]
+    run = offbeat.Run(shutil.copytree(folder, tmp_path / "run"))
+    np.testing.assert_allclose(run.policy(observations), actions, atol=1e-6)
+    assert run.policy.action_names == ("torque",) and run.summary["steps"] == 4
+
+    data = offbeat.load_dataset(run.path / "data.safetensors")
+    np.testing.assert_array_equal(data.observations, observations)
+    assert data.episode_lengths.tolist() == [10, 30] and data.num_transitions == 40
+
+    rows = run.metrics
+    (run.path / "policy.safetensors").unlink()
+    offbeat.resume(run, progress=False)
+    np.testing.assert_allclose(run.policy(observations), actions, atol=1e-4)
+    assert run.metrics[-1].keys() >= rows[-1].keys()
+    assert run.metrics[-1]["actor_loss"] == pytest.approx(rows[-1]["actor_loss"], abs=1e-3)

@@ -1,0 +1,271 @@
+import json
+import logging
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import (
+    PLANT,
+    SMALL,
+    Tank,
+    final_arrays,
+    same_arrays,
+    tank_data,
+    tank_file,
+    tank_logs,
+)
+
+import offbeat
+from offbeat import BC, CQL, IQL, Dataset, DivergedError, InputError
+from offbeat.runs.folder import locked
+from offbeat.training.watch import value_warning
+
+
+def train(out, algorithm=None, **changes):
+    arguments = {"steps": 40, "eval_episodes": 2, "log_every": 10, "progress": False} | changes
+    if "data" not in arguments:
+        arguments["data"] = tank_data()
+    return offbeat.train(algorithm or IQL(**SMALL), out=out, **arguments)
+
+
+def checkpoints(run):
+    return sorted(file.name for file in (run.path / "checkpoints").iterdir())
+
+
+def unfinish(run):
+    """Make a finished run look killed after its last checkpoint but one."""
+    (run.path / "summary.json").unlink()
+    (run.path / "checkpoints" / checkpoints(run)[-1]).unlink()
+
+
+def test_run_folder(tmp_path):
+    data = tank_file(tmp_path)
+    run = train(tmp_path / "run", data=data, env=PLANT, eval_every=10, checkpoint_every=15)
+    files = {file.name for file in run.path.iterdir()} - {".lock"}
+    assert files == {
+        "config.yaml",
+        "metrics.jsonl",
+        "checkpoints",
+        "policy.safetensors",
+        "summary.json",
+    }
+    assert checkpoints(run) == [
+        "best.safetensors",
+        *(f"step-{n:010d}.safetensors" for n in (30, 40)),
+    ]
+    assert run.config["data"] == str(data) and run.config["hidden"] == [16, 16]
+
+    summary, best = run.summary, max(run.metrics, key=lambda row: row["return_mean"])
+    assert summary["steps"] == 40 and summary["compile_seconds"] > 0 < summary["updates_per_second"]
+    assert summary["logged_return_mean"] == pytest.approx(tank_logs()["rewards"].sum() / 30)
+    assert (summary["best_step"], summary["best_return_mean"]) == (
+        best["step"],
+        best["return_mean"],
+    )
+    for policy, row in (
+        (run.path, run.metrics[-1]),
+        (run.path / "checkpoints/best.safetensors", best),
+    ):
+        assert (
+            offbeat.evaluate(policy, env=PLANT, episodes=2, seed=10**6).return_mean
+            == row["return_mean"]
+        )
+    assert run.policy.provenance["hyperparameters"]["expectile"] == IQL().expectile
+
+
+def test_best_checkpoint_is_not_simply_the_last(tmp_path):
+    class Worsening(gym.RewardWrapper):
+        calls = 0
+
+        def reward(self, reward):
+            self.calls += 1
+            return -self.calls
+
+    run = train(tmp_path, env=lambda: Worsening(gym.make(PLANT)), eval_every=10)
+    assert offbeat.load_policy(run.path / "checkpoints/best.safetensors").provenance["steps"] == 10
+
+
+def test_a_row_is_the_mean_or_the_extreme_of_its_updates(tmp_path):
+    fine, (coarse,) = (train(tmp_path / str(n), log_every=n).metrics for n in (1, 40))
+    assert coarse["q_loss"] == pytest.approx(np.mean([row["q_loss"] for row in fine]), rel=1e-5)
+    assert coarse["min_q"] == min(row["min_q"] for row in fine)
+    assert coarse["max_q"] == max(row["max_q"] for row in fine)
+
+
+def test_evaluation_settings(tmp_path):
+    assert "return_mean" not in train(tmp_path / "a", env=PLANT, eval_episodes=0).metrics[-1]
+    rows = train(tmp_path / "b", env=PLANT, eval_every=0, max_episode_steps=1).metrics
+    assert ["return_mean" in row for row in rows] == [False, False, False, True]
+    assert rows[-1]["return_mean"] > -2
+
+
+def test_a_run_is_replaced_only_when_asked_and_other_files_stay(tmp_path):
+    train(tmp_path, steps=20)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="already holds a run"):
+        train(tmp_path)
+    with pytest.raises(InputError, match="would be replaced"):
+        train(tmp_path, init_from=tmp_path, overwrite=True)
+    assert [row["step"] for row in train(tmp_path, steps=10, overwrite=True).metrics] == [10]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_another_programs_checkpoints_are_never_overwritten(tmp_path):
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(InputError, match="not an offbeat run's"):
+        train(tmp_path, overwrite=True)
+
+
+def test_one_writer_at_a_time(tmp_path):
+    with locked(tmp_path), pytest.raises(InputError, match="another process"):
+        train(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["arrays", "file", "file with options", "file and factory"])
+def test_a_moved_run_finds_its_data_and_resumes(tmp_path, source):
+    path = tank_file(tmp_path, terminals=tank_logs()["timeouts"], timeouts=None)
+    data, env = {
+        "arrays": (tank_data(), None),
+        "file": (offbeat.load_dataset(path), PLANT),
+        "file with options": (
+            offbeat.load_dataset(path, time_limit=10, action_bounds=(-40, 40)),
+            None,
+        ),
+        "file and factory": (path, lambda: gym.make(PLANT)),
+    }[source]
+    run = train(tmp_path / "run", data=data, env=env, checkpoint_every=25)
+    assert (run.path / "data.safetensors").exists() == (source in ("arrays", "file and factory"))
+    expected = final_arrays(run.path)
+    unfinish(run)
+    shutil.move(run.path, tmp_path / "moved")
+    assert same_arrays(final_arrays(offbeat.resume(tmp_path / "moved").path), expected)
+
+
+def test_resume_passes_over_a_damaged_checkpoint_and_a_half_written_row(tmp_path, caplog):
+    run = train(tmp_path, checkpoint_every=25)
+    weights, rows = final_arrays(tmp_path), run.metrics
+    (tmp_path / "summary.json").unlink()
+    (tmp_path / "checkpoints" / checkpoints(run)[-1]).write_bytes(b"cut")
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 5')
+    offbeat.resume(run)
+    assert "damaged" in caplog.text
+    assert same_arrays(final_arrays(tmp_path), weights)
+    assert list(map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())) == rows
+
+
+def test_resume_before_any_checkpoint(tmp_path):
+    weights = final_arrays(train(tmp_path).path)
+    (tmp_path / "summary.json").unlink()
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert same_arrays(final_arrays(offbeat.resume(tmp_path).path), weights)
+
+
+def test_resume_notices_changed_data_or_settings(tmp_path):
+    run = train(tmp_path / "run", data=tank_file(tmp_path))
+    unfinish(run)
+    tank_file(tmp_path, rewards=np.arange(300.0))
+    with pytest.raises(InputError, match="has changed since"):
+        offbeat.resume(run)
+    tank_file(tmp_path)
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("batch_size: 32", "batch_size: 8"))
+    with pytest.raises(InputError, match="batch_size: 8, but the run began with 32"):
+        offbeat.resume(run)
+
+
+def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
+    with pytest.raises(DivergedError, match=r"at step \d: .*q_loss"):
+        train(tmp_path, IQL(**SMALL, critic_lr=1e12), checkpoint_every=1)
+    arrays = final_arrays(tmp_path)
+    assert arrays["state/step"] > 0 and all(np.isfinite(a).all() for a in arrays.values())
+    assert not (tmp_path / "policy.safetensors").exists()
+
+
+def test_an_environment_that_fails_leaves_a_run_that_resumes(tmp_path):
+    class Broken(Tank):
+        def step(self, action):
+            raise RuntimeError("pump offline")
+
+    with pytest.raises(InputError, match=r"after 20 updates, .*RuntimeError: pump offline"):
+        train(tmp_path / "a", env=Broken, eval_every=20)
+    resumed = offbeat.resume(tmp_path / "a", env=PLANT)
+    assert resumed.metrics == train(tmp_path / "b", env=PLANT, eval_every=20).metrics
+
+
+def test_impossible_q_values_are_reported_once_with_the_setting_to_try(tmp_path, caplog):
+    # Actions cover a sliver of their range, and nothing holds the policy's values down.
+    logs = tank_logs() | {"actions": np.random.default_rng(0).normal(0, 0.01, (300, 2))}
+    data = Dataset.from_arrays(**logs, action_bounds=(-1, 1))
+    settings = {"discount": 0.9, "tau": 0.2, "critic_lr": 0.01, "twin_q": False, "num_actions": 2}
+    caplog.set_level(logging.WARNING)
+    wild, crushed = (
+        train(tmp_path / str(w), CQL(min_q_weight=w, **settings, **SMALL), data=data, steps=1500)
+        for w in (0, 50)
+    )
+    (warning,) = wild.summary["warnings"]
+    assert "possible range" in warning and "a higher --min-q-weight" in warning
+    assert caplog.messages.count(warning) == 1
+    assert "a lower --min-q-weight" in crushed.summary["warnings"][0]
+    assert train(tmp_path / "ordinary", CQL(**SMALL), steps=1500).summary["warnings"] == []
+
+
+def test_advice_depends_on_the_side():
+    def advice(mean_q):
+        row = {"step": 1, "mean_q": mean_q, "min_q": mean_q, "max_q": mean_q}
+        return value_warning(CQL(), row, (100.0, 200.0))
+
+    assert advice(0.0) is None and advice(205.0) is None
+    assert "a lower --min-q-weight" in advice(-20.0) and "a higher --min-q-weight" in advice(220.0)
+
+
+def test_init_from_brings_architecture_and_units_but_a_fresh_schedule(tmp_path):
+    source = train(tmp_path / "a", IQL(**SMALL, layer_norm=True, reward_scale=3))
+    logs = tank_logs(seed=1) | {
+        "observations": tank_logs()["observations"] + 5,
+        "next_observations": None,
+    }
+    other = Dataset.from_arrays(**logs)
+    copy = train(tmp_path / "b", IQL(), data=other, init_from=source, steps=0)
+    assert (copy.config["hidden"], copy.config["layer_norm"], copy.config["reward_scale"]) == (
+        [16, 16],
+        True,
+        3,
+    )
+    np.testing.assert_array_equal(
+        copy.policy(other.observations), source.policy(other.observations)
+    )
+    before, after = final_arrays(source.path), final_arrays(copy.path)
+    for name, array in after.items():
+        if name.startswith(("state/networks", "state/targets")):
+            np.testing.assert_array_equal(array, before[name])
+        else:
+            assert not array.any()
+
+
+def test_init_from_another_algorithm_takes_its_actor(tmp_path):
+    source, observations = train(tmp_path / "bc", BC(**SMALL)), tank_logs()["observations"]
+    copy = train(tmp_path / "iql", IQL(), init_from=source, steps=0)
+    np.testing.assert_array_equal(copy.policy(observations), source.policy(observations))
+    with pytest.raises(InputError, match="same algorithm"):
+        train(tmp_path / "cql", CQL(), init_from=source)
+
+
+def test_init_from_refuses_what_does_not_fit(tmp_path):
+    source = train(tmp_path / "a")
+    narrow = tank_logs() | {"actions": np.zeros(300)}
+    for changes, message in (
+        ({"algorithm": IQL(hidden=(8,))}, "Leave --hidden out"),
+        ({"data": Dataset.from_arrays(**narrow)}, "its actions are"),
+        (
+            {"data": Dataset.from_arrays(**tank_logs(), action_bounds=(-99, 99))},
+            "same --action-bounds",
+        ),
+        ({"init_from": tmp_path / "gone"}, "no such run"),
+        ({"init_from": tmp_path}, "no checkpoints"),
+        ({"init_from": source.path / "policy.safetensors"}, "Give a checkpoint"),
+    ):
+        with pytest.raises(InputError, match=message):
+            train(tmp_path / "b", **{"init_from": source} | changes)
+    assert not (tmp_path / "b").exists()
