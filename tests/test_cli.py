@@ -66,6 +66,8 @@ def test_flags_win_over_the_config_file(train, tmp_path):
         (["--init-from", "absent"], "no such run"),
         (["--data", "absent"], "absent: no such file"),
         (["stray"], "stray"),
+        (["--out", ""], "--out must be a path"),
+        (["--data", "~nobody-here/logs"], "no such file"),
     ],
 )
 def test_bad_flags_are_refused_before_anything_is_written(train, tmp_path, flags, words):
@@ -174,9 +176,7 @@ def test_inspect(cli, tmp_path):
         "action_shape": [2],
     }
     result = cli("inspect", file)
-    assert "30, of 10 to 10 steps" in result.out and result.err.startswith(
-        "warning: No action bounds"
-    )
+    assert "30, of 10 to 10 steps" in result.out and result.err.startswith("warning: Action bounds")
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -47,11 +47,18 @@ def test_n_step_stops_at_a_gap_inside_an_episode():
     assert gather_all(n_step=3, **logs).next_observations[:, 0].tolist() == [9, 9, 3]
 
 
-def test_logged_returns_give_a_truncated_episode_the_worst_tail():
-    logs = counting_logs(4, rewards=[-1.0, -2, -1, -2], next_observations=[[1.0], [9], [3], [9]])
-    batch = gather_all(**logs, terminals=flags(4, 1), timeouts=flags(4, 3))
-    # -2 for ever is worth -4. Without that tail the second episode would look like the first.
-    assert batch.returns.tolist() == [-2, -2, -3, -4]
+@pytest.mark.parametrize("n_step", [1, 2])
+def test_logged_returns_give_a_truncated_episode_a_pessimistic_tail(n_step):
+    following = [[1.0], [9], [3], [4], [9]]
+    logs = counting_logs(5, rewards=[-1.0, -2, -8, -2, -1], next_observations=following)
+    batch = gather_all(n_step=n_step, **logs, terminals=flags(5, 1))
+    # The worst of the last 1/(1 - γ) rewards is -2, which for ever is worth -4.
+    assert batch.returns.tolist() == [-2, -2, -9.75, -3.5, -3]
+
+
+def test_a_truncated_episodes_tail_allows_for_termination():
+    logs = counting_logs(2, rewards=[1.0, 4], next_observations=[[8.0], [9]])
+    assert gather_all(**logs, terminals=flags(2, 0)).returns.tolist() == [1, 4.5]
 
 
 def test_value_range():

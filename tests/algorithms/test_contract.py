@@ -26,7 +26,7 @@ SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, 
 LEARNERS = [name for name in ALGORITHMS if issubclass(algorithm_class(name), ValueAlgorithm)]
 # The options that add state or randomness, and so could break a resume.
 VARIANTS = {
-    "bc": {"actor_dropout": 0.1, "deterministic": False, "best_fraction": 0.5},
+    "bc": {"actor_dropout": 0.1, "deterministic": True, "best_fraction": 0.5},
     "iql": {"prioritized_replay": True, "n_step": 3, "layer_norm": True, "actor_dropout": 0.1},
     "cql": {"prioritized_replay": True, "n_step": 2, "lagrangian": True, "cal_ql": True},
     "rebrac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 7},
@@ -93,7 +93,7 @@ def test_contract(algorithm, tmp_path):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_policy_file_acts_like_the_trained_actor(name):
-    job, state, _ = fit(algorithm_class(name)(**SMALL, policy_averaging=0), tank_data(), 50)
+    job, state, _ = fit(algorithm_class(name)(**SMALL), tank_data(), 50)
     observations = tank_logs()["observations"]
     output = state.networks["actor"](job.units.observation(observations))
     unit = np.tanh(output.mean) if name == "cql" else np.asarray(output)

@@ -45,7 +45,7 @@ def recorded_problem(case, **changes):
     if cql.lagrangian:
         networks["log_multiplier"] = jnp.array(RECORDED["log_alpha_prime"])
     targets = tuple(recorded_network(RECORDED, f"target_{name}") for name in names)
-    state = State.init(networks, 10, {"policy": "actor"})
+    state = State.init(networks, 10)
     state = dataclasses.replace(state, targets=state.targets | {"critics": targets})
     columns = "observations", "actions", "rewards", "next_observations"
     factor = 0.9**3 if case == "tempered" else 0.9
@@ -186,6 +186,29 @@ def test_warm_up_ends_inside_one_compiled_program():
 def test_warm_up_follows_the_length_of_the_run():
     assert [CQL().resolved(Spec(3, 1, n)).bc_iters for n in (5000, 10**6)] == [500, 20_000]
     assert CQL(bc_iters=0).resolved(Spec(3, 1, 5000)).bc_iters == 0
+    assert CQL().resolved(Spec(3, 1, 5000, warm=True)).bc_iters == 0
+    assert "only clone" in CQL(bc_iters=5000).cautions(Spec(3, 1, 5000))[0]
+    assert CQL(bc_iters=4999).cautions(Spec(3, 1, 5000)) == []
+
+
+def test_noise_is_independent_and_covers_the_box():
+    noise = Noise.draw(KEY, batch=2000, draws=2, size=1)
+    table = np.hstack([x.reshape(2000, -1) for x in jax.tree.leaves(noise)[:-1]])
+    np.testing.assert_allclose(table.mean(axis=0), 0, atol=0.08)
+    np.testing.assert_allclose(np.cov(table.T), np.diag([1] * 6 + [1 / 3] * 2), atol=0.1)
+    assert np.abs(noise.uniform).max() <= 1
+
+
+def test_each_optimiser_has_its_own_rate_and_its_own_clipping():
+    rates = {"actor_lr": 0.1, "critic_lr": 0.02, "alpha_lr": 0.003, "grad_clip": 1e-3}
+    cql, state, batch, _ = recorded_problem("lagrange", **rates)
+    after, _ = jax.jit(cql.update)(state, batch, KEY)
+    expected = {"actor": 0.1, "critics": 0.02, "log_multiplier": 0.02, "temperature": 0.003}
+    for name, rate in expected.items():
+        # Adam's first step moves a weight by the rate, and stores a tenth of the gradient.
+        step = np.abs(flat(after.networks[name]) - flat(state.networks[name])).max()
+        assert step == pytest.approx(rate, rel=1e-3)
+        assert np.linalg.norm(flat(after.optimizers[name].mu)) == pytest.approx(1e-4, rel=1e-3)
 
 
 def narrow_bandit():

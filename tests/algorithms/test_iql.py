@@ -39,7 +39,7 @@ def test_five_updates_match_corl(actor):
     recorded = np.load(TESTS / "oracle" / f"iql_{actor}.npz")
     iql = IQL(expectile=0.8, beta=10, tau=0.1, actor_lr=3e-3, critic_lr=2e-3, value_lr=1e-3)
     networks, targets = recorded_weights(recorded, "before")
-    state = State.init(networks, 8, {"policy": "actor"})
+    state = State.init(networks, 8)
     state = dataclasses.replace(state, targets=state.targets | {"critics": targets})
     update = jax.jit(iql.update)
     for index in range(5):
@@ -96,3 +96,12 @@ def test_values_look_past_a_time_limit_but_not_a_termination(flag, value):
     )
     iql = IQL(hidden=(16,), batch_size=64, discount=0.5, tau=0.05, reward_normalization="none")
     assert fit(iql, data, 1500)[2]["mean_q"] == pytest.approx(value, abs=0.05)
+
+
+def test_importance_weights_reach_all_three_losses():
+    recorded = np.load(TESTS / "oracle" / "iql_gaussian.npz")
+    batch, iql = recorded_batch(recorded, 0), IQL(hidden=(8,))
+    state, update = iql.init(KEY, Spec(5, 3, 10)), jax.jit(iql.update)
+    halved = dataclasses.replace(batch, weights=batch.weights / 2)
+    for name in "value_loss", "q_loss", "actor_loss":
+        assert_close(2 * update(state, halved, KEY)[1][name], update(state, batch, KEY)[1][name])

@@ -13,42 +13,41 @@ from offbeat.nn.actors import TanhActor
 KEY = jax.random.key(0)
 
 
-def constant_actor(action):
-    return TanhActor(linear([0], bias=np.arctanh(action)))
-
-
 def hand_state():
-    """The actor gives 0.2 and its target 0.6. The critics are 2a + (1, 3); targets 4a + (1, 0)."""
+    """The actors give (0.2, 0) and, the target, (0.6, 0) where s = 1.
+
+    With a the first action, the critics are 2a - (5, 3), and their targets 4a + s + (0, -1).
+    """
     networks = {
-        "actor": constant_actor(0.2),
-        "critics": (linear([0, 2], bias=1), linear([0, 2], bias=3)),
+        "actor": TanhActor(linear([[np.arctanh(0.2), 0]])),
+        "critics": (linear([0, 2, 0], bias=-5), linear([0, 2, 0], bias=-3)),
     }
     targets = {
-        "actor": constant_actor(0.6),
-        "policy": constant_actor(0.2),
-        "critics": (linear([0, 4], bias=1), linear([0, 4], bias=0)),
+        "actor": TanhActor(linear([[np.arctanh(0.6), 0]])),
+        "critics": (linear([1, 4, 0], bias=0), linear([1, 4, 0], bias=-1)),
     }
-    return dataclasses.replace(State.init(networks, 100, {}), targets=targets)
+    return dataclasses.replace(State.init(networks, 100), targets=targets)
 
 
-def hand_batch():
-    zeros = np.zeros((4, 1))
+def hand_batch(observation=0.0):
+    ones = np.ones((4, 1))
     return make_batch(
-        zeros,
-        zeros - 0.3,
+        observation * ones,
+        ones * [-0.3, 0.1],
         np.ones(4),
-        zeros,
+        ones,
         [0.5, 0.5, 0.5, 0.0],
+        next_actions=ones * [0.5, -0.5],
         has_next_action=[True, True, False, True],
     )
 
 
 def test_target_by_hand():
-    noise = jnp.array([[10.0], [-10.0], [1.0], [0.0]])
+    noise = jnp.array([[10.0, 0], [-10.0, 0], [1.0, 0], [0.0, 0]])
     targets = ReBRAC(critic_beta=2).td_targets(hand_state(), hand_batch(), noise)
     expected = [
-        1 + 0.5 * (4 * 1.0 - 2 * 1.0**2),  # 0.6 + 0.5, clipped to the bound
-        1 + 0.5 * (4 * 0.1 - 2 * 0.1**2),  # noise clipped to -0.5
+        1 + 0.5 * (4 * 1.0 - 2 * (0.5**2 + 0.5**2)),  # 0.6 + 0.5, clipped to the bound
+        1 + 0.5 * (4 * 0.1 - 2 * (0.4**2 + 0.5**2)),  # noise clipped to -0.5
         1 + 0.5 * (4 * 0.8),  # no logged next action, so no penalty
         1,  # terminated
     ]
@@ -58,18 +57,18 @@ def test_target_by_hand():
 def test_actor_loss_and_gradient_by_hand():
     networks = hand_state().networks
     (loss, _), gradient = jax.value_and_grad(ReBRAC(actor_beta=3).actor_loss, has_aux=True)(
-        networks["actor"], networks["critics"], hand_batch()
+        networks["actor"], networks["critics"], hand_batch(observation=1.0)
     )
-    assert_close(loss, 3 * 0.5**2 - 1)
-    # Q is 1.4 with slope 2. Were its size not held fixed, Q / |Q| would have no slope at all.
-    assert_close(gradient.net.layers[0].bias, np.array([(3 * 2 * 0.5 - 2 / 1.4) * (1 - 0.2**2)]))
+    assert_close(loss, 3 * (0.5**2 + 0.1**2) + 1)
+    # Q is -4.6 with slope 2. Were its size not held fixed, Q / |Q| would have no slope at all.
+    expected = [(3 * 2 * 0.5 - 2 / 4.6) * (1 - 0.2**2), 3 * 2 * -0.1]
+    assert_close(gradient.net.layers[0].bias, np.array(expected))
 
 
 def test_critic_loss_by_hand():
-    rebrac = ReBRAC(critic_beta=0, policy_noise=0)
-    _, metrics = rebrac.update(hand_state(), hand_batch(), KEY)
+    _, metrics = ReBRAC(critic_beta=0, policy_noise=0).update(hand_state(), hand_batch(), KEY)
     targets = np.array([2.2, 2.2, 2.2, 1])
-    assert_close(metrics["critic_loss"], np.mean([(q - targets) ** 2 for q in (0.4, 2.4)]))
+    assert_close(metrics["critic_loss"], np.mean([(q - targets) ** 2 for q in (-5.6, -3.6)]))
 
 
 def test_actor_and_targets_move_once_in_each_delay():
@@ -79,7 +78,7 @@ def test_actor_and_targets_move_once_in_each_delay():
         return not all(jax.tree.leaves(jax.tree.map(np.array_equal, before, after)))
 
     for _ in range(4):
-        after = update(state, hand_batch(), KEY)[0].advance()
+        after = update(state, hand_batch(observation=1.0), KEY)[0].advance()
         parts = [
             (s.networks["critics"], s.networks["actor"], s.targets["actor"], s.targets["critics"])
             for s in (state, after)

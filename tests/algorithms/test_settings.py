@@ -12,7 +12,7 @@ PRIORITIZED = {"prioritized_replay": True}
 # For each setting: another value, and any settings that it needs beside it.
 OTHER_VALUES = {
     "hidden": (5,), "batch_size": 9, "actor_lr": 0.1, "actor_schedule": "constant",
-    "policy_averaging": 0.9, "normalize_observations": False, "observation_epsilon": 0.5,
+    "normalize_observations": False, "observation_epsilon": 0.5,
     "deterministic": not BC().deterministic, "actor_dropout": 0.3, "best_fraction": 0.5,
     "discount": 0.5, "tau": 0.5, "critic_lr": 0.1, "layer_norm": True,
     "reward_normalization": "return-range", "reward_scale": 3, "reward_offset": -2, "n_step": 3,
@@ -29,7 +29,6 @@ NEEDS = {
     "priority_beta": PRIORITIZED,
     "priority_epsilon": PRIORITIZED,
     "lagrangian_thresh": {"lagrangian": True},
-    "cal_ql": {"reward_offset": 10},
 }
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
 # own code must pass it on.

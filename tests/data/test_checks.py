@@ -145,3 +145,43 @@ def test_the_callers_arrays_are_left_alone():
     logs = tank_logs()
     data = Dataset.from_arrays(**logs, env=PLANT)
     assert logs["rewards"].flags.writeable and not data.rewards.flags.writeable
+
+
+def test_bounds_as_two_arrays_are_the_lows_and_the_highs():
+    bounds = np.array([-2, -1]), np.array([1, 2])
+    space = Dataset.from_arrays(**tank_logs(), action_bounds=bounds).action_space
+    assert (space.low, space.high) == ((-2, -1), (1, 2))
+
+
+def test_the_data_fills_in_only_the_bounds_that_are_infinite():
+    def half_open():
+        env = gym.make("Tank-v0")
+        env.action_space = gym.spaces.Box(LOW, np.array([0.1, np.inf]), dtype=np.float64)
+        return env
+
+    data = Dataset.from_arrays(**tank_logs(), env=half_open)
+    assert data.action_space == Box((2,), tuple(LOW), (0.1, data.actions[:, 1].max()))
+    assert warned(data, "the data's own range")
+
+
+def test_a_state_seen_only_as_a_next_observation_is_part_of_the_space():
+    states = np.arange(4)
+    data = Dataset.from_arrays(
+        **counting_logs(4, observations=states, next_observations=states + 1)
+    )
+    assert data.observation_space.choices == ((0, 1, 2, 3, 4),)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [lambda i: (np.array([i, 0.5]), 7), lambda i: [[i, 0.5], 7], lambda i: {"a": [i, 0.5], "b": 7}],
+)
+def test_observations_with_parts_may_come_row_by_row(row):
+    data = Dataset.from_arrays(**counting_logs(2, observations=[row(0), row(1)]))
+    assert data.observations.tolist() == [[0, 0.5, 7], [1, 0.5, 7]]
+
+
+def test_warnings_about_ends_allow_for_an_odd_last_episode():
+    data = Dataset.from_arrays(**counting_logs(12, terminals=flags(12, 1, 3, 5)))
+    assert warned(data, "3 of 3 terminations fall at step 2")
+    assert not warned(Dataset.from_arrays(**counting_logs(timeouts=flags(6, 5))), "no episode ends")

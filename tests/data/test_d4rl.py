@@ -109,3 +109,9 @@ def test_offbeats_own_copy_is_exact(tmp_path, rewards):
     for name in "warnings", "action_space", "observation_space", "time_limit":
         assert getattr(copy, name) == getattr(data, name)
     assert copy.origin.action_names == data.origin.action_names
+
+
+@pytest.mark.parametrize(("name", "terminations"), [("dones", 0), ("terminals", 30)])
+def test_a_done_flag_at_a_timeout_is_no_termination(tmp_path, name, terminations):
+    file = tank_file(tmp_path, **{"terminals": None, name: tank_logs()["timeouts"]})
+    assert load_dataset(file).episode_terminated.sum() == terminations

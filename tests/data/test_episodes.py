@@ -119,3 +119,36 @@ def test_episodes_are_recovered_and_no_transition_crosses_a_reset(episodes, mark
     assert all(after in ("end", before + 1) for before, after in pairs(data))
     lost = 0 if "next_observations" in marks else (last & ~terminated).sum()
     assert data.num_transitions == len(rows) - lost
+
+
+@pytest.mark.parametrize("coarsen", [lambda x: x.round(2), lambda x: x.astype(np.float16)])
+def test_coarse_rounding_is_no_jump_either(coarsen):
+    path = np.random.default_rng(0).normal(size=(501, 3))
+    following = coarsen(path[1:])
+    following[40, 2] += 0.1
+    data = build(500, observations=path[:-1], next_observations=following)
+    assert data.episode_lengths.tolist() == [41, 459]
+
+
+def test_reset_observations_are_found_when_parallel_environments_take_turns():
+    # Each episode's last row shows the start of the episode after next.
+    data = build(
+        8, next_observations=column(1, 4, 3, 6, 5, 50, 7, 70), timeouts=flags(8, 1, 3, 5, 7)
+    )
+    assert pairs(data) == [(0, 1), (2, 3), (4, 5), (6, 7)]
+
+
+def test_loose_transitions_stored_as_one_step_episodes_are_all_kept():
+    assert (
+        build(next_observations=column(1, 2, 3, 4, 5, 6), timeouts=np.ones(6)).num_transitions == 6
+    )
+
+
+def test_fragments_that_join_up_are_regrouped_and_a_reused_id_is_not():
+    logs = {"observations": column(1, 2, 11, 12, 3, 4), "episode_ids": [7, 7, 5, 5, 7, 7]}
+    data = build(
+        **logs, next_observations=column(2, 3, 12, 13, 4, 5), terminals=flags(6, 5), time_limit=4
+    )
+    assert pairs(data) == [(1, 2), (2, 3), (3, 4), (4, 5), (11, 12), (12, 13)]
+    assert data.episode_returns.tolist() == [10, 5] and warned(data, "regrouped")
+    assert build(**logs, next_observations=column(2, 9, 12, 13, 4, 5)).num_episodes == 3

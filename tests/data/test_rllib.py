@@ -53,7 +53,8 @@ def as_multi_agent_json(path):
 
 def as_zip(path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("logs.json", "".join(json_lines()))
+        for index, line in enumerate(json_lines()):
+            archive.writestr(f"output-{index}.json", line)
         archive.writestr("__MACOSX/._logs.json", b"\0\5")
 
 
@@ -75,7 +76,8 @@ def as_parquet_folder(path):
 def as_newer_parquet(path):
     columns = {k: [pack(row) for row in v] if "obs" in k else v for k, v in COLUMNS.items()}
     columns |= {"eps_id": [f"id{i}" for i in columns["eps_id"]], "truncateds": columns.pop("dones")}
-    pl.DataFrame(columns | {"terminateds": LOGS["terminals"]}).write_parquet(path)
+    frame = pl.DataFrame(columns | {"terminateds": LOGS["terminals"]})
+    frame.cast({"eps_id": pl.Categorical}).write_parquet(path)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +100,14 @@ def test_every_layout_gives_the_same_transitions(tmp_path, write):
         np.testing.assert_array_equal(array, LOGS[name])
 
 
+def test_time_limits_are_found_by_the_step_counter_and_by_old_gyms_note(tmp_path):
+    batch = {"obs": [1.0, 2], "actions": [1.0, 2], "dones": [False, True]}
+    extras = {"t": [8, 9]}, {"infos": [{}, {"TimeLimit.truncated": True}]}, {"t": [0, 1]}
+    (tmp_path / "logs").write_text("\n".join(json.dumps(batch | extra) for extra in extras))
+    data = load_dataset(tmp_path / "logs", time_limit=10)
+    assert data.episode_terminated.tolist() == [False, False, True]
+
+
 def test_whole_numbers_in_an_early_line_do_not_truncate_later_ones(tmp_path):
     lines = [{"obs": [[n]], "actions": [[n]], "rewards": [n]} for n in (1, 2.5)]
     (tmp_path / "logs").write_text("\n".join(map(json.dumps, lines)))
@@ -116,7 +126,7 @@ def test_whole_numbers_in_an_early_line_do_not_truncate_later_ones(tmp_path):
         ({"obs": "not base64!"}, "not a packed array"),
         ({"obs": pack(np.zeros((25, 2)))[:-24]}, "not a packed array"),
         ({"obs": pack({"a": 1})}, "not an array"),
-        ({"truncateds": [False] * 25}, "same columns"),
+        ({"eps_id": None}, "eps_id"),
         ({"policy_batches": {"a": {}, "b": {}}}, "policies a, b"),
     ],
 )

@@ -62,7 +62,7 @@ def test_config_file_is_taken_unchanged(train, tmp_path):
     assert result.status == 0
     expected = {"expectile": 0.5, "beta": 6, "tau": 0.001, "value_lr": 1e-4, "critic_lr": 3e-4}
     expected |= {"env": "Hopper-v5", "reward_normalization": "return-range", "eval_episodes": 2}
-    expected |= {"hidden": [256, 256], "observation_epsilon": 1e-3, "policy_averaging": 0}
+    expected |= {"hidden": [256, 256], "observation_epsilon": 1e-3}
     assert offbeat.Run(tmp_path / "run").config.items() >= expected.items()
     assert "becomes --reward-normalization return-range" in result.err
     assert "older version of that simulator" in result.err
@@ -84,7 +84,7 @@ def test_config_file_is_taken_unchanged(train, tmp_path):
 def test_normalize_reward_becomes_an_explicit_transform(env, wanted, normalization, offset):
     values = corl_config.translate(
         {"env": env, "normalize_reward": wanted, "normalize": False}
-    ).values
+    ).merged()
     iql = Config.from_dict(offbeat.IQL, values).algorithm
     assert (iql.reward_normalization, iql.reward_offset) == (normalization, offset)
     assert not iql.normalize_observations and not iql.deterministic
@@ -150,7 +150,7 @@ def test_converted_checkpoint_acts_as_in_corl_even_with_lopsided_bounds(train, t
 
 def test_imported_critics_keep_their_values_in_offbeats_units():
     data = offbeat.Dataset.from_arrays(**tank_logs(), env=PLANT)
-    start = warm_start(str(CHECKPOINT), offbeat.IQL(), data, steps=10)
+    start = warm_start(Config.from_dict(offbeat.IQL, {"init_from": CHECKPOINT}), data)
     state = with_arrays(start.algorithm.init(jax.random.key(0), Spec(2, 2, 10)), start.weights)
     unit = ((OUTPUTS["actions"] - LOW) / (HIGH - LOW) * 2 - 1).astype(np.float32)
     for critics in state.networks["critics"], state.targets["critics"]:
@@ -197,3 +197,10 @@ def test_a_real_corl_run_gives_corls_actions(public_data, cli, tmp_path, with_co
     assert cli("train", "iql", *flags, *files, "--steps", 0, "--out", tmp_path).status == 0
     expected = np.load(corl / "expected.npz")
     assert_close(offbeat.load_policy(tmp_path)(expected["observations"]), expected["actions"])
+
+
+def test_corls_defaults_give_way_to_flags_and_to_the_checkpoint(train, tmp_path):
+    (tmp_path / "corl.yaml").write_text("iql_tau: 0.7")
+    files = "--config", tmp_path / "corl.yaml", "--init-from", CHECKPOINT
+    assert train(*files, "--normalize", "false", "--steps", 0, "--action-bounds", -3, 3).status == 0
+    assert_close(offbeat.load_policy(tmp_path / "run")(OUTPUTS["states"]), 3 * OUTPUTS["tanh"])

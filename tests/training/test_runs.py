@@ -17,7 +17,8 @@ from helpers import (
 )
 
 import offbeat
-from offbeat import BC, CQL, IQL, Dataset, DivergedError, InputError
+from offbeat import BC, CQL, IQL, Dataset, DivergedError, InputError, ReBRAC
+from offbeat.runs.checkpoints import load_latest
 from offbeat.runs.folder import locked
 from offbeat.training.watch import value_warning
 
@@ -64,7 +65,7 @@ def test_run_folder(tmp_path):
         best["return_mean"],
     )
     for policy, row in (
-        (run.path, run.metrics[-1]),
+        (run, run.metrics[-1]),
         (run.path / "checkpoints/best.safetensors", best),
     ):
         assert (
@@ -269,3 +270,29 @@ def test_init_from_refuses_what_does_not_fit(tmp_path):
         with pytest.raises(InputError, match=message):
             train(tmp_path / "b", **{"init_from": source} | changes)
     assert not (tmp_path / "b").exists()
+
+
+def test_fresh_critics_keep_their_own_architecture_and_reward_scale(tmp_path):
+    source = train(tmp_path / "iql", IQL(**SMALL, deterministic=True, reward_scale=9))
+    larger = Dataset.from_arrays(**tank_logs() | {"rewards": 1000 * tank_logs()["rewards"]})
+    run = train(tmp_path / "rebrac", ReBRAC(), data=larger, init_from=source, steps=0)
+    assert run.config["layer_norm"] and run.config["reward_scale"] == 1
+    assert load_latest(run.path).units.reward.scale == pytest.approx(1 / larger.rewards.std())
+    arrays = final_arrays(run.path)
+    name = "actor/net/layers/0/weight"
+    assert np.array_equal(arrays[f"state/targets/{name}"], arrays[f"state/networks/{name}"])
+
+
+def test_chosen_settings_win_over_saved_ones_even_at_their_defaults(tmp_path, cli):
+    source = train(tmp_path / "a", CQL(**SMALL, reward_scale=9))
+    flags = "--reward-scale", 1, "--initial-alpha", 0.01, "--steps", 0, "--out", tmp_path / "b"
+    assert (
+        cli(
+            "train", "cql", "--data", tank_file(tmp_path), "--init-from", source.path, *flags
+        ).status
+        == 0
+    )
+    assert offbeat.Run(tmp_path / "b").config["reward_scale"] == 1
+    assert np.exp(
+        final_arrays(tmp_path / "b")["state/networks/temperature/log_alpha"]
+    ) == pytest.approx(0.01)

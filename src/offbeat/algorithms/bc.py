@@ -21,8 +21,11 @@ from offbeat.replay.buffer import Batch
 class Cloning(Algorithm):
     """The actor that BC and IQL share."""
 
+    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
+
     deterministic: bool = setting(
-        True, "Fit actions by squared error. Otherwise the actor is Gaussian, fitted by likelihood."
+        False,
+        "Fit actions by squared error. Otherwise the actor is Gaussian, fitted by likelihood.",
     )
     actor_dropout: float = setting(
         0.0, "Dropout after each of the actor's hidden layers.", at_least=0, below=1
@@ -39,14 +42,13 @@ class BC(Cloning):
     """Behaviour cloning: imitate the logs, or their best episodes. Needs no rewards."""
 
     name: ClassVar[str] = "bc"
-    architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
 
     best_fraction: float = setting(
         1.0, "Clone only this fraction of the episodes, best returns first.", above=0, at_most=1
     )
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
-        return State.init({"actor": self.init_actor(key, spec)}, spec.steps, {"policy": "actor"})
+        return State.init({"actor": self.init_actor(key, spec)}, spec.steps)
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         def loss(actor: TanhActor) -> Scalar:

@@ -5,6 +5,7 @@ The entropy variant, with Cal-QL's lower bound (Nakamoto et al., 2023; arXiv 230
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -52,11 +53,13 @@ class CQL(ValueAlgorithm):
     """Conservative Q-learning: SAC, with values pushed down on actions that the logs lack."""
 
     name: ClassVar[str] = "cql"
-    architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden", "layer_norm", "twin_q")
+    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden")
+    critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
+    first_values: ClassVar[Mapping[str, str]] = {"initial_alpha": "temperature"}
     steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
     min_q_weight: float = setting(
-        5.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
+        3.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
     )
     temperature: float = setting(1.0, "The temperature of the penalty's soft maximum.", above=0)
     num_actions: int = setting(
@@ -76,7 +79,7 @@ class CQL(ValueAlgorithm):
     bc_iters: int | None = setting(
         None,
         "Updates at the start in which the actor clones the logs. By default a tenth of the "
-        "run, and at most 20,000.",
+        "run, at most 20,000, and none with --init-from.",
         at_least=0,
         below=2**31,
     )
@@ -112,8 +115,17 @@ class CQL(ValueAlgorithm):
         return "a lower --min-q-weight" + ("" if self.cal_ql else ", or --cal-ql")
 
     def resolved(self, spec: Spec) -> Self:
-        warm_up = min(spec.steps // 10, 20_000) if self.bc_iters is None else self.bc_iters
+        usual = 0 if spec.warm else min(spec.steps // 10, 20_000)
+        warm_up = usual if self.bc_iters is None else self.bc_iters
         return dataclasses.replace(super().resolved(spec), bc_iters=warm_up)
+
+    def cautions(self, spec: Spec) -> list[str]:
+        if not 0 < spec.steps <= (self.bc_iters or 0):
+            return []
+        return [
+            f"All {spec.steps:,} updates fall in the warm-up of {self.bc_iters:,}, so the policy "
+            "will only clone the logs. Lower --bc-iters, or raise --steps."
+        ]
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         actor_key, critics_key = jax.random.split(key)
@@ -127,7 +139,7 @@ class CQL(ValueAlgorithm):
         }
         if self.lagrangian:
             networks["log_multiplier"] = jnp.zeros(())
-        return State.init(networks, spec.steps, {"critics": "critics", "policy": "actor"})
+        return State.init(networks, spec.steps, targets=["critics"])
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
@@ -139,7 +151,7 @@ class CQL(ValueAlgorithm):
             gradient = gradients["log_multiplier"]
             state = state.descend("log_multiplier", gradient, self.critic_lr, clip)
         state = self.step_actor(state, gradients["actor"], clip)
-        return state.follow("critics", "critics", self.tau), metrics
+        return state.follow("critics", self.tau), metrics
 
     def loss(
         self, networks: dict[str, Any], state: State, batch: Batch, noise: Noise
@@ -151,11 +163,8 @@ class CQL(ValueAlgorithm):
 
         actions, log_densities = policy.sample(noise.actor)
         assert self.bc_iters is not None, "call resolved() first"
-        gains = jnp.where(
-            state.step < self.bc_iters,
-            policy.log_density(batch.actions),
-            lowest_q(stop_gradient(critics), batch.observations, actions),
-        )
+        policy_q = lowest_q(stop_gradient(critics), batch.observations, actions)
+        gains = jnp.where(state.step < self.bc_iters, policy.log_density(batch.actions), policy_q)
         actor_loss = (temperature.alpha * log_densities - gains).mean()
         entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
         alpha_loss = temperature.loss(log_densities, entropy)
@@ -172,6 +181,8 @@ class CQL(ValueAlgorithm):
         metrics: dict[str, Scalar] = {}
         if self.lagrangian:
             penalties, metrics = self.constrain(penalties, networks["log_multiplier"])
+        if self.cal_ql and batch.returns is not None:
+            metrics["below_floor"] = (policy_q < batch.returns).mean()
         critic_losses = squared_td_errors(q, targets, batch) + penalties
 
         total = actor_loss + alpha_loss + critic_losses.sum() + metrics.get("alpha_prime_loss", 0.0)

@@ -36,7 +36,6 @@ class IQL(Cloning, ValueAlgorithm):
     """Implicit Q-learning: clone the logged actions that did better than usual."""
 
     name: ClassVar[str] = "iql"
-    architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "deterministic")
     steadying_advice: ClassVar[str] = (
         "--layer-norm, a lower --expectile, or lower --critic-lr and --value-lr"
     )
@@ -62,7 +61,7 @@ class IQL(Cloning, ValueAlgorithm):
             ),
             "value": MLP.init(value_key, (inputs, *hidden, 1), self.layer_norm),
         }
-        return State.init(networks, spec.steps, {"critics": "critics", "policy": "actor"})
+        return State.init(networks, spec.steps, targets=["critics"])
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         # Computed outside the loss, so they carry no gradient.
@@ -90,4 +89,4 @@ class IQL(Cloning, ValueAlgorithm):
         state = state.descend("value", gradients["value"], self.value_lr)
         state = state.descend("critics", gradients["critics"], self.critic_lr)
         state = self.step_actor(state, gradients["actor"])
-        return state.follow("critics", "critics", self.tau), metrics
+        return state.follow("critics", self.tau), metrics

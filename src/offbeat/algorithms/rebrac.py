@@ -24,7 +24,7 @@ class ReBRAC(ValueAlgorithm):
     steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
 
     actor_beta: float = setting(
-        0.1, "How strongly the actor is held near the logged action.", at_least=0
+        0.2, "How strongly the actor is held near the logged action.", at_least=0
     )
     critic_beta: float = setting(
         0.01, "How much the target loses for leaving the logged next action.", at_least=0
@@ -34,6 +34,9 @@ class ReBRAC(ValueAlgorithm):
     policy_delay: int = setting(
         2, "The actor and the targets move once in this many updates.", at_least=1, at_most=1000
     )
+    # At the usual 0.005, and moving only with the actor, targets carry a reward back too few
+    # steps in a short run.
+    tau: float = setting(0.05, "How fast target networks follow.", above=0, at_most=1)
     layer_norm: bool = setting(True, "Layer norm in the critics.")
 
     def value_advice(self, too_high: bool) -> str:
@@ -48,8 +51,7 @@ class ReBRAC(ValueAlgorithm):
             "actor": TanhActor.init(actor_key, inputs, hidden, actions, gaussian=False),
             "critics": init_critics(critics_key, inputs + actions, hidden, self.layer_norm),
         }
-        targets = {"actor": "actor", "critics": "critics", "policy": "actor"}
-        return State.init(networks, spec.steps, targets)
+        return State.init(networks, spec.steps, targets=["actor", "critics"])
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         targets = self.td_targets(state, batch, jax.random.normal(key, batch.actions.shape))
@@ -67,7 +69,7 @@ class ReBRAC(ValueAlgorithm):
                 state.networks["actor"], state.networks["critics"], batch
             )
             state = self.step_actor(state, gradient)
-            state = state.follow("actor", "actor", self.tau).follow("critics", "critics", self.tau)
+            state = state.follow("actor", self.tau).follow("critics", self.tau)
             return state, metrics
 
         def wait(state: State) -> tuple[State, Metrics]:
@@ -96,5 +98,5 @@ class ReBRAC(ValueAlgorithm):
         q = lowest_q(critics, batch.observations, actions)
         # Dividing by Q's size frees actor_beta from the scale of the rewards.
         size = jax.lax.stop_gradient(jnp.abs(q).mean()) + 1e-8
-        loss = (self.actor_beta * distances - q / size).mean()
+        loss = (batch.weights * (self.actor_beta * distances - q / size)).mean()
         return loss, {"actor_loss": loss, "action_distance": distances.mean()}

@@ -1,11 +1,21 @@
-"""Writing files so that a crash leaves the old one or the new one, never half of either."""
+"""Users' paths, and writing so that a crash never leaves half a file."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from offbeat.base.errors import InputError
+
 PARTIAL = ".partial"
+
+
+def as_path(value: str | os.PathLike[str], name: str) -> Path:
+    """A user's path. An empty one is usually an unset shell variable, not the current folder."""
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} must be a path, not {value!r}.")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises for ~unknown)
 
 
 @contextmanager
@@ -31,3 +41,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def in_number_order(path: Path | str) -> list[str | int]:
+    """A sort key that puts part-2 before part-10."""
+    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+from offbeat.base.files import as_path
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import say
 from offbeat.cli.summary import print_summary
@@ -19,7 +20,7 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--out", metavar="RUN", help="The run's folder. Default: runs/demo.")
     parser.add_json()
     values = parser.read(arguments)
-    out = Path(values["out"]).expanduser() if "out" in values else _unused_folder()
+    out = as_path(values["out"], "--out") if "out" in values else _unused_folder()
     check_free(out, overwrite=False)
 
     from offbeat.algorithms.iql import IQL

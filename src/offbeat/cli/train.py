@@ -1,11 +1,12 @@
 """`offbeat train`."""
 
 import argparse
-from pathlib import Path
+import dataclasses
 from typing import Any
 
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.base.errors import InputError
+from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.cli.flags import Parser
 from offbeat.cli.summary import print_summary
@@ -32,14 +33,17 @@ def run(arguments: list[str]) -> None:
     out, as_json, overwrite = flags.pop("out"), flags.pop("json"), flags.pop("overwrite")
 
     settings = Imported({})
-    if file := flags.pop("config", None):
-        settings = read_config(Path(file).expanduser(), algorithm.name, config_fields(algorithm))
+    if (file := flags.pop("config", None)) is not None:
+        settings = read_config(as_path(file, "--config"), algorithm.name, config_fields(algorithm))
     _lay_flags_over(settings, flags)
-    config = Config.from_dict(algorithm, settings.values)
+    config = Config.from_dict(algorithm, settings.merged())
+    config = dataclasses.replace(config, chosen=frozenset(settings.values))
 
     from offbeat.training.api import start
 
-    print_summary(start(config, Path(out), notes=settings.notes, overwrite=overwrite), as_json)
+    print_summary(
+        start(config, as_path(out, "--out"), notes=settings.notes, overwrite=overwrite), as_json
+    )
 
 
 def make_parser(name: str) -> Parser:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -24,6 +25,7 @@ class Spec:
     observation_size: int
     action_size: int
     steps: int  # updates planned
+    warm: bool = False  # the actor starts from saved weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,10 @@ class Algorithm(Settings, ABC):
 
     name: ClassVar[str]
     # The settings that decide the networks' shapes, which saved weights must share.
-    architecture: ClassVar[tuple[str, ...]] = ("hidden",)
+    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden",)
+    critic_architecture: ClassVar[tuple[str, ...]] = ()
+    # Settings that only give a network its first value, each with that network's name.
+    first_values: ClassVar[Mapping[str, str]] = {}
     # What to try when training diverges.
     steadying_advice: ClassVar[str] = "a lower --actor-lr"
 
@@ -46,13 +51,6 @@ class Algorithm(Settings, ABC):
     actor_lr: float = setting(1e-3, "The actor's learning rate.", above=0)
     actor_schedule: Literal["cosine", "constant"] = setting(
         "cosine", "Whether the actor's rate falls to zero over the run."
-    )
-    policy_averaging: float = setting(
-        0.1,
-        "The policy is a running average of the actor's weights over about this fraction of the "
-        "updates so far. 0 takes the last weights.",
-        at_least=0,
-        at_most=1,
     )
     normalize_observations: bool = setting(
         True, "Standardise each observation column by the data's mean and standard deviation."
@@ -75,11 +73,15 @@ class Algorithm(Settings, ABC):
 
     def policy(self, state: State) -> Actor:
         """The actor to deploy."""
-        return state.targets["policy"].export()
+        return state.networks["actor"].export()
 
     def resolved(self, spec: Spec) -> Self:
         """A copy in which the settings that follow the problem have their values."""
         return dataclasses.replace(self, hidden=self.widths(spec))
+
+    def cautions(self, spec: Spec) -> list[str]:
+        """Warnings about settings that do not suit this problem."""
+        return []
 
     def widths(self, spec: Spec) -> tuple[int, ...]:
         inputs = spec.observation_size + spec.action_size
@@ -92,20 +94,18 @@ class Algorithm(Settings, ABC):
         return None
 
     def step_actor(self, state: State, gradient: Any, clip: float | None = None) -> State:
-        """Move the actor at its scheduled rate, and the averaged policy after it."""
+        """Move the actor at its scheduled rate."""
         rate: float | Scalar = self.actor_lr
         if self.actor_schedule == "cosine":
             rate = rate * 0.5 * (1 + jnp.cos(math.pi * state.progress))
-        state = state.descend("actor", gradient, rate, clip)
-        window = 1 + self.policy_averaging * state.step.astype(jnp.float32)
-        return state.follow("policy", "actor", 1 / window)
+        return state.descend("actor", gradient, rate, clip)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ValueAlgorithm(Algorithm):
     """An algorithm that learns action values from rewards."""
 
-    architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm")
+    critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm",)
 
     discount: float = setting(0.99, "How much the next step counts.", at_least=0, at_most=1)
     tau: float = setting(0.005, "How fast target networks follow.", above=0, at_most=1)

@@ -31,7 +31,7 @@ class Carry(eqx.Module):
 
 
 def first_carry(algorithm: Algorithm, spec: Spec, replay: Replay, seed: int) -> Carry:
-    state = _init(algorithm, dataclasses.replace(spec, steps=1), np.uint32(seed))
+    state = _init(algorithm, dataclasses.replace(spec, steps=1, warm=False), np.uint32(seed))
     state = dataclasses.replace(state, steps=jax.device_put(np.int32(spec.steps)))
     prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
     priorities = Priorities.uniform(replay.size) if prioritized else None

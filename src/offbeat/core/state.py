@@ -1,7 +1,7 @@
 """Everything that training changes, as one pytree."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -24,13 +24,11 @@ class State(eqx.Module):
     steps: Int[Array, ""]  # updates planned; an array, so that runs of any length share one program
 
     @classmethod
-    def init(cls, networks: dict[str, Any], steps: int, targets: Mapping[str, str]) -> "State":
-        """`targets` maps each slow copy's name to the network that it starts from."""
+    def init(cls, networks: dict[str, Any], steps: int, targets: Sequence[str] = ()) -> "State":
+        """`targets` names the networks that get a slow copy."""
         return cls(
             networks=networks,
-            targets={
-                name: jax.tree.map(jnp.copy, networks[source]) for name, source in targets.items()
-            },
+            targets={name: jax.tree.map(jnp.copy, networks[name]) for name in targets},
             optimizers={name: _ADAM.init(network) for name, network in networks.items()},
             step=jnp.zeros((), jnp.int32),
             steps=jnp.asarray(steps, jnp.int32),
@@ -50,10 +48,10 @@ class State(eqx.Module):
             optimizers={**self.optimizers, name: optimizer},
         )
 
-    def follow(self, target: str, network: str, rate: float | Scalar) -> "State":
-        """Move a slow copy toward its network by the fraction `rate`."""
-        moved = optax.incremental_update(self.networks[network], self.targets[target], rate)
-        return dataclasses.replace(self, targets={**self.targets, target: moved})
+    def follow(self, name: str, rate: float | Scalar) -> "State":
+        """Move a network's slow copy toward it by the fraction `rate`."""
+        moved = optax.incremental_update(self.networks[name], self.targets[name], rate)
+        return dataclasses.replace(self, targets={**self.targets, name: moved})
 
     def advance(self) -> "State":
         return dataclasses.replace(self, step=self.step + 1)

@@ -9,7 +9,6 @@ from offbeat.data.columns import check_choices
 from offbeat.data.dataset import UNKNOWN, Dataset
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
-from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete
 from offbeat.spaces.transforms import ActionTransform
 
@@ -23,11 +22,13 @@ def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
     if options.normalized_actions:
         data = _to_plant_units(data)
     space = data.action_space
-    if isinstance(space, Box) and space.low is None:
-        low, high = (extreme(data.actions, 0).reshape(space.shape) for extreme in (np.min, np.max))
-        data = dataclasses.replace(
-            data, action_space=kinds.box(space.shape, low, high), action_source="data"
+    if isinstance(space, Box) and not space.bounded:
+        low = np.where(np.isfinite(space.low or -np.inf), space.low or 0, data.actions.min(axis=0))
+        high = np.where(
+            np.isfinite(space.high or np.inf), space.high or 0, data.actions.max(axis=0)
         )
+        filled = Box(space.shape, *(tuple(map(float, bound)) for bound in (low, high)))
+        data = dataclasses.replace(data, action_space=filled, action_source="data")
     limit = options.time_limit or data.time_limit
     if env and not limit:
         fits = env.limit_override and data.episode_lengths.max() <= env.limit_override
@@ -56,8 +57,10 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
     data = dataclasses.replace(
         data, observation_space=env.observation_space, observation_source="environment"
     )
-    unbounded = isinstance(theirs, Box) and theirs.low is None
-    if isinstance(ours, Box) and (unbounded or data.action_source == "flag"):
+    file_knows_more = (
+        data.action_source == "file" and isinstance(theirs, Box) and not theirs.bounded
+    )
+    if isinstance(ours, Box) and (file_knows_more or data.action_source == "flag"):
         return dataclasses.replace(data, action_space=dataclasses.replace(ours, shape=theirs.shape))
     return dataclasses.replace(data, action_space=theirs, action_source="environment")
 
@@ -79,7 +82,7 @@ def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
 
 def _to_plant_units(data: Dataset) -> Dataset:
     space = data.action_space
-    if not isinstance(space, Box) or space.low is None or data.action_source == "data":
+    if not isinstance(space, Box) or not space.bounded or data.action_source == "data":
         raise InputError(
             "--normalized-actions needs the plant's continuous action bounds. "
             "Give --action-bounds LOW HIGH, or --env."
@@ -90,7 +93,7 @@ def _to_plant_units(data: Dataset) -> Dataset:
 
 def _apply_time_limit(data: Dataset, limit: int) -> Dataset:
     lengths, terminated = data.episode_lengths, data.episode_terminated
-    if lengths.max() > limit and data.marks_every_end:
+    if lengths.max() > limit and (data.has_ids or data.has_timeouts):
         data = data.with_note(
             f"{count(int((lengths > limit).sum()), 'episode')} ran past the time limit of {limit} "
             f"steps, up to {lengths.max()}. If the logs had another limit, give --time-limit."
@@ -109,8 +112,9 @@ def _apply_time_limit(data: Dataset, limit: int) -> Dataset:
             f"The data marks no time limits, so episodes were cut after {limit} steps at "
             f"{count(len(cuts), 'place')}. The step before each cut is not learned from.",
             successors=successors,
+            episode_offsets=np.zeros_like(lengths),
         )
-    at_limit = terminated & (lengths == limit)
+    at_limit = terminated & ((lengths == limit) | (lengths + data.episode_offsets == limit))
     if at_limit.any():
         lost = (data.successors[np.cumsum(lengths)[at_limit] - 1] == UNKNOWN).sum()
         data = data.with_note(

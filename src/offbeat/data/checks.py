@@ -31,8 +31,8 @@ def _assumed_spaces(data: Dataset) -> Iterator[str]:
         )
     else:
         yield (
-            f"No action bounds were given, so they are the data's own range: {data.action_space}. "
-            "Give --action-bounds LOW HIGH, or --env."
+            f"Action bounds that nothing gives are the data's own range: {data.action_space}. "
+            "Give --action-bounds LOW HIGH, or an --env with finite bounds."
         )
 
 
@@ -74,19 +74,24 @@ def _constant_columns(data: Dataset) -> Iterator[str]:
 
 def _episode_ends(data: Dataset) -> Iterator[str]:
     lengths, terminated = data.episode_lengths, data.episode_terminated
-    if data.num_episodes == 1 and not terminated[0] and data.time_limit != data.num_steps:
+    ended = terminated[0] or data.has_timeouts or data.time_limit == data.num_steps
+    if data.num_episodes == 1 and not ended:
         yield (
             "The data has no episode ends: it is one unbroken episode. If the plant was reset in "
             "it, mark those rows, or give --time-limit for resets after a fixed number of steps."
         )
-    longest = int(lengths.max())
-    at_longest = int((lengths[terminated] == longest).sum())
-    if longest > 1 and at_longest >= max(2, terminated.sum() / 4):
-        yield (
-            f"{at_longest:,} of {count(int(terminated.sum()), 'termination')} fall at step "
-            f"{longest}, which is probably a time limit. If so, give --time-limit {longest}, or "
-            "values will be learned as if the task ended there."
-        )
+    if not terminated.any():
+        return
+    counts = np.bincount(lengths[terminated])
+    # A limit either takes nearly all the terminations, or many that nothing outlasts.
+    for length, share in (len(counts) - 1, 0.25), (int(counts.argmax()), 0.9):
+        if length > 1 and counts[length] >= max(2, share * terminated.sum()):
+            yield (
+                f"{counts[length]:,} of {count(int(terminated.sum()), 'termination')} fall at step "
+                f"{length}, which is probably a time limit. If so, give --time-limit {length}, or "
+                "values will be learned as if the task ended there."
+            )
+            return
 
 
 def _rewards(data: Dataset) -> Iterator[str]:

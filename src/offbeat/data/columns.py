@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Real, Shaped
+    from jaxtyping import Bool, Float, Int, Real, Shaped
 
 # A column of integers with a wider range is taken for a quantity, not a category.
 MOST_INFERRED_CHOICES = 1000
@@ -31,18 +32,34 @@ class Columns:
     rewards: Float[np.ndarray, "steps"] | None
     terminals: Bool[np.ndarray, "steps"]
     timeouts: Bool[np.ndarray, "steps"]
+    step_numbers: Real[np.ndarray, "steps"] | None
     episode_ids: Shaped[np.ndarray, "steps"] | None
     observation_space: Space
     action_space: Box | Discrete
 
+    def take(self, rows: Int[np.ndarray, "steps"]) -> Columns:
+        """The same steps in another order."""
+        arrays: dict[str, Any] = {
+            k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)
+        }
+        return dataclasses.replace(self, **arrays)
+
 
 def check_columns(log: Log) -> Columns:
-    names = "observations", "actions", "rewards", "terminals", "timeouts", "next_observations"
+    names = (
+        "observations",
+        "actions",
+        "rewards",
+        "terminals",
+        "timeouts",
+        "step_numbers",
+        "next_observations",
+    )
     found = {n: as_numbers(getattr(log, n), n) for n in names if getattr(log, n) is not None}
     for name in names[:2]:
         if name not in found:
             raise InputError(f"there are no {name}. Give an array with a row for each step.")
-    for name in names[1:5]:
+    for name in names[1:-1]:
         if isinstance(found.get(name), dict | tuple):
             raise InputError(f"{name} is a dict or tuple. Give one array.")
     ids = None if log.episode_ids is None else np.atleast_1d(np.asarray(log.episode_ids))
@@ -54,7 +71,9 @@ def check_columns(log: Log) -> Columns:
     if steps == 0:
         raise InputError("the data is empty: it has no steps. Check that the logs were written.")
 
-    observation_space = log.observation_space or _infer_observations(found["observations"])
+    observation_space = log.observation_space or _infer_observations(
+        found["observations"], found.get("next_observations")
+    )
     action_space = log.action_space or _infer_actions(found["actions"])
     column_names = log.origin.observation_names, log.origin.action_names
     observations = _table(found, "observations", observation_space, column_names[0], log.locate)
@@ -67,14 +86,17 @@ def check_columns(log: Log) -> Columns:
     )
     actions = _table(found, "actions", action_space, column_names[1], log.locate)
     assert observations is not None and actions is not None
-    rewards = found.get("rewards")
+    rewards, step_numbers = found.get("rewards"), found.get("step_numbers")
+    terminals = _flags(found.get("terminals"), "terminals", steps, log)
+    timeouts = _flags(found.get("timeouts"), "timeouts", steps, log)
     return Columns(
         observations=kinds.as_floats(observations),
         next_observations=None if next_observations is None else kinds.as_floats(next_observations),
         actions=actions,
         rewards=None if rewards is None else kinds.as_floats(_vector(rewards, "rewards", log)),
-        terminals=_flags(found.get("terminals"), "terminals", steps, log),
-        timeouts=_flags(found.get("timeouts"), "timeouts", steps, log),
+        terminals=terminals & ~timeouts if log.terminals_include_timeouts else terminals,
+        timeouts=timeouts,
+        step_numbers=None if step_numbers is None else _vector(step_numbers, "t", log),
         episode_ids=None if ids is None else _vector(ids, "episode_ids", log),
         observation_space=observation_space,
         action_space=action_space,
@@ -94,13 +116,17 @@ def check_choices(
             )
 
 
-def _infer_observations(tree: Tree) -> Space:
+def _infer_observations(tree: Tree, following: Tree) -> Space:
+    """`following` counts too, because a goal state may appear only as a next observation."""
     if isinstance(tree, Mapping):
-        return kinds.group({key: _infer_observations(part) for key, part in tree.items()})
+        others = following if isinstance(following, Mapping) else {}
+        return kinds.group({k: _infer_observations(v, others.get(k)) for k, v in tree.items()})
     if isinstance(tree, tuple):
-        return kinds.group([_infer_observations(part) for part in tree])
-    if tree.ndim == 1 and tree.dtype.kind != "f":
-        low, high = int(tree.min()), int(tree.max())
+        others = dict(enumerate(following)) if isinstance(following, tuple) else {}
+        return kinds.group([_infer_observations(v, others.get(i)) for i, v in enumerate(tree)])
+    arrays = [tree, following] if isinstance(following, np.ndarray) else [tree]
+    if all(array.ndim == 1 and array.dtype.kind != "f" for array in arrays):
+        low, high = min(int(a.min()) for a in arrays), max(int(a.max()) for a in arrays)
         if high - low < MOST_INFERRED_CHOICES and max(-low, high) < 2**24:
             return kinds.discrete(high - low + 1, low)
     return Box(tree.shape[1:] or (1,))

@@ -55,6 +55,8 @@ class Dataset:
     rewards: Float[np.ndarray, "steps"] | None
     episode_lengths: Int[np.ndarray, "episodes"]
     episode_terminated: Bool[np.ndarray, "episodes"]
+    # Steps that came before each episode's first row, where a log begins in mid-episode.
+    episode_offsets: Int[np.ndarray, "episodes"]
     observation_space: Space
     action_space: Box | Discrete
 
@@ -67,7 +69,8 @@ class Dataset:
     # Who decided each space; "data" means that it was inferred.
     observation_source: Literal["environment", "file", "data"] = "data"
     action_source: Literal["flag", "environment", "file", "data"] = "data"
-    marks_every_end: bool = False  # the file has episode ids or truncation flags
+    has_ids: bool = False
+    has_timeouts: bool = False
     time_limit: int | None = None
     recipe: Recipe | None = None
 

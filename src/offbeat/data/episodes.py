@@ -7,37 +7,37 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from offbeat.base.chunks import chunks, mean_and_std
 from offbeat.base.errors import count
 from offbeat.data.columns import Columns, check_columns
 from offbeat.data.dataset import UNKNOWN, Dataset
 from offbeat.data.log import Log
-from offbeat.spaces.kinds import column_choices
+from offbeat.data.resets import drop_reset_observations, find_jumps
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
-
-# Two observations are the same if they differ by less than this share of a column's spread
-# (rounded text), plus two units in float32's last place (a change of type).
-ROUNDING = 2e-4
+    from jaxtyping import Bool, Int
 
 
 def build_dataset(log: Log) -> Dataset:
     columns = check_columns(log)
-    steps = len(columns.actions)
+    steps, notes = len(columns.actions), list(log.origin.notes)
     known = log.next_observation_rows
     dense = columns.next_observations is not None and known is None
-    jumps = _jumps(columns) if dense else np.zeros(steps, bool)
+    if dense and columns.episode_ids is not None and (joined := _join_fragments(columns)):
+        columns = joined
+        notes.append("Interleaved episodes were regrouped by id. Rows are counted in that order.")
+    jumps = np.zeros(steps, bool)
+    if dense and columns.next_observations is not None:
+        jumps = find_jumps(columns.observations, columns.next_observations)
 
-    ends = columns.terminals | columns.timeouts
-    ends[-1] = True
-    notes = list(log.origin.notes)
+    marked = columns.terminals | columns.timeouts
+    marked[-1] = True
     if columns.episode_ids is None:
-        notes += _cut_notes(jumps, ends) + _flag_run_notes(columns.terminals, jumps)
-        ends |= jumps
+        notes += _cut_notes(jumps, marked) + _flag_run_notes(columns.terminals, jumps)
+        ends = marked | jumps
     else:
-        ends[:-1] |= columns.episode_ids[1:] != columns.episode_ids[:-1]
-        notes += _id_notes(columns, ends, jumps)
+        marked[:-1] |= columns.episode_ids[1:] != columns.episode_ids[:-1]
+        notes += _id_notes(columns, marked, jumps)
+        ends = marked
 
     successors = np.arange(1, steps + 1, dtype=np.int32)
     successors[ends] = UNKNOWN
@@ -48,11 +48,16 @@ def build_dataset(log: Log) -> Dataset:
         successors[rows] = steps + np.arange(len(rows))
 
     last_rows = np.flatnonzero(ends)
+    lengths = np.diff(last_rows, prepend=-1)
+    offsets = np.zeros_like(lengths)
+    if columns.step_numbers is not None:
+        offsets = columns.step_numbers[last_rows - lengths + 1].astype(offsets.dtype)
     data = Dataset(
         observations=columns.observations,
         actions=columns.actions,
         rewards=columns.rewards,
-        episode_lengths=np.diff(last_rows, prepend=-1),
+        episode_lengths=lengths,
+        episode_offsets=offsets,
         episode_terminated=columns.terminals[last_rows],
         observation_space=columns.observation_space,
         action_space=columns.action_space,
@@ -61,72 +66,31 @@ def build_dataset(log: Log) -> Dataset:
         origin=dataclasses.replace(log.origin, notes=tuple(notes)),
         observation_source="file" if log.observation_space else "data",
         action_source="file" if log.action_space else "data",
-        marks_every_end=columns.episode_ids is not None or bool(columns.timeouts.any()),
+        has_ids=columns.episode_ids is not None,
+        has_timeouts=bool(columns.timeouts.any()),
     )
-    return _drop_reset_observations(data)
+    return drop_reset_observations(data, marked)
 
 
-def _drop_reset_observations(data: Dataset) -> Dataset:
-    """Forget last observations that were really logged after the reset.
+def _join_fragments(columns: Columns) -> Columns | None:
+    """The steps with each id's rows together, if they are interleaved parts of whole episodes.
 
-    Vector environments reset by themselves, so many logs hold the next episode's first
-    observation there, or zeros. A logger that does so does it everywhere, also where it cannot
-    be seen. So if half of the ends that can be checked show it, none is trusted.
+    Parallel workers log fragments in turn. An id that is merely used twice does not join up.
     """
-    rows = data.last_rows()
-    rows = rows[data.successors[rows] != UNKNOWN]
-    if not len(rows):
-        return data
-    finals = data.extra_observations[data.successors[rows] - data.num_steps]
-    has_next = rows + 1 < data.num_steps
-    suspect = np.zeros(len(rows), bool)
-    suspect[has_next] = ~_differ(
-        finals[has_next], data.observations[rows[has_next] + 1], _spread(data.observations)
-    )
-    zeros = ~finals.any(axis=1)
-    if zeros.any() and data.observations.any(axis=1).all():
-        suspect |= zeros
-    habit = suspect.any() and 2 * suspect.sum() >= has_next.sum()
-    # Among a few discrete states, an episode may well end where the next one starts.
-    by_chance = all(column_choices(data.observation_space))
-    dropped = rows if habit else rows[:0] if by_chance else rows[suspect]
-    if not len(dropped):
-        return data
-    successors = data.successors.copy()
-    successors[dropped] = UNKNOWN
-    data = dataclasses.replace(data, successors=successors)
-    # A terminal step needs no next observation.
-    lost = int((~data.terminal_rows()[dropped]).sum())
-    note = (
-        f"The next observation at the end of {count(lost, 'truncated episode')} seems to have "
-        "been logged after the reset. Those last steps are not learned from."
-    )
-    return data.with_note(note) if lost else data
-
-
-def _jumps(columns: Columns) -> Bool[np.ndarray, "steps"]:
-    """Steps whose logged next observation is not the next row's observation."""
-    assert columns.next_observations is not None
-    logged, following = columns.next_observations[:-1], columns.observations[1:]
-    spread = _spread(columns.observations)
-    jumps = np.zeros(len(columns.observations), bool)
-    for rows in chunks(*logged.shape):
-        jumps[rows] = _differ(logged[rows], following[rows], spread)
-    return jumps
-
-
-def _spread(observations: Float[np.ndarray, "steps columns"]) -> Float[np.ndarray, "columns"]:
-    std = mean_and_std(observations)[1]
-    return np.where(std > 0, std, 0.01)
-
-
-def _differ(
-    first: Float[np.ndarray, "rows columns"],
-    second: Float[np.ndarray, "rows columns"],
-    spread: Float[np.ndarray, "columns"],
-) -> Bool[np.ndarray, "rows"]:
-    tolerance = ROUNDING * spread + 2 * np.finfo(np.float32).eps * np.abs(second)
-    return (np.abs(first - second) > tolerance).any(axis=1)
+    ids = columns.episode_ids
+    assert ids is not None and columns.next_observations is not None
+    starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
+    ranks: dict[object, int] = {}
+    order = [ranks.setdefault(name, len(ranks)) for name in ids[starts].tolist()]
+    if len(ranks) == len(starts):
+        return None
+    rows = np.argsort(np.repeat(order, np.diff(starts, append=len(ids))), kind="stable")
+    joined = columns.take(rows)
+    assert joined.next_observations is not None
+    seams = (np.diff(rows) != 1) & (ids[rows[1:]] == ids[rows[:-1]])
+    seams &= ~(joined.terminals | joined.timeouts)[:-1]
+    broken = find_jumps(joined.observations, joined.next_observations)[:-1][seams]
+    return joined if len(broken) and broken.mean() < 0.5 else None
 
 
 def _cut_notes(jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"]) -> list[str]:

@@ -30,7 +30,8 @@ def load_dataset(
 
     Args:
         env: gives the spaces, the action bounds and the time limit.
-        action_bounds: one (low, high) pair, or a pair for each action dimension.
+        action_bounds: one (low, high) pair, a list with a pair for each action dimension, or two
+            NumPy arrays such as `(space.low, space.high)`.
         normalized_actions: the file stores [-1, 1], and the plant takes the bounds.
         time_limit: an end flag at this step of an episode is a truncation.
 

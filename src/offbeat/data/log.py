@@ -29,6 +29,9 @@ class Log:
     terminals: Any = None
     timeouts: Any = None
     episode_ids: Any = None
+    step_numbers: Any = None  # within the episode, from 0
+    # `terminals` is a "done" flag, which is also set at time limits.
+    terminals_include_timeouts: bool = False
     # For formats that store only each episode's last observation: the steps that these follow.
     next_observation_rows: Int[np.ndarray, "known"] | None = None
     observation_space: Space | None = None
@@ -62,11 +65,15 @@ def named_leaves(tree: Tree, name: str) -> dict[str, Any]:
 
 
 def as_numbers(tree: Tree, name: str) -> Tree:
-    """The tree with each leaf as an array of numbers. A list of dicts becomes a dict of arrays."""
+    """The tree with arrays of numbers for leaves. Rows that are dicts or tuples become columns."""
     if isinstance(tree, list) and tree and isinstance(tree[0], Mapping):
         if any(not isinstance(row, Mapping) or row.keys() != tree[0].keys() for row in tree):
             raise InputError(f"the rows of {name} have different keys. Make them equal.")
         tree = {key: [row[key] for row in tree] for key in tree[0]}
+    elif isinstance(tree, list) and tree and _has_parts(tree[0]):
+        if any(not isinstance(row, list | tuple) or len(row) != len(tree[0]) for row in tree):
+            raise InputError(f"the rows of {name} have different parts. Make them equal.")
+        tree = tuple(map(list, zip(*tree, strict=True)))
     if isinstance(tree, Mapping):
         return {str(key): as_numbers(part, f"{name}.{key}") for key, part in tree.items()}
     if isinstance(tree, tuple):
@@ -84,6 +91,17 @@ def as_numbers(tree: Tree, name: str) -> Tree:
     if array.ndim == 0:
         raise InputError(f"{name} is a single value. Give an array with a row for each step.")
     return array
+
+
+def _has_parts(row: Any) -> bool:
+    """Whether a row is a tuple observation, such as (array, 1), and not just a row of numbers."""
+    if not isinstance(row, list | tuple):
+        return False
+    nested = [isinstance(part, list | tuple | np.ndarray | Mapping) for part in row]
+    if isinstance(row, tuple) or not all(nested):
+        return any(nested)
+    # JSON has no tuples, but a matrix's rows would be alike.
+    return any(isinstance(part, Mapping) for part in row) or len(set(map(len, row))) > 1
 
 
 class Stack:

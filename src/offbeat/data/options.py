@@ -1,6 +1,9 @@
 """What a user can say about a dataset that its file does not."""
 
 from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, setting
@@ -23,6 +26,9 @@ class DataOptions(Settings):
     )
 
     def __post_init__(self) -> None:
+        if _is_low_and_high(self.action_bounds):
+            lows, highs = (np.ravel(bound) for bound in cast(Any, self.action_bounds))
+            object.__setattr__(self, "action_bounds", list(zip(lows, highs, strict=True)))
         super().__post_init__()
         bounds = self.action_bounds or ()
         if len(bounds) % 2:
@@ -36,3 +42,13 @@ class DataOptions(Settings):
                     f"--action-bounds has the pair {low:g} {high:g}. Put each low bound before "
                     "its larger high bound: LOW HIGH LOW HIGH ..."
                 )
+
+
+def _is_low_and_high(bounds: Any) -> bool:
+    """Whether the bounds are two arrays, as in (space.low, space.high), and not a list of pairs."""
+    return (
+        isinstance(bounds, tuple | list)
+        and len(bounds) == 2
+        and all(isinstance(bound, np.ndarray) for bound in bounds)
+        and bounds[0].shape == bounds[1].shape
+    )

@@ -58,7 +58,7 @@ def evaluate(
     Episode i is reset with seed `seed + i`.
     """
     settings = RolloutSettings(episodes=episodes, seed=seed, max_episode_steps=max_episode_steps)
-    if isinstance(policy, str | os.PathLike):
+    if not isinstance(policy, Policy):
         policy = load_policy(policy)
     with closing(make_env(env, settings.max_episode_steps)) as simulator:
         info = EnvInfo.of(simulator)

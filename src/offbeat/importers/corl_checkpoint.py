@@ -18,8 +18,12 @@ from offbeat.spaces.transforms import ActionTransform
 # Each layer's (in, out) weight and its bias.
 Layers = list[tuple[np.ndarray, np.ndarray]]
 
-_SHARED_SETTINGS = "normalize_observations", "observation_epsilon"
-_REWARD_SETTINGS = "reward_normalization", "reward_offset"
+_UNIT_SETTINGS = (
+    "normalize_observations",
+    "observation_epsilon",
+    "reward_normalization",
+    "reward_offset",
+)
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,9 @@ class CorlCheckpoint:
             of_state, of_action = np.split(weight, [self.observation_size])
             weight = np.vstack([of_state, action.radius[:, None] * of_action])
             critics |= _named(f"{index}/", [(weight, bias + action.center @ of_action), *rest])
-        # The file has no target critics, so they start as copies.
         groups = {
             "networks/actor": actor,
-            "targets/policy": actor,
             "networks/critics": critics,
-            "targets/critics": critics,
             "networks/value": _named("", self.value),
         }
         return {
@@ -90,10 +91,9 @@ def _saved_settings(config_file: Path) -> dict[str, Any]:
     if config_file.is_file():
         with about(config_file):
             saved = read_yaml(config_file)
-            values = (
-                corl_config.translate(saved).values if corl_config.recognizes(saved) else values
-            )
-    return {key: values[key] for key in (*_SHARED_SETTINGS, *_REWARD_SETTINGS) if key in values}
+            if corl_config.recognizes(saved):
+                values = corl_config.translate(saved).merged()
+    return {key: values[key] for key in _UNIT_SETTINGS if key in values}
 
 
 def _layers(state: Mapping[Any, Any], network: str) -> Layers:

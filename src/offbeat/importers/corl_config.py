@@ -38,7 +38,6 @@ DEFAULTS = {
     "critic_lr": 3e-4,
     "value_lr": 3e-4,
     "actor_schedule": "cosine",
-    "policy_averaging": 0.0,
     "observation_epsilon": 1e-3,
     "reward_normalization": "none",
 }
@@ -53,19 +52,17 @@ def recognizes(values: Mapping[str, Any]) -> bool:
 
 def translate(values: Mapping[str, Any]) -> Imported:
     """A whole CORL file, with CORL's defaults for what it leaves out."""
-    result = Imported(dict(DEFAULTS))
+    result = Imported({}, defaults=DEFAULTS)
     for key, value in values.items():
         unset = value in (None, "") and key in ("actor_dropout", "load_model")
         if not unset and key not in (*IGNORED, "normalize_reward"):
             result.values[RENAMED.get(key, key)] = value
-    if parse_boolean(result.values.get("normalize_observations")) is False:
-        del result.values["observation_epsilon"]
     result.notes.append("Read as a CORL IQL config, so unset keys take CORL's defaults.")
     if "normalize_reward" in values:
         reward = translate_reward(values["normalize_reward"], values.get("env"))
         result.values |= reward.values
         result.notes += reward.notes
-    if result.values.get("actor_dropout") and not parse_boolean(result.values["deterministic"]):
+    if result.values.get("actor_dropout") and not parse_boolean(result.merged()["deterministic"]):
         result.notes.append("CORL ignores actor_dropout for a Gaussian actor; offbeat applies it.")
     result.ignore("CORL", [key for key in IGNORED if key in values])
     return result

@@ -55,7 +55,6 @@ DEFAULTS = {
     "hidden": [256, 256],
     "actor_hidden": [256, 256],
     "actor_schedule": "constant",
-    "policy_averaging": 0.0,
     "normalize_observations": False,
     "reward_normalization": "none",
 }
@@ -81,7 +80,7 @@ def translate(values: Mapping[str, Any]) -> Imported:
     """A config or a tuned example, with RLlib's defaults for what it leaves out."""
     flat = _flatten(_unwrap(values))
     result = Imported(
-        dict(DEFAULTS), ["Read as an RLlib CQL config, so unset keys take RLlib's defaults."]
+        {}, ["Read as an RLlib CQL config, so unset keys take RLlib's defaults."], DEFAULTS
     )
     if "Prioritized" in str(flat.get("replay_buffer_config.type")):
         result.values["prioritized_replay"] = bool(flat.pop("replay_buffer_config.type"))

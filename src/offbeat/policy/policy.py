@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import typing
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from offbeat.base import store
 from offbeat.base.errors import InputError
+from offbeat.base.files import as_path
 from offbeat.policy.actor import Actor, Head
 from offbeat.spaces.kinds import Box, Space, column_names, from_json
 from offbeat.spaces.transforms import ActionTransform, ObservationTransform
@@ -62,7 +62,7 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file."""
-        store.write(Path(path), pack(self))
+        store.write(as_path(path, "the policy file"), pack(self))
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
         rows = self.observation_space.flatten(observation, "observation")
@@ -86,7 +86,7 @@ class Policy:
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Open a policy file, a checkpoint, or a run folder's final policy."""
-    file = Path(path).expanduser()
+    file = as_path(path, "the policy")
     if file.is_dir():
         folder, file = file, file / POLICY_FILE
         if not file.exists():

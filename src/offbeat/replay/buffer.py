@@ -18,7 +18,7 @@ class Batch(eqx.Module):
     weights: Float[Array, "batch"]  # importance weights; 1 without priorities
     next_actions: Float[Array, "batch action"]  # the action logged at `next_observations`...
     has_next_action: Bool[Array, "batch"]  # ...where there is one
-    returns: Float[Array, "batch"] | None = None  # at most the logging policy's value
+    returns: Float[Array, "batch"] | None = None  # the logged discounted return from here
 
 
 class Replay(eqx.Module):

@@ -63,16 +63,21 @@ def value_range(
 def _lowest_returns(
     data: Dataset, rewards: Float[np.ndarray, "steps"], discount: float
 ) -> Float[np.ndarray, "steps"]:
-    """Each step's discounted return, with the worst possible tail where its episode was cut off.
+    """Each step's discounted return, with a pessimistic tail where its episode was cut off.
 
-    Leaving the tail out would overstate the return wherever rewards can be negative.
+    Leaving the tail out would overstate the return wherever rewards are negative. The tail is the
+    episode's worst recent reward kept up for ever, or the worst termination if that is lower. The
+    worst reward of the whole dataset would be safer still, but so low that it never binds.
     """
-    worst, _ = value_range(rewards, data.terminal_rows(), discount)
+    horizon = math.ceil(1 / (1 - discount))
+    worst_ending = rewards[data.terminal_rows()].min(initial=np.inf)
     returns = np.empty_like(rewards)
     for start, length, terminated in zip(
         data.first_rows(), data.episode_lengths, data.episode_terminated, strict=True
     ):
-        value, backward = 0.0 if terminated else worst, []
+        recent = rewards[start : start + length][-horizon:]
+        tail = min(recent.min() / (1 - discount), worst_ending)
+        value, backward = 0.0 if terminated else float(tail), []
         for reward in reversed(rewards[start : start + length].tolist()):
             value = reward + discount * value
             backward.append(value)

@@ -47,11 +47,14 @@ class Config:
     algorithm: Algorithm
     run: RunSettings
     data: DataOptions
+    # The settings that the user chose. Saved weights may decide the others.
+    chosen: frozenset[str] = frozenset()
 
     @classmethod
     def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
         refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
-        return cls(algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values))
+        parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
+        return cls(*parts, chosen=frozenset(values))
 
     def to_dict(self) -> dict[str, Any]:
         name = {"algorithm": self.algorithm.name}

@@ -14,7 +14,7 @@ import filelock
 import yaml
 
 from offbeat.base.errors import InputError, about
-from offbeat.base.files import PARTIAL, write_text
+from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.policy.policy import POLICY_FILE, Policy, load_policy
 from offbeat.runs.config import read_yaml
 
@@ -31,7 +31,7 @@ class Run:
     """A run folder. `train` and `resume` return one, and `Run(path)` opens an earlier one."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path, "the run")
         if not (self.path / CONFIG_FILE).is_file():
             raise InputError(
                 f"{self.path} is not a run folder: it has no {CONFIG_FILE}. Check the path. "
@@ -65,6 +65,9 @@ class Run:
         if not self.finished:
             raise InputError(f"{self.path} is unfinished. Finish it: offbeat resume {self.path}")
         return json.loads((self.path / SUMMARY_FILE).read_bytes())
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"

@@ -48,10 +48,14 @@ class _Array:
 
 @dataclass(frozen=True)
 class Box(_Array):
-    """An array of real numbers. `low` and `high` are flat, and None where unbounded."""
+    """An array of real numbers. `low` and `high` are flat, and None where unknown."""
 
     low: tuple[float, ...] | None = None
     high: tuple[float, ...] | None = None
+
+    @property
+    def bounded(self) -> bool:
+        return bool(self.low and self.high and np.isfinite(self.low + self.high).all())
 
     def __str__(self) -> str:
         if self.low is None or self.high is None:
@@ -133,12 +137,11 @@ def as_floats(array: Real[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
 
 
 def box(shape: tuple[int, ...], low: Any, high: Any) -> Box:
-    """A box with these bounds, or with none if any of them is infinite."""
-    low, high = (np.broadcast_to(np.asarray(b, float), shape).ravel() for b in (low, high))
+    """A box whose bounds are broadcast to `shape`."""
+    bounds = np.array([np.broadcast_to(np.asarray(b, float), shape).ravel() for b in (low, high)])
     # Environments often write float32's largest value to mean "unbounded".
-    if not (np.abs([low, high]) < 1e30).all():
-        return Box(shape)
-    return Box(shape, tuple(low.tolist()), tuple(high.tolist()))
+    bounds = np.where(np.abs(bounds) < 1e30, bounds, np.copysign(np.inf, bounds))
+    return Box(shape, tuple(bounds[0].tolist()), tuple(bounds[1].tolist()))
 
 
 def discrete(sizes: Any, starts: Any = 0) -> Discrete:

@@ -9,6 +9,7 @@ from typing import Any
 
 from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, about
+from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.core.algorithm import Algorithm
 from offbeat.data.adapt import adapt
@@ -39,7 +40,7 @@ def train(
     env: EnvSource | None = None,
     steps: int = RunSettings.steps,
     seed: int = RunSettings.seed,
-    init_from: Run | PathLike | None = None,
+    init_from: PathLike | None = None,
     eval_every: int = RunSettings.eval_every,
     eval_episodes: int = RunSettings.eval_episodes,
     max_episode_steps: int | None = None,
@@ -74,16 +75,19 @@ def train(
         "env": env if isinstance(env, str) else None,
         "steps": steps,
         "seed": seed,
-        "init_from": init_from.path if isinstance(init_from, Run) else init_from,
+        "init_from": init_from,
         "eval_every": eval_every,
         "eval_episodes": eval_episodes,
         "max_episode_steps": max_episode_steps,
         "checkpoint_every": checkpoint_every,
         "log_every": log_every,
     }
-    config = Config(algorithm, RunSettings(**values), DataOptions())
+    chosen = frozenset(algorithm.changed(*algorithm.fields()))
+    config = Config(algorithm, RunSettings(**values), DataOptions(), chosen)
     dataset = data if isinstance(data, Dataset) else None
-    return start(config, Path(out), dataset, env, overwrite=overwrite, progress=progress)
+    return start(
+        config, as_path(out, "--out"), dataset, env, overwrite=overwrite, progress=progress
+    )
 
 
 def start(
@@ -96,13 +100,12 @@ def start(
     progress: bool = True,
 ) -> Run:
     """Run `config`. A `dataset` or `env` stands in for the config's own."""
-    out = out.expanduser()
     folder.check_free(out, overwrite)
     env = config.run.env if env is None else env
     if env is None and config.run.max_episode_steps:
         raise InputError("--max-episode-steps is a simulator's limit. Give --env, or --time-limit.")
-    if config.run.init_from:
-        source = Path(config.run.init_from).expanduser().resolve()
+    if config.run.init_from is not None:
+        source = as_path(config.run.init_from, "--init-from").resolve()
         if source == out.resolve() or source.is_relative_to(out.resolve() / folder.CHECKPOINTS):
             raise InputError("--init-from is the run that would be replaced. Give another --out.")
         config = _with_run(config, init_from=str(source))
@@ -127,14 +130,14 @@ def start(
     return run
 
 
-def resume(run: Run | PathLike, *, env: EnvSource | None = None, progress: bool = True) -> Run:
+def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True) -> Run:
     """Finish an interrupted run, exactly as if it had never stopped. A finished one is left alone.
 
     Args:
         env: for a run that was started with an environment factory, which no file can hold.
             Without it, such a run goes on without evaluations.
     """
-    run = run if isinstance(run, Run) else Run(run)
+    run = Run(run)
     if run.finished:
         return run
     with stop_requests() as stop, folder.locked(run.path):

@@ -61,10 +61,12 @@ def prepare(
     if units:
         start = Start(algorithm, units)
     elif run.init_from:
-        start = warm_start(run.init_from, algorithm, data, run.steps)
+        start = warm_start(config, data)
     else:
         start = Start(algorithm, fit_units(algorithm, data))
-    spec = Spec(start.units.observation.size, data.action_space.size, run.steps)
+    spec = Spec(
+        start.units.observation.size, data.action_space.size, run.steps, bool(run.init_from)
+    )
     algorithm = start.algorithm.resolved(spec)
 
     if isinstance(algorithm, ValueAlgorithm):
@@ -87,7 +89,7 @@ def prepare(
         data_facts=_facts(data),
         column_names=(data.origin.observation_names, data.origin.action_names),
         value_range=bounds,
-        warnings=[*data.warnings, *start.notes],
+        warnings=[*data.warnings, *start.notes, *algorithm.cautions(spec)],
     )
 
 

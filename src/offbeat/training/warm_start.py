@@ -19,13 +19,14 @@ from offbeat.data.dataset import Dataset
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
 from offbeat.runs.checkpoints import Checkpoint, load_latest
+from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Box, same_layout
 from offbeat.spaces.transforms import ActionTransform, Units
 from offbeat.training.units import fit_reward, fit_units
 
 _OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"
 _REWARD_SETTINGS = "reward_normalization", "reward_scale", "reward_offset"
-_ACTOR = "networks/actor/", "targets/policy/"
+_ACTOR = "networks/actor/"
 
 
 @dataclass(frozen=True)
@@ -36,27 +37,28 @@ class Start:
     notes: list[str] = field(default_factory=list)
 
 
-def warm_start(source: str, algorithm: Algorithm, data: Dataset, steps: int) -> Start:
+def warm_start(config: Config, data: Dataset) -> Start:
     """Saved weights, with the architecture and the units that they were learned in.
 
     Optimisers and schedules start afresh: to go on with a run exactly, resume it.
     """
-    path = Path(source).expanduser()
+    source = config.run.init_from
+    path = Path(str(source))
     if not path.exists():
         raise InputError(f"--init-from {source}: no such run or file. Check the path.")
     if path.is_file() and is_torch_file(path):
-        start = _from_corl(path, algorithm, data, steps)
+        start = _from_corl(path, config, data)
     else:
         checkpoint = load_latest(path) if path.is_dir() else Checkpoint.read(path)
         if checkpoint is None:
             raise InputError(f"--init-from {source} has no checkpoints. Give a run folder.")
         with about(f"--init-from {source}"):
-            start = _from_run(checkpoint, algorithm, data)
+            start = _from_run(checkpoint, config, data)
     with about(f"--init-from {source}"):
         return _keep_what_fits(start)
 
 
-def _from_run(checkpoint: Checkpoint, algorithm: Algorithm, data: Dataset) -> Start:
+def _from_run(checkpoint: Checkpoint, config: Config, data: Dataset) -> Start:
     saved, units = checkpoint.config, checkpoint.units
     observations, actions = units.observation.space, units.action.space
     for what, theirs, ours in (
@@ -75,32 +77,42 @@ def _from_run(checkpoint: Checkpoint, algorithm: Algorithm, data: Dataset) -> St
         if saved_names and names and saved_names != names:
             raise InputError(f"its columns are {saved_names}, not {names}. Use the same, in order.")
 
-    algorithm, notes = _inherit(algorithm, saved)
+    # Another algorithm's critics mean something else, even where their shapes agree.
+    whole = saved["algorithm"] == config.algorithm.name
+    algorithm, notes = _inherit(config, saved, whole)
     if actions != data.action_space and data.action_source != "data":
         if data.action_source == "flag":
             raise InputError(f"its actions are {actions}. Give the same --action-bounds, or none.")
         notes.append(f"Keeping the saved actions, {actions}, in place of {data.action_space}.")
-    if any(saved.get(key) != getattr(algorithm, key, None) for key in _REWARD_SETTINGS):
+
+    def differs(name: str) -> bool:
+        return saved.get(name) != getattr(algorithm, name, None)
+
+    if not whole or any(map(differs, _REWARD_SETTINGS)):
         units = dataclasses.replace(units, reward=fit_reward(algorithm, data))
+    if not whole:
+        notes.append(f"The saved run is {saved['algorithm']}, so only its actor is loaded.")
+    loaded = ("networks/", "targets/") if whole else _ACTOR
+    set_anew = tuple(
+        f"networks/{network}"
+        for name, network in algorithm.first_values.items()
+        if name in config.chosen and differs(name)
+    )
     weights = {
         name: array
         for name, array in under("state", checkpoint.arrays).items()
-        # Another algorithm's critics mean something else, even where their shapes agree.
-        if name.startswith(
-            ("networks/", "targets/") if saved["algorithm"] == algorithm.name else _ACTOR
-        )
+        if name.startswith(loaded) and not name.startswith(set_anew)
     }
-    if saved["algorithm"] != algorithm.name:
-        notes.append(f"The saved run is {saved['algorithm']}, so only its actor is loaded.")
     return Start(algorithm, units, weights, notes)
 
 
-def _from_corl(path: Path, algorithm: Algorithm, data: Dataset, steps: int) -> Start:
+def _from_corl(path: Path, config: Config, data: Dataset) -> Start:
+    steps = config.run.steps
     checkpoint = read_corl_checkpoint(path)
     with about(f"--init-from {path}"):
-        if algorithm.name != "iql":
+        if config.algorithm.name != "iql":
             raise InputError("it is a CORL IQL checkpoint. Train iql from it.")
-        algorithm, notes = _inherit(algorithm, checkpoint.settings)
+        algorithm, notes = _inherit(config, checkpoint.settings, whole=True)
         units = fit_units(algorithm, data)
         theirs = checkpoint.observation_size, checkpoint.action_size
         ours = units.observation.size, data.action_space.size
@@ -133,25 +145,30 @@ def _from_corl(path: Path, algorithm: Algorithm, data: Dataset, steps: int) -> S
     return Start(algorithm, units, checkpoint.weights(units.action), notes)
 
 
-def _inherit(algorithm: Algorithm, saved: Mapping[str, Any]) -> tuple[Algorithm, list[str]]:
-    """Fill the settings left at their defaults with those that the saved weights assume."""
-    fields = algorithm.fields()
-    binding = (*algorithm.architecture, *_OBSERVATION_SETTINGS)
-    taken = {}
-    for name in (*binding, *_REWARD_SETTINGS):
+def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Algorithm, list[str]]:
+    """Fill the settings that the user left open with those that the saved weights assume."""
+    algorithm, fields = config.algorithm, config.algorithm.fields()
+    binding = (*algorithm.actor_architecture, *_OBSERVATION_SETTINGS)
+    if whole:
+        binding = (*binding, *algorithm.critic_architecture)
+    taken: dict[str, Any] = {}
+    for name in (*binding, *(_REWARD_SETTINGS if whole else ())):
         if name not in saved or name not in fields:
             continue
         value = fields[name].convert(saved[name])
+        normalizing = taken.get("normalize_observations", algorithm.normalize_observations)
+        if name == "observation_epsilon" and not normalizing:
+            value = 0.0
         if value == getattr(algorithm, name):
             continue
-        if not algorithm.changed(name):
+        if name not in config.chosen:
             taken[name] = value
         elif name in binding:
             raise InputError(
                 f"it was trained with {name} {saved[name]}, not {algorithm.to_dict()[name]}. "
                 f"Leave {flag(name)} out."
             )
-    settings = ", ".join(f"{name} {saved[name]}" for name in taken)
+    settings = ", ".join(f"{name} {value}" for name, value in taken.items())
     notes = [f"Taken from the saved weights: {settings}."] if taken else []
     return dataclasses.replace(algorithm, **taken), notes
 
@@ -163,7 +180,7 @@ def _keep_what_fits(start: Start) -> Start:
     state = jax.eval_shape(lambda: algorithm.init(jax.random.key(0), spec))
     needed = shapes(state)
     weights = dict(start.weights)
-    # A target that follows a loaded network must not start from random weights.
+    # A target that was not saved starts as a copy of its network.
     for name, array in start.weights.items():
         weights.setdefault(name.replace("networks/", "targets/", 1), array)
     weights = {name: array for name, array in weights.items() if name in needed}

@@ -52,4 +52,5 @@ def _to_tree(series: pl.Series, name: str) -> Tree:
         if not len(series) or not lengths[0] or dtype.inner.is_nested():
             return series.to_list()
         series = series.list.to_array(lengths[0])
-    return series.to_list() if dtype in (pl.String, pl.Binary) else series.to_numpy()
+    is_text = isinstance(dtype, pl.String | pl.Binary | pl.Categorical | pl.Enum)
+    return series.to_list() if is_text else series.to_numpy()

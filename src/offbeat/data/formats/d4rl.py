@@ -71,4 +71,5 @@ def _read(present: list[str], read_tree: Callable[[str], Tree], format: str) -> 
     unused = [name for name in present if name not in (*chosen.values(), *_EXTRAS)]
     notes = (f"Not used from the file: {listing(unused)}.",) if unused else ()
     columns = {column: read_tree(name) for column, name in chosen.items() if name}
-    return Log(**columns, origin=Origin(format, notes=notes))
+    is_done = chosen["terminals"] in ("dones", "done")
+    return Log(**columns, terminals_include_timeouts=is_done, origin=Origin(format, notes=notes))

@@ -1,7 +1,6 @@
 """Finding a dataset and telling its format from its content."""
 
 import os
-import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import h5py
 
 from offbeat.base.errors import InputError, about
+from offbeat.base.files import as_path, in_number_order
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import d4rl, minari, rllib, stored
 from offbeat.data.log import Log
@@ -20,8 +20,8 @@ _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZip
 
 def find(source: str | os.PathLike[str]) -> Path:
     """The path itself if it exists, else the local Minari dataset with that id."""
-    path = Path(source).expanduser()
-    if os.fspath(source) and path.exists():
+    path = as_path(source, "the data")
+    if path.exists():
         return path
     by_id = minari.root() / path
     if minari.data_folder(by_id):
@@ -67,7 +67,7 @@ def _read_folder(path: Path) -> Log:
     # Names that start with . or _ are markers, such as Spark's _SUCCESS.
     files = [
         file
-        for file in sorted(path.rglob("*"), key=_in_number_order)
+        for file in sorted(path.rglob("*"), key=in_number_order)
         if file.is_file()
         and not any(p.startswith((".", "_")) for p in file.relative_to(path).parts)
     ]
@@ -101,8 +101,3 @@ def _kind(path: Path) -> str:
     if start[4:10] == b'\0\0\0\0{"':
         return "safetensors"
     return "json" if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else "unknown"
-
-
-def _in_number_order(path: Path) -> list[str | int]:
-    """Sorts part-2 before part-10."""
-    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", path.as_posix()))]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ def root() -> Path:
 def data_folder(path: Path) -> Path | None:
     """The folder with the episodes, if `path` is a Minari dataset or that folder itself."""
     for folder in path / "data", path:
-        if (folder / _MAIN_FILE).is_file() or (folder / "metadata.json").is_file():
+        # Other logs may have a metadata.json too, but then more files beside it.
+        alone = [file.name for file in folder.glob("[!.]*") if file.is_file()] == ["metadata.json"]
+        if alone or (folder / _MAIN_FILE).is_file():
             return folder
     return None
 
@@ -66,7 +69,7 @@ def read(folder: Path, main_file: Path | None = None) -> Log:
     if not parts:
         raise InputError("the Minari dataset is empty: it has no episodes. Check the folder.")
     steps = stacks["actions"].rows
-    if steps < metadata.get("total_steps", 0):
+    if isinstance(metadata.get("total_steps"), Integral) and steps < metadata["total_steps"]:
         raise InputError(
             f"it is cut off: its metadata counts {metadata['total_steps']:,} steps, and it holds "
             f"{steps:,}. Copy or download it again."
@@ -157,16 +160,19 @@ def _metadata(folder: Path, main_file: Path) -> dict[str, Any]:
 
 
 def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Origin:
-    env_spec = _nested_json(metadata.get("env_spec")) or {}
+    env_spec = _nested_json(metadata.get("env_spec"))
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    scored = isinstance(low, float | int) and isinstance(high, float | int) and low < high < np.inf
     note = (
         f"The last observation is missing from {count(without_final, 'episode')}. Each loses its "
         "last transition, unless that one terminated."
     )
     return Origin(
         format,
-        env_id=env_spec.get("id"),
-        reference_scores=None if low is None or high in (None, low) else (float(low), float(high)),
+        env_id=str(env_spec["id"]) if isinstance(env_spec, dict) and "id" in env_spec else None,
+        reference_scores=(float(metadata["ref_min_score"]), float(metadata["ref_max_score"]))
+        if scored
+        else None,
         notes=(note,) if without_final else (),
     )
 

@@ -5,6 +5,7 @@ import binascii
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import lz4.frame
 import numpy as np
 
 from offbeat.base.errors import InputError, about, listing
+from offbeat.base.files import in_number_order
 from offbeat.base.pickles import unpickle_array
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import arrow
@@ -27,6 +29,7 @@ _NAMES = {
     "terminals": ("terminateds", "dones"),
     "timeouts": ("truncateds",),
     "episode_ids": ("eps_id",),
+    "step_numbers": ("t",),
 }
 _LARGEST_PACKED_BYTES = 1 << 31
 
@@ -36,7 +39,7 @@ Batches = Iterator[tuple[str, Mapping[str, Any]]]
 def read(files: list[tuple[Path, str]]) -> Log:
     """Join the files, given with their kinds, in order. An episode may span lines and files."""
     stacks: dict[str, Stack] = {}
-    parts = []
+    parts, is_done = [], False
     for path, kind in files:
         for place, batch in _batches(path, kind, f"{path.name}, " if len(files) > 1 else ""):
             with about(place):
@@ -50,6 +53,7 @@ def read(files: list[tuple[Path, str]]) -> Log:
                         f"it has {listing(columns)}, but earlier batches have {listing(stacks)}. "
                         "Use logs with the same columns."
                     )
+                is_done = "terminateds" not in batch
                 parts.append((stacks["actions"].rows, place))
                 for name, column in columns.items():
                     stacks[name].append(column)
@@ -57,23 +61,23 @@ def read(files: list[tuple[Path, str]]) -> Log:
         raise InputError("the data is empty: it has no steps. Check that the logs were written.")
     format = "rllib-parquet" if files[0][1] == "parquet" else "rllib-json"
     joined = {name: stack.result() for name, stack in stacks.items()}
-    return Log(**joined, origin=Origin(format), parts=parts)
+    return Log(**joined, terminals_include_timeouts=is_done, origin=Origin(format), parts=parts)
 
 
 def _batches(path: Path, kind: str, prefix: str) -> Batches:
     if kind == "parquet":
         try:
-            with about(path.name):
+            with about(path.name) if prefix else nullcontext():
                 columns = arrow.read_columns(path, {n for names in _NAMES.values() for n in names})
         except OSError as error:
             raise OSError(f"{path.name}: {error}") from error
-        yield path.name, columns
+        yield path.name if prefix else "the table", columns
     elif kind == "json":
         with path.open("rb") as lines:
             yield from _json_batches(lines, prefix)
     else:
         with zipfile.ZipFile(path) as archive:
-            for name in sorted(archive.namelist()):
+            for name in sorted(archive.namelist(), key=in_number_order):
                 # Leave out folders, and the shadow files that macOS adds.
                 if not name.endswith("/") and not Path(name).name.startswith("."):
                     with archive.open(name) as lines:
@@ -118,9 +122,20 @@ def _columns(batch: Mapping[str, Any]) -> dict[str, Tree]:
             with about(name):
                 value = _unpacked(batch[name])
             columns[column] = as_numbers(value, name)
-    if isinstance(columns["actions"], dict):
-        raise InputError("its actions are a dict. offbeat needs one array of actions.")
+    if not isinstance(columns["actions"], np.ndarray):
+        raise InputError("its actions are a dict or tuple. offbeat needs one array of actions.")
+    # Not every batch says these, so each gets them.
+    steps = len(columns["actions"])
+    columns.setdefault("step_numbers", np.zeros(steps, np.int32))
+    columns.setdefault("timeouts", _timeouts_in(batch.get("infos"), steps))
     return columns
+
+
+def _timeouts_in(infos: Any, steps: int) -> np.ndarray:
+    """Old Gym reported a time limit as `done`, with a note in the step's info."""
+    if not isinstance(infos, list) or len(infos) != steps:
+        return np.zeros(steps, bool)
+    return np.array([isinstance(i, dict) and i.get("TimeLimit.truncated") is True for i in infos])
 
 
 def _is_text(value: Any) -> bool:

@@ -8,7 +8,7 @@ from offbeat.base import store
 from offbeat.data.dataset import Dataset, Origin
 from offbeat.spaces.kinds import from_json
 
-_PLAIN = "observation_source", "action_source", "marks_every_end", "time_limit"
+_PLAIN = "observation_source", "action_source", "has_ids", "has_timeouts", "time_limit"
 _SPACES = "observation_space", "action_space"
 
 
