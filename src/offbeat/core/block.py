@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
 from offbeat.core.metrics import TD_ERRORS, Metrics, Totals
@@ -50,8 +50,11 @@ def compile_block(
     program = _block.lower(algorithm, carry, replay, np.uint32(seed), np.int32(0)).compile()
 
     def run(carry: Carry, stop: int) -> tuple[Carry, bool]:
-        carry, finite = program(carry, replay, np.uint32(seed), np.int32(stop))
-        return carry, bool(finite)
+        carry = program(carry, replay, np.uint32(seed), np.int32(stop))
+        # The last update can spoil the weights before any loss shows it. Checking them on the
+        # host costs a millisecond, and spares the compiler a kernel for each array.
+        arrays = jax.device_get(jax.tree.leaves((carry.state, carry.totals)))
+        return carry, all(np.isfinite(array).all() for array in arrays)
 
     return run
 
@@ -64,23 +67,19 @@ def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _block(
     algorithm: Algorithm, carry: Carry, replay: Replay, seed: Int[Array, ""], stop: Int[Array, ""]
-) -> tuple[Carry, Bool[Array, ""]]:
-    def unfinished(loop: tuple[Carry, Array]) -> Array:
-        carry, finite = loop
+) -> Carry:
+    def unfinished(carry: Carry) -> Array:
+        finite = jnp.isfinite(jnp.stack(list(carry.totals.values.values()))).all()
         return finite & (carry.state.step < stop)
 
-    def step(loop: tuple[Carry, Array]) -> tuple[Carry, Array]:
-        carry, _ = loop
+    def step(carry: Carry) -> Carry:
         state, priorities, metrics = _sample_and_update(
             algorithm, carry.state, carry.priorities, replay, seed
         )
-        totals = carry.totals.add(metrics)
-        return Carry(state, priorities, totals), _all_finite(totals.values)
+        return Carry(state, priorities, carry.totals.add(metrics))
 
     # A while loop, not a scan: its length is an argument, so one program serves every block.
-    carry, finite = jax.lax.while_loop(unfinished, step, (carry, jnp.array(True)))
-    # The last update can spoil the weights before any loss shows it.
-    return carry, finite & _all_finite(carry.state)
+    return jax.lax.while_loop(unfinished, step, carry)
 
 
 # Jitted so that finding the metrics' names and compiling the block share one trace.
@@ -113,7 +112,3 @@ def _sample_and_update(
 def _keys(seed: Int[Array, ""]) -> PRNGKeyArray:
     """One key for the first weights and one for the updates."""
     return jax.random.split(jax.random.key(seed))
-
-
-def _all_finite(tree: Any) -> Bool[Array, ""]:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

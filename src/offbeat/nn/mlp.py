@@ -1,6 +1,7 @@
 """The multilayer perceptron. It takes whole batches, so a layer is one matrix product."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -13,13 +14,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 class Linear(eqx.Module):
     weight: Float[Array, "in out"]
     bias: Float[Array, "out"]
-
-    @classmethod
-    def init(cls, key: PRNGKeyArray, inputs: int, outputs: int) -> "Linear":
-        """Uniform within 1/sqrt(inputs): PyTorch's default, which published settings assume."""
-        limit = inputs**-0.5
-        values = jax.random.uniform(key, (inputs + 1, outputs), minval=-limit, maxval=limit)
-        return cls(values[:-1], values[-1])
 
     def __call__(self, x: Float[Array, "batch in"]) -> Float[Array, "batch out"]:
         return x @ self.weight + self.bias[None]
@@ -43,9 +37,13 @@ class MLP(eqx.Module):
 
     @classmethod
     def init(cls, key: PRNGKeyArray, sizes: Sequence[int], layer_norm: bool = False) -> "MLP":
-        shapes = list(itertools.pairwise(sizes))
-        keys = jax.random.split(key, len(shapes))
-        layers = tuple(Linear.init(k, *shape) for k, shape in zip(keys, shapes, strict=True))
+        """Uniform within 1/sqrt(inputs): PyTorch's default, which published settings assume."""
+        shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes)]
+        ends = list(itertools.accumulate(map(math.prod, shapes)))
+        # One draw for all layers, because each draw is slow to compile.
+        draws = jnp.split(jax.random.uniform(key, (ends[-1],), minval=-1, maxval=1), ends[:-1])
+        blocks = (d.reshape(s) / math.sqrt(s[0] - 1) for d, s in zip(draws, shapes, strict=True))
+        layers = tuple(Linear(block[:-1], block[-1]) for block in blocks)
         norms = tuple(LayerNorm(jnp.ones(width), jnp.zeros(width)) for width in sizes[1:-1])
         return cls(layers, norms if layer_norm else ())
 
