@@ -41,7 +41,8 @@ def test_a_runs_config_repeats_the_run(train, cli, tmp_path):
 
 
 def test_flags_win_over_the_config_file(train, tmp_path):
-    text = "steps: 1e3\nactor_lr: 3e-4\nlayer-norm: yes\nhidden: [8]\nseed: 010\ngrad_clip: 1\n"
+    text = "algorithm:\u00a0CQL\n"
+    text += "steps: 1e3\nactor_lr: 3e-4\nlayer-norm: yes\nhidden: [8]\nseed: 010\ngrad_clip: 1\n"
     (tmp_path / "c.yaml").write_text(text, encoding="utf-16")
     flags = "--steps", 0, "--no-layer-norm", "--twin_q", "False", "--cal-ql", "--grad-clip", "none"
     assert train("--config", tmp_path / "c.yaml", *flags, algorithm="cql").status == 0

@@ -242,14 +242,17 @@ def test_penalty_lowers_q_outside_the_data(gradient):
     assert -0.6 < action < 0.05 < plain_action
 
 
-def test_multiplier_brings_the_penalty_to_its_threshold_from_both_sides():
-    settings = BANDIT | {"min_q_weight": 0.1, "critic_lr": 3e-3, "reward_scale": 10}
-    free = fit(CQL(**settings), narrow_bandit(), 2500)[2]["cql_gap"]
-    for target in free - 0.4, free + 0.4:
-        cql = CQL(lagrangian=True, lagrangian_thresh=0.1 * target, **settings)
-        metrics = fit(cql, narrow_bandit(), 2500)[2]
-        assert metrics["cql_gap"] == pytest.approx(target, abs=0.1)
-        assert (metrics["alpha_prime_value"] > 1) == (target < free)
+@pytest.mark.parametrize(("weight", "side"), [(0.1, 1), (5.0, -1)])
+def test_multiplier_brings_the_gap_to_its_threshold_from_both_sides(weight, side):
+    target = 2.45
+    settings = BANDIT | {"min_q_weight": weight, "critic_lr": 3e-3, "reward_scale": 10}
+    free, held = (
+        fit(CQL(**settings, **more), narrow_bandit(), 2500)[2]
+        for more in ({}, {"lagrangian": True, "lagrangian_thresh": weight * target})
+    )
+    assert side * (free["cql_gap"] - target) > 0.25
+    assert held["cql_gap"] == pytest.approx(target, abs=0.1)
+    assert side * held["log_alpha_prime_value"] > 0
 
 
 def test_multiplier_is_capped_but_can_come_down_again():

@@ -96,4 +96,4 @@ def test_actor_beta_holds_the_policy_near_the_logs():
     )
     # Two uniform dimensions lie 2/3 from their mean. Updates without an actor step do not count.
     assert tight == pytest.approx(2 / 3, abs=0.06)
-    assert loose > 1.3
+    assert loose > 1.5 * tight

@@ -1,12 +1,19 @@
 """Every hyperparameter is checked, and every one changes what is learned."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
-from helpers import fit, tank_data
+from helpers import tank_data
 
 from offbeat import BC, CQL, IQL, InputError, ReBRAC
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
+from offbeat.core.block import _sample_and_update
+from offbeat.data.options import DataOptions
+from offbeat.replay.priorities import Priorities
+from offbeat.runs.config import Config, RunSettings
+from offbeat.training.job import prepare
 
 PRIORITIZED = {"prioritized_replay": True}
 # For each setting: another value, and any settings that it needs beside it.
@@ -20,7 +27,7 @@ OTHER_VALUES = {
     "expectile": 0.95, "beta": 0.5, "value_lr": 0.1,
     "min_q_weight": 0.1, "temperature": 0.1, "num_actions": 3, "penalty_gradient": "exact",
     "penalty_draws": 5, "lagrangian": True, "lagrangian_thresh": 1000, "cal_ql": True,
-    "bc_iters": 5, "twin_q": False, "actor_hidden": (3,), "initial_alpha": 0.01,
+    "bc_iters": 2, "twin_q": False, "actor_hidden": (3,), "initial_alpha": 0.01,
     "target_entropy": 50, "alpha_lr": 0.5, "grad_clip": 1e-7,
     "actor_beta": 50, "critic_beta": 50, "policy_noise": 0.7, "noise_clip": 0.01, "policy_delay": 3,
 }  # fmt: skip
@@ -40,31 +47,31 @@ REPEATS = [
 ]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def quick_compiles():
-    """Each case compiles a program of its own, and runs it for a dozen updates."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
-def actions_after_training(name, settings, cache={}):  # noqa: B006 (baselines are shared)
-    key = name, *sorted(settings.items())
-    if key not in cache:
-        data = tank_data()
-        job, state, _ = fit(algorithm_class(name)(**settings), data, 12)
-        cache[key] = job.policy(state)(data.observations)
-    return cache[key]
+@functools.cache
+def learned(algorithm):
+    data = tank_data()
+    job = prepare(Config(algorithm, RunSettings(steps=4), DataOptions()), data, None)
+    algorithm, seed = job.config.algorithm, np.uint32(0)
+    # Uncompiled: each case would need a program of its own, for four updates.
+    state = algorithm.init(jax.random.key(0), job.spec)
+    prioritized = getattr(algorithm, "prioritized_replay", False)
+    priorities = Priorities.uniform(job.replay.size) if prioritized else None
+    step = _sample_and_update.__wrapped__
+    for _ in range(4):
+        state, priorities, _ = step(algorithm, state, priorities, job.replay, seed)
+    # A change that reaches the actor only through the critics is still too small to see there.
+    critic = jax.tree.leaves(state.networks.get("critics", ())[:1])
+    return np.concatenate([job.policy(state)(data.observations), *critic], axis=None)
 
 
 @pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])
-def test_setting_changes_the_policy(field, name):
-    base = {"hidden": (8,), "batch_size": 16} | NEEDS.get(field, {})
+def test_setting_changes_what_is_learned(field, name):
+    base = {"hidden": (8,), "batch_size": 128} | NEEDS.get(field, {})
     value = OTHER_VALUES[field]
     if value == getattr(algorithm_class(name)(), field):
         value = not value
-    changed = actions_after_training(name, base | {field: value})
-    assert not np.array_equal(changed, actions_after_training(name, base))
+    before, after = (algorithm_class(name)(**base | change) for change in ({}, {field: value}))
+    assert not np.array_equal(learned(before), learned(after))
 
 
 @pytest.mark.parametrize(

@@ -141,3 +141,9 @@ def test_bad_configs(train):
     train(yaml.safe_dump({"a": {"run": "CQL"}, "b": {"run": "CQL"}})).assert_refused(
         "one experiment"
     )
+
+
+def test_hidden_flag_sizes_both_networks_unless_the_file_sets_them_apart():
+    sizes = {"fcnet_hiddens": [9]}
+    assert "actor_hidden" not in translate({"Q_model": sizes, "policy_model": sizes}).merged()
+    assert translate({"Q_model": sizes}).merged()["actor_hidden"] == [256, 256]

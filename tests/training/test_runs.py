@@ -94,6 +94,12 @@ def test_a_row_is_the_mean_or_the_extreme_of_its_updates(tmp_path):
     assert coarse["max_q"] == max(row["max_q"] for row in fine)
 
 
+def test_progress_can_be_turned_off(tmp_path, capsys):
+    for shown in True, False:
+        train(tmp_path / str(shown), progress=shown)
+        assert ("40/40 updates" in capsys.readouterr().err) == shown
+
+
 def test_evaluation_settings(tmp_path):
     assert "return_mean" not in train(tmp_path / "a", env=PLANT, eval_episodes=0).metrics[-1]
     rows = train(tmp_path / "b", env=PLANT, eval_every=0, max_episode_steps=1).metrics

@@ -20,9 +20,10 @@ ALGORITHMS = {
 
 
 def algorithm_class(name: object) -> type[Algorithm]:
-    if not isinstance(name, str) or name not in ALGORITHMS:
+    key = str(name).lower()
+    if key not in ALGORITHMS:
         raise InputError(
-            f"unknown algorithm {name!r}.{suggest(str(name).lower(), ALGORITHMS)} "
+            f"unknown algorithm {name!r}.{suggest(key, ALGORITHMS)} "
             f"The algorithms are {', '.join(ALGORITHMS)}."
         )
-    return getattr(importlib.import_module(f"offbeat.algorithms.{name}"), ALGORITHMS[name][0])
+    return getattr(importlib.import_module(f"offbeat.algorithms.{key}"), ALGORITHMS[key][0])

@@ -87,7 +87,8 @@ def as_numbers(tree: Tree, name: str) -> Tree:
             f"{name} is not a table of numbers. Give every row the same number of values."
         ) from None
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {array.dtype.name} values. Give numbers.")
+        held = "text" if array.dtype.kind in "OSU" else f"{array.dtype.name} values"
+        raise InputError(f"{name} holds {held}. Give numbers.")
     if array.ndim == 0:
         raise InputError(f"{name} is a single value. Give an array with a row for each step.")
     return array

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Field, refuse_unknown
 from offbeat.importers import corl_config, rllib_config
@@ -29,7 +30,8 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
                 break
         else:
             result = Imported(_with_underscores(values))
-        if (named := result.values.pop("algorithm", algorithm)) != algorithm:
+        named = algorithm_class(result.values.pop("algorithm", algorithm)).name
+        if named != algorithm:
             raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")
         refuse_unknown(result.values, fields)
         result.values = {key: fields[key].convert(value) for key, value in result.values.items()}

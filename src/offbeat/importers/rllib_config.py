@@ -53,7 +53,7 @@ DEFAULTS = {
     "critic_lr": 3e-4,
     "alpha_lr": 3e-4,
     "hidden": [256, 256],
-    "actor_hidden": [256, 256],
+    "penalty_gradient": "exact",
     "actor_schedule": "constant",
     "normalize_observations": False,
     "reward_normalization": "none",
@@ -98,6 +98,10 @@ def translate(values: Mapping[str, Any]) -> Imported:
         if not parse_boolean(result.values.get(switch)):
             ignored += [key for key in flat if RENAMED.get(key, "").startswith(prefix)]
             result.values = {k: v for k, v in result.values.items() if not k.startswith(prefix)}
+    # RLlib sizes its networks apart. Where they agree, --hidden must change both.
+    actor_hidden = result.values.pop("actor_hidden", DEFAULTS["hidden"])
+    if actor_hidden != result.merged()["hidden"]:
+        result.values["actor_hidden"] = actor_hidden
     _translate_sources(result)
     result.ignore("RLlib", ignored)
     return result
@@ -115,8 +119,9 @@ def _unwrap(values: Mapping[str, Any]) -> dict[str, Any]:
     if len(values) > 1:
         raise InputError(f"it has several entries: {listing(values)}. Keep one experiment.")
     experiment = dict(values[names[0]])
-    if (algorithm := experiment.pop("run", "CQL")) != "CQL":
-        raise InputError(f"it runs RLlib's {algorithm}. Give a config for CQL.")
+    algorithm = experiment.pop("run", "CQL")
+    if str(algorithm).upper() != "CQL":
+        raise InputError(f"its `run` is {algorithm!r}. Give a config for CQL.")
     config = experiment.pop("config", None) or {}
     if not isinstance(config, dict):
         raise InputError("its `config` is not a mapping. Indent `key: value` lines under it.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,11 +76,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > _LARGEST_FILE:
         raise InputError("it is over 1 MB, too large for a config. Check the path.")
     try:
-        try:
-            values = yaml.load(content, _Loader)
-        except yaml.reader.ReaderError:
-            # Not UTF-8 or UTF-16, so most likely saved by an older Windows editor.
-            values = yaml.load(content.decode("cp1252"), _Loader)
+        # Text pasted from a web page has no-break spaces, which YAML takes for letters.
+        values = yaml.load(_decode(content).replace("\N{NO-BREAK SPACE}", " "), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
@@ -88,6 +86,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict) or not values:
         raise InputError("it holds no settings. Write `key: value` lines, such as `steps: 1000`.")
     return {str(key): value for key, value in values.items()}
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")  # an older Windows editor
 
 
 class _Loader(yaml.SafeLoader):
