@@ -179,6 +179,7 @@ def test_bad_checkpoints(train, tmp_path):
     train("--init-from", CHECKPOINT, actions=np.zeros(300)).assert_refused(
         "2 observations and 2 actions"
     )
+    train("--init-from", CHECKPOINT, "--action-bounds", -2, 0).assert_refused("upper bound")
     file = tmp_path / "bad.pt"
     for content, words in (MakesAFile(), "runs no code"), ({"model": 1}, "not CORL's IQL"):
         with zipfile.ZipFile(file, "w") as archive:

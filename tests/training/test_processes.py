@@ -13,7 +13,7 @@ from offbeat import Run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
-STEPS = 6000
+STEPS = 10_000
 
 
 def command(data, out):
@@ -57,7 +57,7 @@ def test_killed_again_and_again_a_run_ends_bit_for_bit_the_same(reference, tmp_p
     moments = [
         (out / "config.yaml").exists,  # before it has compiled
         lambda: any(out.glob("checkpoints/.*")),  # while it writes a checkpoint
-        *(reached(out, step) for step in sorted(rng.sample(range(200, STEPS - 2000), 4))),
+        *(reached(out, step) for step in sorted(rng.sample(range(200, STEPS // 3), 4))),
     ]
     process = spawn(*command(reference.config["data"], out))
     for moment in moments:

@@ -133,6 +133,11 @@ def _from_corl(path: Path, config: Config, data: Dataset) -> Start:
     # CORL multiplies every dimension by the first one's upper bound.
     plant = units.action.space
     assert plant.high is not None
+    if plant.high[0] <= 0:
+        raise InputError(
+            f"--init-from {path}: CORL scales its actions by the first upper bound, which here is "
+            f"{plant.high[0]:g}. Give the bounds that it was trained with."
+        )
     bound = (plant.high[0],) * plant.size
     theirs_space = Box(plant.shape, tuple(-b for b in bound), bound)
     if theirs_space != plant:
