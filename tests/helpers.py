@@ -143,9 +143,9 @@ def fit(algorithm, data, steps, seed=0):
     algorithm = job.config.algorithm
     carry = first_carry(algorithm, job.spec, job.replay, seed)
     block = compile_block(algorithm, carry, job.replay, seed)
-    carry, _ = block(carry, steps - max(1, steps // 10))
-    carry, finite = block(carry.take_metrics()[0], steps)
-    assert finite
+    carry = block(carry, job.replay, steps - max(1, steps // 10))
+    carry = block(carry.take_metrics()[0], job.replay, steps)
+    assert carry.is_finite()
     return job, carry.state, carry.take_metrics()[1]
 
 

@@ -11,13 +11,18 @@ from offbeat.base.version import __version__
 if TYPE_CHECKING:
     from offbeat.algorithms.bc import BC
     from offbeat.algorithms.cql import CQL
+    from offbeat.algorithms.decqn import DecQN
     from offbeat.algorithms.iql import IQL
     from offbeat.algorithms.rebrac import ReBRAC
+    from offbeat.algorithms.revalued import REValueD
+    from offbeat.algorithms.sac import SAC
     from offbeat.base.errors import DivergedError, InputError
     from offbeat.data.dataset import Dataset
     from offbeat.data.load import load_dataset
+    from offbeat.evaluation.collect import collect
     from offbeat.evaluation.rollout import Evaluation, evaluate
     from offbeat.policy.policy import Policy, load_policy
+    from offbeat.replay.path_buffer import PathBuffer
     from offbeat.runs.folder import Run
     from offbeat.training.api import resume, train
 
@@ -25,14 +30,19 @@ __all__ = [
     "BC",
     "CQL",
     "IQL",
+    "SAC",
     "Dataset",
+    "DecQN",
     "DivergedError",
     "Evaluation",
     "InputError",
+    "PathBuffer",
     "Policy",
+    "REValueD",
     "ReBRAC",
     "Run",
     "__version__",
+    "collect",
     "evaluate",
     "load_dataset",
     "load_policy",
@@ -45,12 +55,17 @@ _MODULES = {
     "CQL": "algorithms.cql",
     "IQL": "algorithms.iql",
     "ReBRAC": "algorithms.rebrac",
+    "SAC": "algorithms.sac",
+    "DecQN": "algorithms.decqn",
+    "REValueD": "algorithms.revalued",
     "DivergedError": "base.errors",
     "InputError": "base.errors",
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "Evaluation": "evaluation.rollout",
     "evaluate": "evaluation.rollout",
+    "collect": "evaluation.collect",
+    "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
     "load_policy": "policy.policy",
     "Run": "runs.folder",

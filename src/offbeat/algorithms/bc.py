@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -10,17 +10,19 @@ from jaxtyping import Bool, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Algorithm, Spec
+from offbeat.core.algorithm import ActorAlgorithm, Spec
 from offbeat.core.metrics import Metrics
 from offbeat.core.state import State
 from offbeat.nn.actors import TanhActor
+from offbeat.nn.choosers import CategoricalActor
 from offbeat.replay.buffer import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cloning(Algorithm):
+class Cloning(ActorAlgorithm):
     """The actor that BC and IQL share."""
 
+    discrete: ClassVar[bool] = True
     actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
 
     deterministic: bool = setting(
@@ -31,7 +33,13 @@ class Cloning(Algorithm):
         0.0, "Dropout after each of the actor's hidden layers.", at_least=0, below=1
     )
 
-    def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor:
+    def resolved(self, spec: Spec) -> Self:
+        self.only_continuous(spec, "deterministic")
+        return super().resolved(spec)
+
+    def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor | CategoricalActor:
+        if spec.heads:
+            return CategoricalActor.init(key, spec.observation_size, self.widths(spec), spec.heads)
         return TanhActor.init(
             key, spec.observation_size, self.widths(spec), spec.action_size, not self.deterministic
         )
@@ -51,7 +59,7 @@ class BC(Cloning):
         return State.init({"actor": self.init_actor(key, spec)}, spec.steps)
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        def loss(actor: TanhActor) -> Scalar:
+        def loss(actor: TanhActor | CategoricalActor) -> Scalar:
             costs = actor.cloning_cost(batch.observations, batch.actions, self.actor_dropout, key)
             return costs.mean()
 

@@ -4,8 +4,8 @@ The entropy variant, with Cal-QL's lower bound (Nakamoto et al., 2023; arXiv 230
 """
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,18 +15,24 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
+from offbeat.algorithms import factored
 from offbeat.algorithms.cql_penalty import Candidates, exact_soft_maximum, sampled_soft_maximum
+from offbeat.algorithms.sac import SoftActorCritic
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
+from offbeat.core.algorithm import Spec, q_metrics, squared_td_errors
 from offbeat.core.metrics import Metrics
 from offbeat.core.state import State
-from offbeat.nn.actors import SquashedActor
-from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.nn.choosers import Utilities
+from offbeat.nn.critics import lowest_q, q_values
 from offbeat.nn.distributions import SquashedGaussian
-from offbeat.nn.temperature import Temperature
+from offbeat.nn.mlp import MLP
 from offbeat.replay.buffer import Batch
 
 LARGEST_MULTIPLIER = 1e6
+_CONTINUOUS_ONLY = (
+    *("num_actions", "penalty_gradient", "penalty_draws", "cal_ql", "bc_iters", "twin_q"),
+    *("actor_lr", "actor_schedule", "actor_hidden", "initial_alpha", "target_entropy", "alpha_lr"),
+)
 
 
 class Noise(eqx.Module):
@@ -49,13 +55,13 @@ class Noise(eqx.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CQL(ValueAlgorithm):
+class CQL(SoftActorCritic):
     """Conservative Q-learning: SAC, with values pushed down on actions that the logs lack."""
 
     name: ClassVar[str] = "cql"
-    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden")
+    discrete: ClassVar[bool] = True
+    kin: ClassVar[tuple[str, ...]] = ("decqn", "revalued")
     critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
-    first_values: ClassVar[Mapping[str, str]] = {"initial_alpha": "temperature"}
     steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
     min_q_weight: float = setting(
@@ -84,15 +90,6 @@ class CQL(ValueAlgorithm):
         below=2**31,
     )
     twin_q: bool = setting(True, "Use the lower of two critics.")
-    actor_hidden: tuple[int, ...] | None = setting(
-        None, "The actor's hidden layers, where they differ from --hidden.", at_least=1
-    )
-    initial_alpha: float = setting(1.0, "The entropy temperature at the start.", above=0)
-    target_entropy: float | None = setting(
-        None, "The entropy that the temperature aims at. By default minus the action's size."
-    )
-    alpha_lr: float = setting(1e-3, "The entropy temperature's learning rate.", above=0)
-    grad_clip: float | None = setting(None, "The largest gradient norm of each network.", above=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,6 +112,9 @@ class CQL(ValueAlgorithm):
         return "a lower --min-q-weight" + ("" if self.cal_ql else ", or --cal-ql")
 
     def resolved(self, spec: Spec) -> Self:
+        self.only_continuous(spec, *_CONTINUOUS_ONLY)
+        if spec.heads:
+            return super().resolved(spec)
         usual = 0 if spec.warm else min(spec.steps // 10, 20_000)
         warm_up = usual if self.bc_iters is None else self.bc_iters
         return dataclasses.replace(super().resolved(spec), bc_iters=warm_up)
@@ -128,30 +128,48 @@ class CQL(ValueAlgorithm):
         ]
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
-        actor_key, critics_key = jax.random.split(key)
-        inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
-        networks = {
-            "actor": SquashedActor.init(actor_key, inputs, self.actor_hidden or hidden, actions),
-            "critics": init_critics(
-                critics_key, inputs + actions, hidden, self.layer_norm, 2 if self.twin_q else 1
-            ),
-            "temperature": Temperature.init(self.initial_alpha),
-        }
+        networks: dict[str, Any]
+        if spec.heads:
+            size, hidden = spec.observation_size, self.widths(spec)
+            networks = {
+                "critics": Utilities.init(key, size, hidden, spec.heads, self.layer_norm, 1)
+            }
+        else:
+            networks = self.init_networks(key, spec, critics=2 if self.twin_q else 1)
         if self.lagrangian:
             networks["log_multiplier"] = jnp.zeros(())
         return State.init(networks, spec.steps, targets=["critics"])
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
-        gradients, metrics = jax.grad(self.loss, has_aux=True)(state.networks, state, batch, noise)
         clip = self.grad_clip
+        if isinstance(state.networks["critics"], Utilities):
+            loss = functools.partial(self.discrete_loss, state=state, batch=batch)
+        else:
+            noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
+            loss = functools.partial(self.loss, state=state, batch=batch, noise=noise)
+        gradients, metrics = jax.grad(loss, has_aux=True)(state.networks)
         state = state.descend("critics", gradients["critics"], self.critic_lr, clip)
-        state = state.descend("temperature", gradients["temperature"], self.alpha_lr, clip)
         if self.lagrangian:
             gradient = gradients["log_multiplier"]
             state = state.descend("log_multiplier", gradient, self.critic_lr, clip)
-        state = self.step_actor(state, gradients["actor"], clip)
+        if "actor" in gradients:
+            state = state.descend("temperature", gradients["temperature"], self.alpha_lr, clip)
+            state = self.step_actor(state, gradients["actor"], clip)
         return state.follow("critics", self.tau), metrics
+
+    def discrete_loss(
+        self, networks: dict[str, Any], state: State, batch: Batch
+    ) -> tuple[Scalar, Metrics]:
+        """Double DQN and the penalty. Every choice is scored, so no actor or draw is needed."""
+        critics, after = networks["critics"], batch.next_observations
+        next_values = factored.double_values(
+            critics.heads, stop_gradient(critics)(after)[0], state.targets["critics"](after)[0]
+        )
+        targets = batch.rewards + batch.discounts * next_values
+        utilities = critics(batch.observations)[0]
+        q = factored.q_value(critics.heads, utilities, batch.actions)[None]
+        gaps = (factored.soft_value(critics.heads, utilities, self.temperature) - q[0]).mean()[None]
+        return self.critic_loss(networks, q, targets, gaps, batch)
 
     def loss(
         self, networks: dict[str, Any], state: State, batch: Batch, noise: Noise
@@ -166,7 +184,7 @@ class CQL(ValueAlgorithm):
         policy_q = lowest_q(stop_gradient(critics), batch.observations, actions)
         gains = jnp.where(state.step < self.bc_iters, policy.log_density(batch.actions), policy_q)
         actor_loss = (temperature.alpha * log_densities - gains).mean()
-        entropy = -actions.shape[1] if self.target_entropy is None else self.target_entropy
+        entropy = self.wanted_entropy(actions.shape[1])
         alpha_loss = temperature.loss(log_densities, entropy)
 
         # Unlike SAC's, this target has no entropy bonus.
@@ -177,25 +195,37 @@ class CQL(ValueAlgorithm):
 
         candidates = self.candidates(stop_gradient(policy), next_policy, batch, noise)
         gaps = self.soft_maxima(critics, candidates, noise.penalty_key) - q.mean(axis=1)
-        penalties = self.min_q_weight * gaps
-        metrics: dict[str, Scalar] = {}
-        if self.lagrangian:
-            penalties, metrics = self.constrain(penalties, networks["log_multiplier"])
+        critic_loss, metrics = self.critic_loss(networks, q, targets, gaps, batch)
         if self.cal_ql and batch.returns is not None:
             metrics["below_floor"] = (policy_q < batch.returns).mean()
-        critic_losses = squared_td_errors(q, targets, batch) + penalties
-
-        total = actor_loss + alpha_loss + critic_losses.sum() + metrics.get("alpha_prime_loss", 0.0)
-        return total, metrics | q_metrics(q, targets) | {
+        return actor_loss + alpha_loss + critic_loss, metrics | {
             "actor_loss": actor_loss,
-            "critic_loss": critic_losses.mean(),
-            "cql_loss": penalties.mean(),
-            "cql_gap": gaps.mean(),
             "alpha_loss": alpha_loss,
             "alpha_value": temperature.alpha,
             "entropy": -log_densities.mean(),
             "target_entropy": jnp.float32(entropy),
         }
+
+    def critic_loss(
+        self,
+        networks: dict[str, Any],
+        q: Float[Array, "critics batch"],
+        targets: Float[Array, "batch"],
+        gaps: Float[Array, "critics"],
+        batch: Batch,
+    ) -> tuple[Scalar, dict[str, Array]]:
+        """The critics' errors and penalties, and the multiplier's loss if there is one."""
+        penalties = self.min_q_weight * gaps
+        metrics: dict[str, Scalar] = {}
+        if self.lagrangian:
+            penalties, metrics = self.constrain(penalties, networks["log_multiplier"])
+        losses = squared_td_errors(q, targets, batch) + penalties
+        metrics |= {
+            "critic_loss": losses.mean(),
+            "cql_loss": penalties.mean(),
+            "cql_gap": gaps.mean(),
+        }
+        return losses.sum() + metrics.get("alpha_prime_loss", 0.0), metrics | q_metrics(q, targets)
 
     def candidates(
         self, policy: SquashedGaussian, next_policy: SquashedGaussian, batch: Batch, noise: Noise
@@ -216,7 +246,7 @@ class CQL(ValueAlgorithm):
         return Candidates(batch.observations, actions, log_densities, floors)
 
     def soft_maxima(
-        self, critics: Critics, candidates: Candidates, key: PRNGKeyArray
+        self, critics: tuple[MLP, ...], candidates: Candidates, key: PRNGKeyArray
     ) -> Float[Array, "critics"]:
         if self.penalty_gradient == "exact":
             values = [exact_soft_maximum(c, candidates, self.temperature) for c in critics]

@@ -57,7 +57,7 @@ class IQL(Cloning, ValueAlgorithm):
         networks = {
             "actor": self.init_actor(actor_key, spec),
             "critics": init_critics(
-                critics_key, inputs + spec.action_size, hidden, self.layer_norm
+                critics_key, inputs, spec.heads or spec.action_size, hidden, self.layer_norm
             ),
             "value": MLP.init(value_key, (inputs, *hidden, 1), self.layer_norm),
         }

@@ -8,7 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
+from offbeat.core.algorithm import (
+    ActorAlgorithm,
+    Spec,
+    ValueAlgorithm,
+    q_metrics,
+    squared_td_errors,
+)
 from offbeat.core.metrics import Metrics, Occasional
 from offbeat.core.state import State
 from offbeat.nn.actors import TanhActor
@@ -17,7 +23,7 @@ from offbeat.replay.buffer import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReBRAC(ValueAlgorithm):
+class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     """ReBRAC: TD3, with the actor and the critics' target both held near the logged actions."""
 
     name: ClassVar[str] = "rebrac"
@@ -49,7 +55,7 @@ class ReBRAC(ValueAlgorithm):
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
         networks = {
             "actor": TanhActor.init(actor_key, inputs, hidden, actions, gaussian=False),
-            "critics": init_critics(critics_key, inputs + actions, hidden, self.layer_norm),
+            "critics": init_critics(critics_key, inputs, actions, hidden, self.layer_norm),
         }
         return State.init(networks, spec.steps, targets=["actor", "critics"])
 

@@ -16,6 +16,9 @@ ALGORITHMS = {
     "iql": ("IQL", "implicit Q-learning: fast and steady; start here"),
     "cql": ("CQL", "conservative Q-learning, with Cal-QL as an option"),
     "rebrac": ("ReBRAC", "TD3 held near the logged actions"),
+    "sac": ("SAC", "soft actor-critic: continuous actions, learned in a simulator"),
+    "decqn": ("DecQN", "Q-learning for many discrete knobs, in a simulator or from logs"),
+    "revalued": ("REValueD", "DecQN with an ensemble: steadier with very many knobs"),
 }
 
 

@@ -161,6 +161,14 @@ class Settings:
         return _fields(typing.cast(type, cls))
 
     @classmethod
+    def default(cls, name: str, value: Any) -> Any:
+        """Declare one of this class's fields again in a subclass, with another default."""
+        field = cls.fields()[name]
+        return dataclasses.field(
+            default=value, metadata={"help": field.help, "limits": field.limits}
+        )
+
+    @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """Build from those of `values` that are this class's fields."""
         return cls(**{name: values[name] for name in cls.fields() if name in values})

@@ -12,9 +12,10 @@ from offbeat.cli.output import say, showing_warnings
 COMMANDS = {
     "demo": "learn a controller from built-in logs, in under a minute",
     "inspect": "show what a dataset holds, what was assumed, and what looks wrong",
-    "train": "learn a policy from logs",
+    "train": "learn a policy from logs, in a simulator, or both",
     "resume": "finish an interrupted run",
     "evaluate": "run a policy in a simulator",
+    "collect": "record a policy's episodes in a simulator as a dataset",
 }
 
 FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130

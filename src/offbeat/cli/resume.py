@@ -7,7 +7,7 @@ from offbeat.runs.folder import Run
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("resume", "Finish an interrupted run, exactly as if it had never stopped.")
+    parser = Parser("resume", "Finish an interrupted run as if it had never stopped.")
     parser.add_argument("run", metavar="RUN", help="The run folder.")
     parser.add_json()
     values = parser.read(arguments)

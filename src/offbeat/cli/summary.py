@@ -11,10 +11,14 @@ def print_summary(run: Run, as_json: bool) -> None:
     if as_json:
         print_json(summary)
         return
-    trained = f"{summary['algorithm']}, {summary['steps']:,} updates"
+    updates, rate = summary.get("updates", summary["steps"]), summary["updates_per_second"]
+    trained = f"{summary['algorithm']}, {updates:,} updates"
+    if summary.get("env_steps"):
+        trained += f" and {summary['env_steps']:,} steps in the simulator"
+        rate = summary["env_steps_per_second"]
     if summary["steps"]:
-        trained += f" at {summary['updates_per_second']:,.0f} a second on {summary['device']}"
-    policy_return, best = "not measured; that needs --env", None
+        trained += f" at {rate:,.0f} a second on {summary['device']}"
+    policy_return, best = "not measured; that needs --env and --eval-episodes", None
     if summary["return_mean"] is not None:
         policy_return = f"{number(summary['return_mean'])} ± {number(summary['return_std'])}"
     if summary["best_step"] not in (None, summary["steps"]):

@@ -15,9 +15,9 @@ from offbeat.envs import d4rl
 from offbeat.importers import corl_config
 from offbeat.importers.config_file import read_config
 from offbeat.importers.imported import Imported
-from offbeat.runs.config import Config, RunSettings, config_fields
+from offbeat.runs.config import Config, OnlineSettings, RunSettings, config_fields
 
-USAGE = "offbeat train ALGORITHM --data DATA --out RUN [flags]"
+USAGE = "offbeat train ALGORITHM [--data DATA] [--env ID] --out RUN [flags]"
 
 
 def run(arguments: list[str]) -> None:
@@ -62,6 +62,7 @@ def make_parser(name: str) -> Parser:
     parser.add_json()
     aliases = corl_config.RENAMED if name == "iql" else {}
     parser.add_settings("run", RunSettings.fields(), aliases)
+    parser.add_settings("learning in a simulator", OnlineSettings.fields())
     parser.add_settings("data", DataOptions.fields())
     parser.add_settings(name, algorithm.fields(), aliases)
     if name == "iql":

@@ -3,19 +3,23 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real, Scalar
 
-from offbeat.base.settings import Settings, setting
+from offbeat.base.errors import InputError
+from offbeat.base.settings import Settings, flag, setting
 from offbeat.core.metrics import TD_ERRORS, Metrics
 from offbeat.core.state import State
 from offbeat.policy.actor import Actor
+from offbeat.policy.chooser import Chooser
 from offbeat.replay.buffer import Batch
+from offbeat.spaces.heads import Heads
+from offbeat.spaces.kinds import Box, Discrete
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Spec:
     action_size: int
     steps: int  # updates planned
     warm: bool = False  # the actor starts from saved weights
+    heads: Heads | None = None  # for discrete actions
+    env_steps: int = 0  # steps planned in an environment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,12 @@ class Algorithm(Settings, ABC):
     """An algorithm is pure: it knows no file, environment or logger."""
 
     name: ClassVar[str]
+    # The actions that it learns, and whether it needs logs, a simulator, or either of them.
+    continuous: ClassVar[bool] = True
+    discrete: ClassVar[bool] = False
+    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "logs"
+    # Other algorithms whose critics it can carry on from.
+    kin: ClassVar[tuple[str, ...]] = ()
     # The settings that decide the networks' shapes, which saved weights must share.
     actor_architecture: ClassVar[tuple[str, ...]] = ("hidden",)
     critic_architecture: ClassVar[tuple[str, ...]] = ()
@@ -48,12 +60,10 @@ class Algorithm(Settings, ABC):
         at_most=65_536,
     )
     batch_size: int = setting(256, "Transitions in each update.", at_least=1, at_most=1_048_576)
-    actor_lr: float = setting(1e-3, "The actor's learning rate.", above=0)
-    actor_schedule: Literal["cosine", "constant"] = setting(
-        "cosine", "Whether the actor's rate falls to zero over the run."
-    )
     normalize_observations: bool = setting(
-        True, "Standardise each observation column by the data's mean and standard deviation."
+        True,
+        "Standardise each observation column by its mean and standard deviation in the logs, "
+        "or else in the warm-up.",
     )
     observation_epsilon: float = setting(
         0.0, "Added to each standard deviation before dividing by it.", at_least=0
@@ -71,13 +81,36 @@ class Algorithm(Settings, ABC):
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """One update. The caller advances `state.step`."""
 
-    def policy(self, state: State) -> Actor:
+    def policy(self, state: State) -> Actor | Chooser:
         """The actor to deploy."""
-        return state.networks["actor"].export()
+        return state.networks[deciding_network(state.networks)].export()
+
+    def explore(
+        self,
+        actor: Actor | Chooser,
+        inputs: Float[np.ndarray, "envs inputs"],
+        step: int,
+        rng: np.random.Generator,
+    ) -> Real[np.ndarray, "envs action"]:
+        """The actions to try after `step` steps in the environment."""
+        return actor.sample(inputs, rng)
+
+    def actions_for(self, space: Box | Discrete) -> Box | Discrete:
+        """The actions to choose among, on a plant that takes `space`."""
+        return space
+
+    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+        """Another algorithm's saved weights, in the form of this one's."""
+        return weights
 
     def resolved(self, spec: Spec) -> Self:
         """A copy in which the settings that follow the problem have their values."""
         return dataclasses.replace(self, hidden=self.widths(spec))
+
+    def only_continuous(self, spec: Spec, *names: str) -> None:
+        """Refuse settings that would do nothing because the actions are discrete."""
+        if spec.heads and (idle := self.changed(*names)):
+            raise InputError(f"{flag(idle[0])} does nothing with discrete actions. Leave it out.")
 
     def cautions(self, spec: Spec) -> list[str]:
         """Warnings about settings that do not suit this problem."""
@@ -92,6 +125,21 @@ class Algorithm(Settings, ABC):
     ) -> Bool[np.ndarray, "episodes"] | None:
         """The episodes to learn from, or None for all."""
         return None
+
+
+def deciding_network(names: Collection[str]) -> str:
+    """The network that the policy is made of: the actor, or else the critics themselves."""
+    return "actor" if "actor" in names else "critics"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorAlgorithm(Algorithm):
+    """An algorithm that trains a network of its own to act."""
+
+    actor_lr: float = setting(1e-3, "The actor's learning rate.", above=0)
+    actor_schedule: Literal["cosine", "constant"] = setting(
+        "cosine", "Whether the actor's rate falls to zero over the run."
+    )
 
     def step_actor(self, state: State, gradient: Any, clip: float | None = None) -> State:
         """Move the actor at its scheduled rate."""
@@ -153,8 +201,10 @@ def squared_td_errors(
     return (batch.weights[None] * jnp.square(q - targets[None])).mean(axis=1)
 
 
-def q_metrics(q: Float[Array, "critics batch"], targets: Float[Array, "batch"]) -> dict[str, Array]:
-    errors = jnp.abs(q - targets[None]).mean(axis=0)
+def q_metrics(
+    q: Float[Array, "critics batch"], targets: Float[Array, "*critics batch"]
+) -> dict[str, Array]:
+    errors = jnp.abs(q - jnp.atleast_2d(targets)).mean(axis=0)
     return {
         "mean_q": q.mean(),
         "min_q": q.min(),

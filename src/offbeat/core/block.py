@@ -14,49 +14,48 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
 from offbeat.core.metrics import TD_ERRORS, Metrics, Totals
 from offbeat.core.state import State
-from offbeat.replay.buffer import Replay
-from offbeat.replay.priorities import Priorities
+from offbeat.replay.sampling import Sampler, Source, SourcePriorities, first_priorities
 
 
 class Carry(eqx.Module):
     """All that one block hands to the next, and so all that a checkpoint needs."""
 
     state: State
-    priorities: Priorities | None
+    priorities: SourcePriorities
     totals: Totals
 
     def take_metrics(self) -> tuple["Carry", dict[str, float]]:
         """The carry with its totals reset, and the metrics since they were last taken."""
         return dataclasses.replace(self, totals=Totals.empty(self.totals.values)), self.totals.row()
 
+    def is_finite(self) -> bool:
+        # The last update can spoil the weights before any loss shows it. Checking them on the
+        # host costs a millisecond, and spares the compiler a kernel for each array.
+        arrays = jax.device_get(jax.tree.leaves((self.state, self.totals)))
+        return all(np.isfinite(array).all() for array in arrays)
 
-def first_carry(algorithm: Algorithm, spec: Spec, replay: Replay, seed: int) -> Carry:
-    state = _init(algorithm, dataclasses.replace(spec, steps=1, warm=False), np.uint32(seed))
+
+def first_carry(algorithm: Algorithm, spec: Spec, replay: Source, seed: int) -> Carry:
+    # Only the sizes matter to the first weights, so runs of any length share one program.
+    sizes = Spec(spec.observation_size, spec.action_size, steps=1, heads=spec.heads)
+    state = _init(algorithm, sizes, np.uint32(seed))
     state = dataclasses.replace(state, steps=jax.device_put(np.int32(spec.steps)))
     prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
-    priorities = Priorities.uniform(replay.size) if prioritized else None
+    priorities = first_priorities(replay) if prioritized else None
     update = functools.partial(_sample_and_update, algorithm)
     *_, metrics = jax.eval_shape(update, state, priorities, replay, np.uint32(seed))
     return Carry(state, priorities, Totals.empty(metrics))
 
 
 def compile_block(
-    algorithm: Algorithm, carry: Carry, replay: Replay, seed: int
-) -> Callable[[Carry, int], tuple[Carry, bool]]:
-    """Compile `run(carry, stop)`, which updates until step `stop` and consumes its carry.
+    algorithm: Algorithm, carry: Carry, replay: Source, seed: int
+) -> Callable[[Carry, Source, int], Carry]:
+    """Compile `run(carry, replay, stop)`, which updates until step `stop` and consumes its carry.
 
-    It also returns whether all is still finite, and stops at the first loss that is not.
+    It stops early at the first loss that is not finite.
     """
     program = _block.lower(algorithm, carry, replay, np.uint32(seed), np.int32(0)).compile()
-
-    def run(carry: Carry, stop: int) -> tuple[Carry, bool]:
-        carry = program(carry, replay, np.uint32(seed), np.int32(stop))
-        # The last update can spoil the weights before any loss shows it. Checking them on the
-        # host costs a millisecond, and spares the compiler a kernel for each array.
-        arrays = jax.device_get(jax.tree.leaves((carry.state, carry.totals)))
-        return carry, all(np.isfinite(array).all() for array in arrays)
-
-    return run
+    return lambda carry, replay, stop: program(carry, replay, np.uint32(seed), np.int32(stop))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -66,7 +65,7 @@ def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _block(
-    algorithm: Algorithm, carry: Carry, replay: Replay, seed: Int[Array, ""], stop: Int[Array, ""]
+    algorithm: Algorithm, carry: Carry, replay: Source, seed: Int[Array, ""], stop: Int[Array, ""]
 ) -> Carry:
     def unfinished(carry: Carry) -> Array:
         finite = jnp.isfinite(jnp.stack(list(carry.totals.values.values()))).all()
@@ -87,25 +86,24 @@ def _block(
 def _sample_and_update(
     algorithm: Algorithm,
     state: State,
-    priorities: Priorities | None,
-    replay: Replay,
+    priorities: SourcePriorities,
+    replay: Source,
     seed: Int[Array, ""],
-) -> tuple[State, Priorities | None, Metrics]:
+) -> tuple[State, SourcePriorities, Metrics]:
     sample_key, update_key = jax.random.split(jax.random.fold_in(_keys(seed)[1], state.step))
     learner = algorithm if isinstance(algorithm, ValueAlgorithm) else None
-    if learner and priorities:
-        slots, weights = priorities.sample(sample_key, algorithm.batch_size, learner.priority_beta)
-    else:
-        slots = jax.random.randint(sample_key, (algorithm.batch_size,), 0, replay.size)
-        weights = None
-    discount, n_step = (learner.discount, learner.n_step) if learner else (0.0, 1)
-    batch = replay.gather(slots, discount, n_step, weights)
+    sampler = Sampler(algorithm.batch_size)
+    if learner:
+        sampler = Sampler(
+            learner.batch_size, learner.discount, learner.n_step, learner.priority_beta
+        )
+    batch, slots = sampler.draw(replay, priorities, sample_key)
 
     state, metrics = algorithm.update(state, batch, update_key)
 
     if learner and priorities:
         errors = cast(Array, metrics[TD_ERRORS]) + learner.priority_epsilon
-        priorities = priorities.update(slots, errors**learner.priority_alpha)
+        priorities = sampler.prioritize(replay, priorities, slots, errors**learner.priority_alpha)
     return state.advance(), priorities, {k: v for k, v in metrics.items() if k != TD_ERRORS}
 
 

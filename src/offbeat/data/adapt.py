@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from offbeat.base.errors import InputError, count
-from offbeat.data.columns import check_choices
+from offbeat.data.columns import MOST_INFERRED_CHOICES, check_choices, logged_choices
 from offbeat.data.dataset import UNKNOWN, Dataset
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
-from offbeat.spaces.kinds import Box, Discrete
+from offbeat.spaces.kinds import Box, Discrete, covers
 from offbeat.spaces.transforms import ActionTransform
 
 
@@ -21,6 +21,8 @@ def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
         data = _take_bounds(data, options.action_bounds)
     if options.normalized_actions:
         data = _to_plant_units(data)
+    if options.action_type:
+        data = _take_type(data, options.action_type, env)
     space = data.action_space
     if isinstance(space, Box) and not space.bounded:
         low = np.where(np.isfinite(space.low or -np.inf), space.low or 0, data.actions.min(axis=0))
@@ -43,7 +45,9 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
     ours, theirs = data.action_space, env.action_space
     if bounds_given and isinstance(theirs, Discrete):
         raise InputError(f"{env.name} has discrete actions. Leave --action-bounds out.")
-    if data.action_source != "data" and type(ours) is not type(theirs):
+    # A few settings of a continuous knob, which the user has asked to choose among.
+    picked = data.action_source == "flag" and isinstance(ours, Discrete) and isinstance(theirs, Box)
+    if data.action_source != "data" and type(ours) is not type(theirs) and not picked:
         raise InputError(
             f"the data does not fit {env.name}: its actions are {ours}, and the environment's "
             f"are {theirs}. Check --env."
@@ -60,7 +64,7 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
     file_knows_more = (
         data.action_source == "file" and isinstance(theirs, Box) and not theirs.bounded
     )
-    if isinstance(ours, Box) and (file_knows_more or data.action_source == "flag"):
+    if picked or (isinstance(ours, Box) and (file_knows_more or data.action_source == "flag")):
         return dataclasses.replace(data, action_space=dataclasses.replace(ours, shape=theirs.shape))
     return dataclasses.replace(data, action_space=theirs, action_source="environment")
 
@@ -69,6 +73,11 @@ def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
     space = data.action_space
     if isinstance(space, Discrete) and data.action_source != "data":
         raise InputError("the file says that its actions are discrete. Leave --action-bounds out.")
+    return dataclasses.replace(data, action_space=with_bounds(space, bounds), action_source="flag")
+
+
+def with_bounds(space: Box | Discrete, bounds: tuple[float, ...]) -> Box:
+    """A box of the same shape, with the pairs of `--action-bounds`."""
     if len(bounds) not in (2, 2 * space.size):
         raise InputError(
             f"--action-bounds has {len(bounds) // 2} pairs, but an action has "
@@ -76,8 +85,34 @@ def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
         )
     shape = space.shape if isinstance(space, Box) else space.shape or (1,)
     pairs = np.broadcast_to(np.reshape(bounds, (-1, 2)), (space.size, 2))
-    action_space = Box(shape, tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
-    return dataclasses.replace(data, action_space=action_space, action_source="flag")
+    return Box(shape, tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
+
+
+def _take_type(data: Dataset, action_type: str, env: EnvInfo | None) -> Dataset:
+    space, inferred = data.action_space, data.action_source == "data"
+    if action_type == "continuous":
+        if isinstance(space, Discrete) and not inferred:
+            raise InputError(
+                f"the {data.action_source} says that the actions are {space}. "
+                "Leave --action-type out."
+            )
+        box = space if isinstance(space, Box) else Box(space.shape or (1,))
+        return dataclasses.replace(data, action_space=box)
+    if isinstance(space, Discrete):
+        return dataclasses.replace(data, action_source="flag") if inferred else data
+    choices = logged_choices(data.actions, MOST_INFERRED_CHOICES)
+    if choices is None:
+        raise InputError(
+            f"--action-type discrete: an action column takes over {MOST_INFERRED_CHOICES:,} "
+            "different values. Leave it out; decqn's --bins N can round them to a few."
+        )
+    picked = Discrete(space.shape, choices)
+    if env and not covers(env.action_space, picked):
+        raise InputError(
+            f"--action-type discrete: some logged actions lie outside those of {env.name}, "
+            f"{env.action_space}. Clip them, or leave it out."
+        )
+    return dataclasses.replace(data, action_space=picked, action_source="flag")
 
 
 def _to_plant_units(data: Dataset) -> Dataset:

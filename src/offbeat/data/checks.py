@@ -5,8 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from offbeat.base.errors import count, listing
+from offbeat.data.columns import logged_choices
 from offbeat.data.dataset import Dataset
 from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
+
+# So few different values in a column of actions suggest a switch, not a dial.
+FEW_VALUES = 12
 
 
 def find_warnings(data: Dataset) -> list[str]:
@@ -27,9 +31,16 @@ def _assumed_spaces(data: Dataset) -> Iterator[str]:
     if isinstance(data.action_space, Discrete):
         yield (
             "Assumed that the actions are discrete, because they are stored as integers. "
-            "If they are continuous, give --action-bounds LOW HIGH."
+            "If they are continuous, give --action-type continuous, or --action-bounds LOW HIGH."
         )
     else:
+        few = data.actions.dtype.kind == "f" and logged_choices(data.actions, FEW_VALUES)
+        if few and 1 < (most := max(map(len, few))) <= data.num_steps / FEW_VALUES:
+            yield (
+                "Assumed that the actions are continuous, because they are stored as floats, but "
+                f"no column takes more than {most} values. If those are the only settings, give "
+                "--action-type discrete."
+            )
         yield (
             f"Action bounds that nothing gives are the data's own range: {data.action_space}. "
             "Give --action-bounds LOW HIGH, or an --env with finite bounds."

@@ -135,10 +135,23 @@ def _infer_observations(tree: Tree, following: Tree) -> Space:
 def _infer_actions(actions: np.ndarray) -> Box | Discrete:
     # The type decides, never the values: 0.0 and 1.0 may well be a valve's two favourite settings.
     if actions.dtype.kind != "f" and actions.size:
-        choices = [np.unique(column) for column in actions.reshape(len(actions), -1).T]
-        if max(map(len, choices)) <= MOST_INFERRED_CHOICES:
-            return Discrete(actions.shape[1:], tuple(tuple(map(int, c)) for c in choices))
+        choices = logged_choices(actions.reshape(len(actions), -1), MOST_INFERRED_CHOICES)
+        if choices:
+            return Discrete(actions.shape[1:], choices)
     return Box(actions.shape[1:] or (1,))
+
+
+def logged_choices(
+    actions: Real[np.ndarray, "steps action"], most: int
+) -> tuple[tuple[float, ...], ...] | None:
+    """The values that each column takes, or None if one takes more than `most`."""
+    kind, choices = float if actions.dtype.kind == "f" else int, []
+    for column in actions.T:
+        # The first rows settle it for nearly all continuous columns, without sorting the rest.
+        if len(np.unique(column[: 2 * most])) > most or len(values := np.unique(column)) > most:
+            return None
+        choices.append(tuple(map(kind, values)))
+    return tuple(choices)
 
 
 def _table(

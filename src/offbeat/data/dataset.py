@@ -97,11 +97,12 @@ class Dataset:
         action_bounds: Any = None,
         normalized_actions: bool = False,
         time_limit: int | None = None,
+        action_type: Literal["continuous", "discrete"] | None = None,
     ) -> Dataset:
         """Build a dataset from arrays with one row for each step, named as in D4RL.
 
         `observations` may be a dict or a tuple of arrays. `terminals` marks steps after which the
-        task really ended, and `timeouts` those after which it was only cut off. The last four
+        task really ended, and `timeouts` those after which it was only cut off. The last five
         arguments are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
         """
         from offbeat.data.load import from_log
@@ -123,6 +124,7 @@ class Dataset:
             action_bounds=action_bounds,
             normalized_actions=normalized_actions,
             time_limit=time_limit,
+            action_type=action_type,
         )
         return from_log(log, options, env)
 

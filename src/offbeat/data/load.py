@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from typing import Any
+from typing import Any, Literal
 
 from offbeat.base.errors import InputError, about
 from offbeat.data.adapt import adapt
@@ -25,6 +25,7 @@ def load_dataset(
     action_bounds: Any = None,
     normalized_actions: bool = False,
     time_limit: int | None = None,
+    action_type: Literal["continuous", "discrete"] | None = None,
 ) -> Dataset:
     """Read logs from a file, a folder or a local Minari id. The format is told by content.
 
@@ -34,11 +35,16 @@ def load_dataset(
             NumPy arrays such as `(space.low, space.high)`.
         normalized_actions: the file stores [-1, 1], and the plant takes the bounds.
         time_limit: an end flag at this step of an episode is a truncation.
+        action_type: "discrete" makes each action column a choice among its logged values, and
+            "continuous" takes integers for quantities.
 
     What was assumed or looks wrong is logged, and kept in the dataset's `warnings`.
     """
     options = DataOptions(
-        action_bounds=action_bounds, normalized_actions=normalized_actions, time_limit=time_limit
+        action_bounds=action_bounds,
+        normalized_actions=normalized_actions,
+        time_limit=time_limit,
+        action_type=action_type,
     )
     data = load(source, options, None if env is None else EnvInfo.probe(env))
     assert data.recipe is not None

@@ -1,7 +1,7 @@
 """What a user can say about a dataset that its file does not."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -24,6 +24,11 @@ class DataOptions(Settings):
         "An end flag at this step of an episode is a truncation. By default the environment's.",
         at_least=1,
     )
+    action_type: Literal["continuous", "discrete"] | None = setting(
+        None,
+        "discrete makes each action column a choice among its logged values. By default the "
+        "environment or the file decides, else integers are discrete and floats continuous.",
+    )
 
     def __post_init__(self) -> None:
         if _is_low_and_high(self.action_bounds):
@@ -31,6 +36,8 @@ class DataOptions(Settings):
             object.__setattr__(self, "action_bounds", list(zip(lows, highs, strict=True)))
         super().__post_init__()
         bounds = self.action_bounds or ()
+        if bounds and self.action_type == "discrete" and not self.normalized_actions:
+            raise InputError("discrete actions have no bounds. Leave --action-bounds out.")
         if len(bounds) % 2:
             raise InputError(
                 f"--action-bounds takes LOW HIGH pairs, but got {len(bounds)} numbers. "

@@ -52,6 +52,20 @@ class EnvInfo:
                     f"environment's are {ours}. Check --env."
                 )
 
+    def check_policy(self, observations: Space, actions: Box | Discrete, owner: str) -> None:
+        """Refuse a policy that could not act here."""
+        self.check_fit(observations, actions, owner)
+        ours = self.action_space
+        if isinstance(ours, Discrete):
+            fits = isinstance(actions, Discrete) and kinds.covers(ours, actions)
+        else:
+            fits = isinstance(actions, Box) or kinds.covers(ours, actions)
+        if not fits:
+            raise InputError(
+                f"{owner} does not fit {self.name}: its actions are {actions}, and the "
+                f"environment's are {ours}. Check --env."
+            )
+
 
 def _time_limit(env: gym.Env) -> int | None:
     # A factory's environment has no spec, but may still be wrapped in a TimeLimit.

@@ -1,5 +1,7 @@
 """Making Gymnasium environments, with one clear error when that fails."""
 
+import importlib
+import os
 from collections.abc import Callable
 
 import gymnasium as gym
@@ -22,7 +24,22 @@ def make_env(source: EnvSource, max_episode_steps: int | None = None) -> gym.Env
     return gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
 
 
+def _register_dm_control(env_id: str) -> None:
+    # Nothing is drawn, and looking for a display fails on a machine that has none.
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    try:
+        for module in "dm_control", "shimmy":
+            importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"--env {env_id} needs dm_control and Shimmy. Install offbeat's dm-control extra, "
+            'or run: pip install "shimmy[dm-control]"'
+        ) from None
+
+
 def _make_by_id(env_id: str, max_episode_steps: int | None) -> gym.Env:
+    if env_id.startswith("dm_control/"):
+        _register_dm_control(env_id)
     try:
         return gym.make(env_id, max_episode_steps=max_episode_steps)
     except gym.error.UnregisteredEnv as error:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from offbeat.policy.chooser import LAYER_NORM_EPSILON
+
 
 class Linear(eqx.Module):
     weight: Float[Array, "in out"]
@@ -26,7 +28,10 @@ class LayerNorm(eqx.Module):
     def __call__(self, x: Float[Array, "batch width"]) -> Float[Array, "batch width"]:
         centered = x - x.mean(axis=-1, keepdims=True)
         variance = jnp.square(centered).mean(axis=-1, keepdims=True)
-        return centered * jax.lax.rsqrt(variance + 1e-5) * self.gain[None] + self.bias[None]
+        return (
+            centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON) * self.gain[None]
+            + self.bias[None]
+        )
 
 
 class MLP(eqx.Module):

@@ -49,7 +49,7 @@ class Actor:
         for weight, bias in self.layers[:-1]:
             x = np.maximum(x @ weight + bias, 0)
         weight, bias = self.layers[-1]
-        return x @ weight + bias
+        return without_nan(x @ weight + bias)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {} if self.log_std is None else {"log_std": self.log_std}
@@ -62,6 +62,13 @@ class Actor:
         depth = sum(name.endswith("/weight") for name in arrays)
         layers = tuple((arrays[f"{i}/weight"], arrays[f"{i}/bias"]) for i in range(depth))
         return cls(head, layers, arrays.get("log_std"))
+
+
+def without_nan(output: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    """No action may come from a NaN, which a clip or an argmax would hide."""
+    if np.isnan(output).any():
+        raise FloatingPointError("the network's output is NaN")
+    return output
 
 
 def _std(log_std: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +13,17 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.policy.actor import Actor, Head
-from offbeat.spaces.kinds import Box, Space, column_names, from_json
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform
+from offbeat.policy.chooser import ChoiceHead, Chooser
+from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
+from offbeat.spaces.transforms import (
+    ActionTransform,
+    ChoiceTransform,
+    ObservationTransform,
+    action_transform,
+)
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Float, Real
 
 POLICY_FILE = "policy.safetensors"
 
@@ -27,9 +33,9 @@ class Policy:
 
     def __init__(
         self,
-        actor: Actor,
+        actor: Actor | Chooser,
         observation_transform: ObservationTransform,
-        action_transform: ActionTransform,
+        action_transform: ActionTransform | ChoiceTransform,
         observation_names: tuple[str, ...] | None = None,
         action_names: tuple[str, ...] | None = None,
         provenance: Mapping[str, Any] | None = None,
@@ -46,19 +52,19 @@ class Policy:
         return self._observation_transform.space
 
     @property
-    def action_space(self) -> Box:
+    def action_space(self) -> Box | Discrete:
         return self._action_transform.space
 
-    def __call__(self, observation: Any) -> Float[np.ndarray, "*batch *action"]:
+    def __call__(self, observation: Any) -> Real[np.ndarray, "*batch *action"]:
         """The action for one observation, or for each of a batch. Always inside the bounds."""
-        return self._to_plant(self._actor.act(self._inputs(observation)))
+        return self._decide(self._actor.act, observation)
 
     def sample(
         self, observation: Any, rng: np.random.Generator | int
-    ) -> Float[np.ndarray, "*batch *action"]:
+    ) -> Real[np.ndarray, "*batch *action"]:
         """An exploratory action inside the bounds, drawn with a NumPy generator or a seed."""
-        inputs = self._inputs(observation)
-        return self._to_plant(self._actor.sample(inputs, np.random.default_rng(rng)))
+        generator = np.random.default_rng(rng)
+        return self._decide(lambda inputs: self._actor.sample(inputs, generator), observation)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file."""
@@ -73,12 +79,15 @@ class Policy:
             raise InputError(f"{names[where[-1]]} is {rows[where]}. A policy needs finite numbers.")
         return self._observation_transform(rows)
 
-    def _to_plant(
-        self, unit: Float[np.ndarray, "*batch size"]
-    ) -> Float[np.ndarray, "*batch *action"]:
-        if np.isnan(unit).any():
-            raise InputError("the observation is so large that the network overflows. Check it.")
-        return self._action_transform.to_plant(unit)
+    def _decide(
+        self, act: Callable[[np.ndarray], np.ndarray], observation: Any
+    ) -> Real[np.ndarray, "*batch *action"]:
+        try:
+            return self._action_transform.to_plant(act(self._inputs(observation)))
+        except FloatingPointError:
+            raise InputError(
+                "the observation is so large that the network overflows. Check it."
+            ) from None
 
     def __repr__(self) -> str:
         return f"<Policy: observations {self.observation_space}, actions {self.action_space}>"
@@ -115,24 +124,31 @@ def pack(policy: Policy) -> store.Stored:
 
 def unpack(stored: store.Stored) -> Policy:
     info = stored.info
-    if info["head"] not in typing.get_args(Head):
-        raise InputError(f"this offbeat cannot run a {info['head']!r} policy. Upgrade offbeat.")
+    head, arrays = info["head"], store.under("actor", stored.arrays)
+    if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead)):
+        raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
+    observation, action = unpack_transforms(stored)
     observation_names, action_names = info["observation_names"], info["action_names"]
     return Policy(
-        Actor.from_arrays(info["head"], store.under("actor", stored.arrays)),
-        *unpack_transforms(stored),
+        Chooser.from_arrays(head, action.heads, arrays)
+        if action.heads
+        else Actor.from_arrays(head, arrays),
+        observation,
+        action,
         observation_names and tuple(observation_names),
         action_names and tuple(action_names),
         info["provenance"],
     )
 
 
-def unpack_transforms(stored: store.Stored) -> tuple[ObservationTransform, ActionTransform]:
+def unpack_transforms(
+    stored: store.Stored,
+) -> tuple[ObservationTransform, ActionTransform | ChoiceTransform]:
     action_space = from_json(stored.info["action_space"])
-    assert isinstance(action_space, Box)
+    assert not isinstance(action_space, Group)
     observation = ObservationTransform(
         from_json(stored.info["observation_space"]),
         stored.arrays["observation/mean"],
         stored.arrays["observation/scale"],
     )
-    return observation, ActionTransform(action_space)
+    return observation, action_transform(action_space)

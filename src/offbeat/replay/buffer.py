@@ -1,5 +1,7 @@
 """Transitions on the device, and the batches gathered from them."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -8,7 +10,10 @@ from offbeat.spaces.transforms import one_hot_columns
 
 
 class Batch(eqx.Module):
-    """Transitions in network units. Each spans k <= n steps of one episode."""
+    """Transitions in network units. Each spans k <= n steps of one episode.
+
+    Continuous actions lie in [-1, 1]. A discrete one holds the index of each head's choice.
+    """
 
     observations: Float[Array, "batch inputs"]
     actions: Float[Array, "batch action"]
@@ -19,6 +24,27 @@ class Batch(eqx.Module):
     next_actions: Float[Array, "batch action"]  # the action logged at `next_observations`...
     has_next_action: Bool[Array, "batch"]  # ...where there is one
     returns: Float[Array, "batch"] | None = None  # the logged discounted return from here
+
+
+def sum_rewards(
+    first: Int[Array, "batch"],
+    rewards: Float[Array, "steps"],
+    follow: Callable[[Array], tuple[Int[Array, "batch"], Bool[Array, "batch"]]],
+    discount: float,
+    n_step: int,
+) -> tuple[Int[Array, "batch"], Float[Array, "batch"], Float[Array, "batch"]]:
+    """Walk k <= n steps from each row: the last row, the discounted sum of rewards, and γ^k.
+
+    `follow` gives each row's successor, and whether it has one.
+    """
+    last, total = first, rewards[first]
+    factor = jnp.full_like(total, discount)
+    for _ in range(n_step - 1):
+        following, goes_on = follow(last)
+        last = jnp.where(goes_on, following, last)
+        total = jnp.where(goes_on, total + factor * rewards[last], total)
+        factor = jnp.where(goes_on, factor * discount, factor)
+    return last, total, factor
 
 
 class Replay(eqx.Module):
@@ -46,14 +72,10 @@ class Replay(eqx.Module):
         weights: Float[Array, "batch"] | None = None,
     ) -> Batch:
         """The n-step transitions that start at `rows[slots]`."""
-        first = last = self.rows[slots]
-        rewards = self.rewards[first]
-        factor = jnp.full_like(rewards, discount)
-        for _ in range(n_step - 1):
-            goes_on = self.chained[last]
-            last = jnp.where(goes_on, last + 1, last)
-            rewards = jnp.where(goes_on, rewards + factor * self.rewards[last], rewards)
-            factor = jnp.where(goes_on, factor * discount, factor)
+        first = self.rows[slots]
+        last, rewards, factor = sum_rewards(
+            first, self.rewards, lambda rows: (rows + 1, self.chained[rows]), discount, n_step
+        )
         successors = self.successors[last]
         has_next_action = (successors == last + 1) & (successors < len(self.actions))
         return Batch(

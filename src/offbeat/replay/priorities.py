@@ -1,10 +1,12 @@
 """Prioritized sampling (Schaul et al., 2015) with a sum tree on the device."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
 # A wide tree is shallow, and each level costs one gather whatever its width.
 BRANCHES = 16
@@ -18,10 +20,16 @@ class Priorities(eqx.Module):
     """
 
     sums: tuple[Float[Array, "_"], ...]
+    largest: Scalar | None = None  # so far; kept only where new samples arrive
 
     @classmethod
-    def uniform(cls, size: int) -> "Priorities":
-        levels, level = [], np.ones(size, np.float32)
+    def empty(cls, size: int) -> "Priorities":
+        """For slots that are yet to be filled, and are not drawn until then."""
+        return dataclasses.replace(cls.uniform(size, 0.0), largest=jnp.array(np.float32(1)))
+
+    @classmethod
+    def uniform(cls, size: int, value: float = 1.0) -> "Priorities":
+        levels, level = [], np.full(size, value, np.float32)
         while True:
             level = np.pad(level, (0, -len(level) % BRANCHES))
             levels.append(jnp.array(level))
@@ -57,4 +65,10 @@ class Priorities(eqx.Module):
             # Summed afresh from the children: adding differences would drift in float32.
             totals = levels[-1].reshape(-1, BRANCHES)[slots].sum(axis=1)
             levels.append(level.at[slots].set(totals))
-        return Priorities(tuple(levels))
+        largest = None if self.largest is None else jnp.maximum(self.largest, values.max())
+        return Priorities(tuple(levels), largest)
+
+    def admit(self, slots: Int[Array, "count"]) -> "Priorities":
+        """Give new samples the largest priority so far, so that each is soon seen."""
+        assert self.largest is not None
+        return self.update(slots, jnp.full(slots.shape, self.largest))

@@ -33,6 +33,14 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class OnlineState:
+    """The replay and the unfinished episodes of a run that learns in a simulator."""
+
+    info: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     policy: Policy
     units: Units
@@ -40,6 +48,7 @@ class Checkpoint:
     ledger: Ledger
     config: dict[str, Any]
     data_fingerprint: str
+    online: OnlineState | None = None
 
     def write(self, path: Path) -> None:
         policy = pack(self.policy)
@@ -50,6 +59,9 @@ class Checkpoint:
             "data_fingerprint": self.data_fingerprint,
         }
         arrays = policy.arrays | store.nest("carry", self.arrays)
+        if self.online:
+            info["online"] = self.online.info
+            arrays |= store.nest("online", self.online.arrays)
         path.parent.mkdir(exist_ok=True)
         store.write(path, store.Stored("checkpoint", info, arrays))
 
@@ -64,6 +76,9 @@ class Checkpoint:
             ledger=Ledger(**info["ledger"]),
             config=info["config"],
             data_fingerprint=info["data_fingerprint"],
+            online=OnlineState(info["online"], store.under("online", stored.arrays))
+            if "online" in info
+            else None,
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from offbeat.data.options import DataOptions
 if TYPE_CHECKING:
     from offbeat.core.algorithm import Algorithm
 
-_MOST_STEPS = 2**31 - 2
+MOST_STEPS = 2**31 - 2
 _LARGEST_FILE = 1 << 20
 
 
@@ -25,22 +26,65 @@ _LARGEST_FILE = 1 << 20
 class RunSettings(Settings):
     data: str | None = setting(None, "The logs: a file, a folder or a local Minari id.")
     env: str | None = setting(
-        None, "A Gymnasium id, or MODULE:ID. Gives the bounds and time limit, and evaluations."
+        None,
+        "A Gymnasium id, or MODULE:ID, to learn in. For logs alone it gives the bounds, the time "
+        "limit and evaluations.",
     )
-    steps: int = setting(50_000, "Gradient updates.", at_least=0, at_most=_MOST_STEPS)
-    seed: int = setting(0, "Decides the first weights and every batch.", at_least=0, below=2**32)
+    steps: int | None = setting(
+        None,
+        "Gradient updates on logs, or steps in the simulator for a run that learns there from the "
+        "start. Default: 50000, or 0 before fine-tuning.",
+        at_least=0,
+        at_most=MOST_STEPS,
+    )
+    seed: int = setting(
+        0, "Decides the first weights, every batch and every episode.", at_least=0, below=2**32
+    )
     init_from: str | None = setting(
         None, "Start from the weights of a run, a checkpoint or a CORL checkpoint."
     )
     eval_every: int = setting(
-        5000, "Updates between evaluations in --env. 0 evaluates only at the end.", at_least=0
+        5000, "Steps between evaluations in --env. 0 evaluates only at the end.", at_least=0
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation. 0 turns them off.", at_least=0)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
     checkpoint_every: int = setting(
-        5000, "Updates between checkpoints. 0 saves only at the start and the end.", at_least=0
+        5000, "Steps between checkpoints. 0 saves only at the start and the end.", at_least=0
     )
-    log_every: int = setting(500, "Updates in each row of metrics.jsonl.", at_least=1)
+    log_every: int = setting(500, "Steps in each row of metrics.jsonl.", at_least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineSettings(Settings):
+    online_steps: int | None = setting(
+        None,
+        "Fine-tune for this many steps in --env. The logs are --data, or else those of the "
+        "--init-from run.",
+        at_least=0,
+        at_most=MOST_STEPS,
+    )
+    logs_share: float | None = setting(
+        None,
+        "The share of each batch that comes from the logs. By default half, where there are logs.",
+        at_least=0,
+        below=1,
+    )
+    num_envs: int = setting(1, "Environments to step in turn.", at_least=1, at_most=4096)
+    warmup_steps: int | None = setting(
+        None,
+        "Steps before the first update: random ones, unless the policy is trained already. "
+        "By default a tenth of the run, at most 5,000.",
+        at_least=0,
+    )
+    updates_per_step: float = setting(
+        1.0, "The update-to-data ratio. 0.2 is one update in five steps.", above=0, at_most=1000
+    )
+    update_every: int | None = setting(
+        None,
+        "Steps between blocks of updates. By default 20, rounded up to a multiple of --num-envs.",
+        at_least=1,
+    )
+    replay_size: int = setting(1_000_000, "The newest steps to learn from.", at_least=1)
 
 
 @dataclass(frozen=True)
@@ -50,20 +94,27 @@ class Config:
     data: DataOptions
     # The settings that the user chose. Saved weights may decide the others.
     chosen: frozenset[str] = frozenset()
+    online: OnlineSettings = dataclasses.field(default_factory=OnlineSettings)
 
     @classmethod
     def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
         refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
         parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
-        return cls(*parts, chosen=frozenset(values))
+        return cls(*parts, frozenset(values), OnlineSettings.pick(values))
 
     def to_dict(self) -> dict[str, Any]:
-        name = {"algorithm": self.algorithm.name}
-        return name | self.run.to_dict() | self.data.to_dict() | self.algorithm.to_dict()
+        values = {"algorithm": self.algorithm.name} | self.run.to_dict()
+        if self.online != OnlineSettings():
+            values |= self.online.to_dict()
+        return values | self.data.to_dict() | self.algorithm.to_dict()
+
+    def with_run(self, **changes: Any) -> Config:
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
 
 
 def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
-    return RunSettings.fields() | DataOptions.fields() | algorithm.fields()
+    shared = RunSettings.fields() | OnlineSettings.fields() | DataOptions.fields()
+    return shared | algorithm.fields()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -70,13 +70,17 @@ class Box(_Array):
 
 @dataclass(frozen=True)
 class Discrete(_Array):
-    """One choice (shape ()) or an array of them. `choices` has each entry's values, ascending."""
+    """One choice (shape ()) or an array of them. `choices` has each entry's values, ascending.
 
-    choices: tuple[tuple[int, ...], ...]
+    Values are ints, except for actions picked from a continuous range, which are floats.
+    """
+
+    choices: tuple[tuple[float, ...], ...]
 
     def __str__(self) -> str:
-        if not self.shape:
-            return f"discrete ({listing(self.choices[0])})"
+        if self.size == 1:
+            values = (round(value, 6) for value in self.choices[0])
+            return f"discrete ({listing(values)})"
         return f"discrete {list(self.shape)} with {listing(map(len, self.choices))} choices"
 
     def to_json(self) -> dict[str, Any]:
@@ -195,13 +199,26 @@ def column_names(space: Space, name: str) -> list[str]:
     ]
 
 
-def column_choices(space: Space) -> list[tuple[int, ...]]:
+def column_choices(space: Space) -> list[tuple[float, ...]]:
     """Each column's allowed values; empty for a continuous one."""
     return [
         choices
         for _, leaf in leaves(space)
         for choices in (leaf.choices if isinstance(leaf, Discrete) else [()] * leaf.size)
     ]
+
+
+def covers(space: Box | Discrete, part: Discrete) -> bool:
+    """Whether `space` allows each of the choices of `part`, which has the same layout."""
+    if isinstance(space, Discrete):
+        return all(set(b) <= set(a) for a, b in zip(space.choices, part.choices, strict=True))
+    if space.low is None or space.high is None:
+        return True
+    # A bound that was logged as float32 may have been rounded outward.
+    return all(
+        low - 1e-6 * abs(low) <= choices[0] and choices[-1] <= high + 1e-6 * abs(high)
+        for low, high, choices in zip(space.low, space.high, part.choices, strict=True)
+    )
 
 
 def same_layout(first: Space, second: Space) -> bool:

@@ -12,10 +12,11 @@ import numpy as np
 
 from offbeat.base.chunks import mean_and_std
 from offbeat.base.errors import InputError, listing
-from offbeat.spaces.kinds import Box, Space, column_choices, column_names
+from offbeat.spaces.heads import Heads
+from offbeat.spaces.kinds import MOST_CHOICES, Box, Discrete, Space, column_choices, column_names
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+    from jaxtyping import Float, Int, Real
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,8 @@ def one_hot_columns(packed: Any, widths: tuple[int, ...], xp: ModuleType) -> Any
 class ActionTransform:
     """Maps each dimension of a bounded box to [-1, 1] and back."""
 
+    heads = None
+
     def __init__(self, space: Box) -> None:
         self.space = space
         low, high = np.array(space.low, float), np.array(space.high, float)
@@ -118,6 +121,47 @@ class ActionTransform:
         raw = (self.center + self.radius * unit).astype(np.float32)
         inside = np.minimum(np.maximum(raw, self._low), self._high)
         return inside.reshape(unit.shape[:-1] + self.space.shape)
+
+
+class ChoiceTransform:
+    """Maps each discrete entry's value to its index among that entry's choices, and back."""
+
+    def __init__(self, space: Discrete) -> None:
+        self.space = space
+        self.heads = Heads(tuple(map(len, space.choices)))
+        values = np.array([value for choices in space.choices for value in choices])
+        narrow = values.dtype.kind == "f" and (values.astype(np.float32) == values).all()
+        self._values = values.astype(np.float32) if narrow else values
+
+    def to_network(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
+        """The index of the nearest choice."""
+        indices = np.empty(raw.shape, np.float32)
+        for head, choices in enumerate(map(np.array, self.space.choices)):
+            indices[..., head] = np.searchsorted((choices[1:] + choices[:-1]) / 2, raw[..., head])
+        return indices
+
+    def to_plant(
+        self, indices: Int[np.ndarray, "*batch size"]
+    ) -> Real[np.ndarray, "*batch *shape"]:
+        values = self._values[self.heads.starts + indices]
+        # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
+        return values.reshape(indices.shape[:-1] + self.space.shape)[()]
+
+
+def action_transform(space: Box | Discrete) -> ActionTransform | ChoiceTransform:
+    return ActionTransform(space) if isinstance(space, Box) else ChoiceTransform(space)
+
+
+def binned(space: Box, bins: int) -> Discrete:
+    """Evenly spaced values in each dimension, both bounds included."""
+    if bins * space.size > MOST_CHOICES:
+        raise InputError(
+            f"--bins {bins} makes {bins * space.size:,} choices, over the limit of "
+            f"{MOST_CHOICES:,}. Give fewer."
+        )
+    grid = np.linspace(-1, 1, bins)[:, None] * np.ones(space.size)
+    values = ActionTransform(space).to_plant(grid).reshape(bins, -1)
+    return Discrete(space.shape, tuple(tuple(np.unique(column).tolist()) for column in values.T))
 
 
 @dataclass(frozen=True)
@@ -148,5 +192,5 @@ class Units:
     """All the transforms of one run."""
 
     observation: ObservationTransform
-    action: ActionTransform
+    action: ActionTransform | ChoiceTransform
     reward: RewardTransform

@@ -11,8 +11,8 @@ from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
+from offbeat.base.signals import stop_requests
 from offbeat.core.algorithm import Algorithm
-from offbeat.data.adapt import adapt
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import stored
 from offbeat.data.load import load
@@ -21,11 +21,13 @@ from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, load_latest
-from offbeat.runs.config import Config, RunSettings
+from offbeat.runs.config import Config, OnlineSettings, RunSettings
 from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, Run
-from offbeat.training.job import prepare
+from offbeat.training.job import Job, prepare
+from offbeat.training.logs import gather_logs
 from offbeat.training.offline import OfflineLoop
-from offbeat.training.signals import stop_requests
+from offbeat.training.online import OnlineLoop
+from offbeat.training.plan import learns_online
 
 logger = logging.getLogger(__name__)
 
@@ -35,10 +37,10 @@ PathLike = str | os.PathLike[str]
 def train(
     algorithm: Algorithm,
     *,
-    data: Dataset | PathLike,
     out: PathLike,
+    data: Dataset | PathLike | None = None,
     env: EnvSource | None = None,
-    steps: int = RunSettings.steps,
+    steps: int | None = None,
     seed: int = RunSettings.seed,
     init_from: PathLike | None = None,
     eval_every: int = RunSettings.eval_every,
@@ -46,18 +48,27 @@ def train(
     max_episode_steps: int | None = None,
     checkpoint_every: int = RunSettings.checkpoint_every,
     log_every: int = RunSettings.log_every,
+    online_steps: int | None = None,
+    logs_share: float | None = None,
+    num_envs: int = OnlineSettings.num_envs,
+    warmup_steps: int | None = None,
+    updates_per_step: float = OnlineSettings.updates_per_step,
+    update_every: int | None = None,
+    replay_size: int = OnlineSettings.replay_size,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Run:
-    """Learn a policy from logs, and write the run to the folder `out`.
+    """Learn a policy from logs, in a simulator or both, and write the run to the folder `out`.
 
     Args:
-        algorithm: such as `offbeat.IQL(expectile=0.8)`.
+        algorithm: such as `offbeat.IQL(expectile=0.8)` or `offbeat.SAC()`.
         data: a dataset, or a path for `load_dataset`.
-        env: a Gymnasium id or a factory. It gives the action bounds and the time limit, and the
-            policy is evaluated in it. Learning never uses it.
-        steps: gradient updates.
+        env: a Gymnasium id or a factory. A run on logs alone takes only the action bounds, the
+            time limit and its evaluations from it.
+        steps: gradient updates on logs, or steps in `env` for a run that learns there from the
+            start. By default 50,000, or 0 before fine-tuning.
         init_from: a run, a checkpoint or a CORL checkpoint whose weights to start from.
+        online_steps: fine-tune for this many steps in `env`.
         overwrite: replace a run that `out` already holds.
         progress: show progress on standard error.
 
@@ -83,7 +94,16 @@ def train(
         "log_every": log_every,
     }
     chosen = frozenset(algorithm.changed(*algorithm.fields()))
-    config = Config(algorithm, RunSettings(**values), DataOptions(), chosen)
+    online = OnlineSettings(
+        online_steps=online_steps,
+        logs_share=logs_share,
+        num_envs=num_envs,
+        warmup_steps=warmup_steps,
+        updates_per_step=updates_per_step,
+        update_every=update_every,
+        replay_size=replay_size,
+    )
+    config = Config(algorithm, RunSettings(**values), DataOptions(), chosen, online)
     dataset = data if isinstance(data, Dataset) else None
     return start(
         config, as_path(out, "--out"), dataset, env, overwrite=overwrite, progress=progress
@@ -108,11 +128,12 @@ def start(
         source = as_path(config.run.init_from, "--init-from").resolve()
         if source == out.resolve() or source.is_relative_to(out.resolve() / folder.CHECKPOINTS):
             raise InputError("--init-from is the run that would be replaced. Give another --out.")
-        config = _with_run(config, init_from=str(source))
+        config = config.with_run(init_from=str(source))
 
     already_shown = dataset.warnings if dataset else []
-    config, data = _gather_data(config, dataset, env)
-    job = prepare(config, data, env)
+    info = _describe(config, env)
+    config, data = gather_logs(config, dataset, env, info)
+    job = prepare(config, data, env, info)
     job.warnings[:0] = notes
     for warning in job.warnings:
         if warning not in already_shown:
@@ -121,21 +142,21 @@ def start(
     with stop_requests() as stop, folder.locked(out):
         folder.check_free(out, overwrite)  # again, now that no other process can be here
         folder.clear(out)
-        if config.run.data == DATA_FILE:
+        if data and config.run.data == DATA_FILE:
             stored.write(data, out / DATA_FILE)
         del data  # the device has its own copy
         folder.write_config(out, job.config.to_dict())
         run = Run(out)
-        OfflineLoop(job, run, None).finish(stop, progress)
+        _loop(job)(job, run, None).finish(stop, progress)
     return run
 
 
 def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True) -> Run:
-    """Finish an interrupted run, exactly as if it had never stopped. A finished one is left alone.
+    """Finish an interrupted run as if it had never stopped. A finished one is left alone.
 
     Args:
         env: for a run that was started with an environment factory, which no file can hold.
-            Without it, such a run goes on without evaluations.
+            Without it, a run on logs alone goes on without evaluations.
     """
     run = Run(run)
     if run.finished:
@@ -146,45 +167,34 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
             config = Config.from_dict(algorithm_class(values.get("algorithm")), values)
         checkpoint = load_latest(run.path)
         env = config.run.env if env is None else env
-        if not config.run.data:
+        online = learns_online(config, has_logs=bool(config.run.data))
+        if not online and not config.run.data:
             raise InputError(f"{run.path / CONFIG_FILE} names no data. Set `data` to the logs.")
-        data = load(run.path / config.run.data, config.data, _describe(config, env))
-        job = prepare(config, data, env, checkpoint.units if checkpoint else None)
+        if online and env is None:
+            raise InputError(
+                f"{run.path} learns in an environment that a Python function made. Go on with "
+                "offbeat.resume(run, env=that_function)."
+            )
+        info = _describe(config, env)
+        data = load(run.path / config.run.data, config.data, info) if config.run.data else None
+        job = prepare(config, data, env, info, checkpoint.units if checkpoint else None)
         del data
         if checkpoint:
-            _check_unchanged(checkpoint, job.config, job.data_facts["sha256"], run)
+            _check_unchanged(checkpoint, job.config, job.data_facts.get("sha256", ""), run)
             if env is None and checkpoint.ledger.best_step is not None:
                 logger.warning("Going on without evaluations: pass the factory to resume(env=...).")
-        OfflineLoop(job, run, checkpoint).finish(stop, progress)
+        _loop(job)(job, run, checkpoint).finish(stop, progress)
     return run
 
 
-def _gather_data(
-    config: Config, dataset: Dataset | None, env: EnvSource | None
-) -> tuple[Config, Dataset]:
-    """The data, and a config that finds it again: in its file if possible, else in the run."""
-    info = _describe(config, env)
-    if dataset is not None:
-        data = adapt(dataset, DataOptions(), info)
-    elif config.run.data:
-        data = load(config.run.data, config.data, info)
-    else:
-        raise InputError(f"{config.algorithm.name} learns from logs. Give them with --data.")
-    recipe = data.recipe
-    # What a factory, or some other environment, said about the data cannot be asked again.
-    if recipe and not callable(env) and recipe.env in (None, env):
-        return dataclasses.replace(_with_run(config, data=recipe.path), data=recipe.options), data
-    return dataclasses.replace(_with_run(config, data=DATA_FILE), data=DataOptions()), data
+def _loop(job: Job) -> type[OfflineLoop]:
+    return OnlineLoop if job.plan.online else OfflineLoop
 
 
 def _describe(config: Config, env: EnvSource | None) -> EnvInfo | None:
     if env is None:
         return None
     return dataclasses.replace(EnvInfo.probe(env), limit_override=config.run.max_episode_steps)
-
-
-def _with_run(config: Config, **changes: Any) -> Config:
-    return dataclasses.replace(config, run=dataclasses.replace(config.run, **changes))
 
 
 def _check_unchanged(checkpoint: Checkpoint, config: Config, fingerprint: str, run: Run) -> None:
@@ -194,9 +204,10 @@ def _check_unchanged(checkpoint: Checkpoint, config: Config, fingerprint: str, r
             f"a new run from these weights with --init-from {run.path}."
         )
     now = config.to_dict()
-    for key in ("steps", "seed", *config.algorithm.fields()):
-        if now[key] != (then := checkpoint.config.get(key, now[key])):
+    for key in ("steps", "seed", *config.online.fields(), *config.algorithm.fields()):
+        if now.get(key) != (then := checkpoint.config.get(key, now.get(key))):
             raise InputError(
-                f"{run.path / CONFIG_FILE} has {key}: {now[key]}, but the run began with {then}. "
-                f"Change it back, or start a new run with --init-from {run.path} {flag(key)} ..."
+                f"{run.path / CONFIG_FILE} has {key}: {now.get(key)}, but the run began with "
+                f"{then}. Change it back, or start a new run with --init-from {run.path} "
+                f"{flag(key)} ..."
             )

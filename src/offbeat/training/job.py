@@ -2,24 +2,27 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, count
 from offbeat.base.version import __version__
 from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
 from offbeat.core.state import State
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.stored import fingerprint
+from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.policy import Policy
 from offbeat.replay.buffer import Replay
 from offbeat.replay.fill import fill_replay, value_range
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Discrete
-from offbeat.spaces.transforms import Units
-from offbeat.training.units import fit_units
+from offbeat.spaces.transforms import ChoiceTransform, Units
+from offbeat.training.plan import Plan, make_plan
+from offbeat.training.task import Task
+from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics
 from offbeat.training.warm_start import Start, warm_start
 
 
@@ -28,9 +31,11 @@ class Job:
     """It holds no Dataset, so a file's arrays can be freed once they are on the device."""
 
     config: Config
+    plan: Plan
     spec: Spec
     units: Units
-    replay: Replay
+    unfitted: tuple[str, ...]  # the units that the warm-up in the simulator is yet to fit
+    replay: Replay | None  # the logs
     weights: dict[str, np.ndarray]  # saved weights to start from
     env: EnvSource | None
     data_facts: dict[str, Any]
@@ -38,11 +43,12 @@ class Job:
     value_range: tuple[float, float] | None  # of Q, in network units
     warnings: list[str]
 
-    def policy(self, state: State) -> Policy:
+    def policy(self, state: State, env_steps: int = 0) -> Policy:
         provenance = {
             "offbeat_version": __version__,
             "algorithm": self.config.algorithm.name,
             "steps": int(state.step),
+            "env_steps": env_steps,
             "seed": self.config.run.seed,
             "env": self.config.run.env,
             "hyperparameters": self.config.algorithm.to_dict(),
@@ -53,54 +59,110 @@ class Job:
 
 
 def prepare(
-    config: Config, data: Dataset, env: EnvSource | None, units: Units | None = None
+    config: Config,
+    data: Dataset | None,
+    env: EnvSource | None,
+    info: EnvInfo | None = None,
+    units: Units | None = None,
 ) -> Job:
-    """Check the job and put its data on the device. A resumed run brings its own `units`."""
-    algorithm, run = config.algorithm, config.run
-    drawn = _drawn_steps(algorithm, data)
-    if units:
-        start = Start(algorithm, units)
-    elif run.init_from:
-        start = warm_start(config, data)
-    else:
-        start = Start(algorithm, fit_units(algorithm, data))
+    """Check the job and put any logs on the device. A resumed run brings its own `units`."""
+    config, plan = make_plan(config, has_logs=data is not None)
+    if plan.online and info is None:
+        raise InputError(
+            f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
+        )
+    drawn = _drawn_steps(config.algorithm, data) if data else None
+    task = Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
+    start = Start(config.algorithm, units) if units else _start(config, task, plan)
+    units, warm = start.units, bool(config.run.init_from)
+    if info:
+        info.check_policy(units.observation.space, units.action.space, "the policy")
     spec = Spec(
-        start.units.observation.size, data.action_space.size, run.steps, bool(run.init_from)
+        observation_size=units.observation.size,
+        action_size=units.action.space.size,
+        steps=plan.updates,
+        warm=warm,
+        heads=units.action.heads,
+        env_steps=plan.env_steps,
     )
     algorithm = start.algorithm.resolved(spec)
 
-    if isinstance(algorithm, ValueAlgorithm):
-        replay = fill_replay(data, start.units, drawn, algorithm.discount, algorithm.needs_returns)
-        bounds = value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
-    else:
-        replay, bounds = fill_replay(data, start.units, drawn, discount=None), None
-    if run.init_from and data.action_source == "data":
-        # Saved weights bring their own bounds, so the warnings must be about those.
-        data = dataclasses.replace(
-            data, action_space=start.units.action.space, action_source="file"
+    replay, bounds, warnings = None, None, []
+    if data and drawn is not None:
+        replay, bounds = _fill(algorithm, data, units, drawn)
+        if warm and data.action_source == "data":
+            # Saved weights bring their own bounds, so the warnings must be about those.
+            data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
+        warnings = [*data.warnings, *_rounding_warning(data, units)]
+    if plan.env_steps and plan.updates == plan.offline_steps:
+        warnings.append(
+            f"No update falls in the {plan.env_steps:,} steps in the simulator. Lower "
+            "--warmup-steps, or raise --updates-per-step or the number of steps."
         )
     return Job(
         config=dataclasses.replace(config, algorithm=algorithm),
+        plan=plan,
         spec=spec,
-        units=start.units,
+        units=units,
+        unfitted=start.unfitted,
         replay=replay,
         weights=start.weights,
         env=env,
-        data_facts=_facts(data),
-        column_names=(data.origin.observation_names, data.origin.action_names),
-        value_range=bounds,
-        warnings=[*data.warnings, *start.notes, *algorithm.cautions(spec)],
+        data_facts=_facts(data) if data else {},
+        column_names=(data.origin.observation_names, data.origin.action_names)
+        if data
+        else (None, None),
+        # A simulator can pay more than the logs ever did.
+        value_range=None if plan.online else bounds,
+        warnings=[*warnings, *start.notes, *algorithm.cautions(spec)],
     )
+
+
+def _start(config: Config, task: Task, plan: Plan) -> Start:
+    algorithm = config.algorithm
+    if config.run.init_from:
+        start = warm_start(config, task)
+    else:
+        unfitted = () if task.data else needing_statistics(algorithm)
+        start = Start(algorithm, fit_units(algorithm, task), unfitted=unfitted)
+    if not start.unfitted or plan.warmup >= SHORTEST_WARMUP:
+        return start
+    note = (
+        f"A warm-up of {count(plan.warmup, 'step')} is too short to measure the spread of "
+        f"{' and '.join(f'{name}s' for name in start.unfitted)}, so they are not standardised. "
+        f"Give --warmup-steps {SHORTEST_WARMUP} or more if they are far from ±1."
+    )
+    return dataclasses.replace(start, unfitted=(), notes=[*start.notes, note])
+
+
+def _fill(
+    algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
+) -> tuple[Replay, tuple[float, float] | None]:
+    """The logs on the device, and the range of Q that their rewards allow."""
+    if not isinstance(algorithm, ValueAlgorithm):
+        return fill_replay(data, units, drawn, discount=None), None
+    replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
+    return replay, value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
+
+
+def _rounding_warning(data: Dataset, units: Units) -> list[str]:
+    """Continuous logs are learned from as if each action had been its nearest choice."""
+    if not isinstance(units.action, ChoiceTransform) or isinstance(data.action_space, Discrete):
+        return []
+    logged = data.actions[:: -(-data.num_steps // 10_000)]
+    nearest = units.action.to_plant(units.action.to_network(logged).astype(int))
+    spans = np.array([choices[-1] - choices[0] for choices in units.action.space.choices])
+    moved = (np.abs(nearest.reshape(logged.shape) - logged) > 0.01 * spans).any(axis=1)
+    if not moved.any():
+        return []
+    return [
+        f"{moved.mean():.0%} of the logged actions lie between the policy's choices, and are "
+        "learned from as if they were the nearest. More --bins bring them closer."
+    ]
 
 
 def _drawn_steps(algorithm: Algorithm, data: Dataset) -> np.ndarray:
     """Which steps the algorithm can learn from; an error if it can use none."""
-    if isinstance(data.action_space, Discrete):
-        mend = "If they are continuous, give --action-bounds LOW HIGH."
-        raise InputError(
-            f"{algorithm.name} learns continuous actions, but the data's are {data.action_space}. "
-            + (mend if data.action_source == "data" else "Use data with continuous actions.")
-        )
     drawn = np.ones(data.num_steps, bool)
     if isinstance(algorithm, ValueAlgorithm):
         if data.rewards is None:

@@ -1,49 +1,96 @@
-"""Fitting a run's transforms to its data."""
+"""Fitting a run's transforms to its logs, or else to its warm-up in the simulator."""
+
+import dataclasses
+from collections.abc import Collection
 
 import numpy as np
+from jaxtyping import Float
 
 from offbeat.base.errors import InputError
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
 from offbeat.data.dataset import Dataset
-from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform, RewardTransform, Units
+from offbeat.spaces.kinds import Space
+from offbeat.spaces.transforms import ObservationTransform, RewardTransform, Units, action_transform
+from offbeat.training.task import Task
 
 # Where episodes terminate, a steady reward is a reason to survive and cannot be subtracted.
 # Rewards are then scaled so that their mean stays within this size, and values within reach.
 LARGEST_MEAN_REWARD = 4.0
+# Statistics of fewer steps than this would do more harm than good.
+SHORTEST_WARMUP = 100
 
 
-def fit_units(algorithm: Algorithm, data: Dataset) -> Units:
-    assert isinstance(data.action_space, Box)
-    space = data.observation_space
-    if algorithm.normalize_observations:
-        observation = ObservationTransform.fit(
-            space, data.observations, algorithm.observation_epsilon
-        )
-    else:
-        observation = ObservationTransform.identity(space)
-    return Units(observation, ActionTransform(data.action_space), fit_reward(algorithm, data))
+def fit_units(algorithm: Algorithm, task: Task) -> Units:
+    """Without logs, those that need statistics leave values as they are, until `fit_to_warmup`."""
+    rows = task.data.observations if task.data else None
+    return Units(
+        _fit_observation(algorithm, task.observation_space, rows),
+        action_transform(task.actions_for(algorithm)),
+        fit_reward(algorithm, task.data),
+    )
 
 
-def fit_reward(algorithm: Algorithm, data: Dataset) -> RewardTransform:
+def needing_statistics(algorithm: Algorithm) -> tuple[str, ...]:
+    """The names of the transforms in Units that are fitted to data."""
+    needs = {
+        "observation": algorithm.normalize_observations,
+        "reward": getattr(algorithm, "reward_normalization", "none") != "none",
+    }
+    return tuple(name for name, needed in needs.items() if needed)
+
+
+def fit_to_warmup(
+    algorithm: Algorithm,
+    units: Units,
+    unfitted: Collection[str],
+    observations: Float[np.ndarray, "steps columns"],
+    rewards: Float[np.ndarray, "steps"],
+    terminates: bool,
+) -> Units:
+    if "observation" in unfitted:
+        transform = _fit_observation(algorithm, units.observation.space, observations)
+        units = dataclasses.replace(units, observation=transform)
+    if "reward" in unfitted:
+        assert isinstance(algorithm, ValueAlgorithm)
+        units = dataclasses.replace(units, reward=_standard_reward(algorithm, rewards, terminates))
+    return units
+
+
+def fit_reward(algorithm: Algorithm, data: Dataset | None) -> RewardTransform:
     if not isinstance(algorithm, ValueAlgorithm):
         return RewardTransform()
-    assert data.rewards is not None
-    center, factor = 0.0, 1.0
-    if algorithm.reward_normalization == "std":
-        mean = float(data.rewards.mean(dtype=np.float64))
-        spread = float(data.rewards.std(dtype=np.float64))
-        if data.episode_terminated.any() or spread <= 1e-7 * abs(mean):
-            spread = max(spread, abs(mean) / LARGEST_MEAN_REWARD)
-        else:
-            center = mean
-        factor = 1 / (spread or 1.0)
-    elif algorithm.reward_normalization == "return-range":
-        span = float(np.ptp(data.episode_returns))
-        if span == 0:
+    factor = 1.0
+    if algorithm.reward_normalization == "std" and data:
+        assert data.rewards is not None
+        return _standard_reward(algorithm, data.rewards, bool(data.episode_terminated.any()))
+    if algorithm.reward_normalization == "return-range":
+        span = float(np.ptp(data.episode_returns)) if data else 0
+        if not data or span == 0:
             raise InputError(
-                "--reward-normalization return-range needs episodes with different returns, "
-                "and these are all equal. Use --reward-normalization std."
+                "--reward-normalization return-range needs episodes with different returns, and "
+                f"{'these are all equal' if data else 'there are no logs'}. "
+                "Use --reward-normalization std."
             )
         factor = (data.time_limit or int(data.episode_lengths.max())) / span
+    return RewardTransform(0.0, factor * algorithm.reward_scale, algorithm.reward_offset)
+
+
+def _fit_observation(
+    algorithm: Algorithm, space: Space, rows: Float[np.ndarray, "steps columns"] | None
+) -> ObservationTransform:
+    if rows is None or not algorithm.normalize_observations:
+        return ObservationTransform.identity(space)
+    return ObservationTransform.fit(space, rows, algorithm.observation_epsilon)
+
+
+def _standard_reward(
+    algorithm: ValueAlgorithm, rewards: Float[np.ndarray, "steps"], terminates: bool
+) -> RewardTransform:
+    center, mean = 0.0, float(rewards.mean(dtype=np.float64))
+    spread = float(rewards.std(dtype=np.float64))
+    if terminates or spread <= 1e-7 * abs(mean):
+        spread = max(spread, abs(mean) / LARGEST_MEAN_REWARD)
+    else:
+        center = mean
+    factor = 1 / (spread or 1.0)
     return RewardTransform(center, factor * algorithm.reward_scale, algorithm.reward_offset)

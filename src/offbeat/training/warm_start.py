@@ -12,21 +12,20 @@ import numpy as np
 from offbeat.base.errors import InputError, about
 from offbeat.base.settings import flag
 from offbeat.base.store import under
-from offbeat.core.algorithm import Algorithm, Spec
+from offbeat.core.algorithm import Algorithm, Spec, deciding_network
 from offbeat.core.state import shapes
 from offbeat.data.columns import check_choices
-from offbeat.data.dataset import Dataset
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
-from offbeat.spaces.kinds import Box, same_layout
+from offbeat.spaces.kinds import Box, Discrete, column_choices, same_layout
 from offbeat.spaces.transforms import ActionTransform, Units
-from offbeat.training.units import fit_reward, fit_units
+from offbeat.training.task import Task, can_learn
+from offbeat.training.units import fit_reward, fit_units, needing_statistics
 
 _OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"
 _REWARD_SETTINGS = "reward_normalization", "reward_scale", "reward_offset"
-_ACTOR = "networks/actor/"
 
 
 @dataclass(frozen=True)
@@ -35,64 +34,60 @@ class Start:
     units: Units
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # named as in the state
     notes: list[str] = field(default_factory=list)
+    unfitted: tuple[str, ...] = ()  # the units that only a warm-up in the simulator can fit
 
 
-def warm_start(config: Config, data: Dataset) -> Start:
+def saved_checkpoint(source: str) -> Checkpoint | None:
+    """The checkpoint that `--init-from` names, or None if it is CORL's."""
+    path = Path(source)
+    if not path.exists():
+        raise InputError(f"--init-from {source}: no such run or file. Check the path.")
+    if path.is_file() and is_torch_file(path):
+        return None
+    checkpoint = load_latest(path) if path.is_dir() else Checkpoint.read(path)
+    if checkpoint is None:
+        raise InputError(f"--init-from {source} has no checkpoints. Give a run folder.")
+    return checkpoint
+
+
+def warm_start(config: Config, task: Task) -> Start:
     """Saved weights, with the architecture and the units that they were learned in.
 
     Optimisers and schedules start afresh: to go on with a run exactly, resume it.
     """
-    source = config.run.init_from
-    path = Path(str(source))
-    if not path.exists():
-        raise InputError(f"--init-from {source}: no such run or file. Check the path.")
-    if path.is_file() and is_torch_file(path):
-        start = _from_corl(path, config, data)
-    else:
-        checkpoint = load_latest(path) if path.is_dir() else Checkpoint.read(path)
-        if checkpoint is None:
-            raise InputError(f"--init-from {source} has no checkpoints. Give a run folder.")
-        with about(f"--init-from {source}"):
-            start = _from_run(checkpoint, config, data)
+    source = str(config.run.init_from)
+    checkpoint = saved_checkpoint(source)
+    if checkpoint is None:
+        start = _from_corl(Path(source), config, task)
     with about(f"--init-from {source}"):
-        return _keep_what_fits(start)
+        return _keep_what_fits(_from_run(checkpoint, config, task) if checkpoint else start)
 
 
-def _from_run(checkpoint: Checkpoint, config: Config, data: Dataset) -> Start:
+def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     saved, units = checkpoint.config, checkpoint.units
-    observations, actions = units.observation.space, units.action.space
-    for what, theirs, ours in (
-        ("observations", observations, data.observation_space),
-        ("actions", actions, data.action_space),
-    ):
-        if not same_layout(theirs, ours):
-            raise InputError(f"its {what} are {theirs}, and the data's are {ours}. Check --data.")
-    for table in data.observations, data.extra_observations:
-        check_choices(table, observations, "observations", lambda row: f"row {row} of the data")
-    policy, origin = checkpoint.policy, data.origin
-    for saved_names, names in (
-        (policy.observation_names, origin.observation_names),
-        (policy.action_names, origin.action_names),
-    ):
-        if saved_names and names and saved_names != names:
-            raise InputError(f"its columns are {saved_names}, not {names}. Use the same, in order.")
-
-    # Another algorithm's critics mean something else, even where their shapes agree.
-    whole = saved["algorithm"] == config.algorithm.name
+    _check_observations(checkpoint, task)
+    # Most other algorithms' critics mean something else, even where their shapes agree.
+    same = saved["algorithm"] == config.algorithm.name
+    whole = same or saved["algorithm"] in config.algorithm.kin
     algorithm, notes = _inherit(config, saved, whole)
-    if actions != data.action_space and data.action_source != "data":
-        if data.action_source == "flag":
-            raise InputError(f"its actions are {actions}. Give the same --action-bounds, or none.")
-        notes.append(f"Keeping the saved actions, {actions}, in place of {data.action_space}.")
+    notes += _check_actions(units.action.space, algorithm, task)
 
     def differs(name: str) -> bool:
         return saved.get(name) != getattr(algorithm, name, None)
 
+    unfitted = tuple(checkpoint.online.info["unfitted"]) if checkpoint.online else ()
+    if unfitted:
+        raise InputError("it stopped in its warm-up, and has learned nothing. Resume it first.")
     if not whole or any(map(differs, _REWARD_SETTINGS)):
-        units = dataclasses.replace(units, reward=fit_reward(algorithm, data))
+        units = dataclasses.replace(units, reward=fit_reward(algorithm, task.data))
+        if not task.data and "reward" in needing_statistics(algorithm):
+            unfitted = ("reward",)
+    weights = under("state", checkpoint.arrays)
     if not whole:
         notes.append(f"The saved run is {saved['algorithm']}, so only its actor is loaded.")
-    loaded = ("networks/", "targets/") if whole else _ACTOR
+    if not same:
+        weights = algorithm.adopt(weights, units.action.space.size)
+    loaded = ("networks/", "targets/") if whole else "networks/actor/"
     set_anew = tuple(
         f"networks/{network}"
         for name, network in algorithm.first_values.items()
@@ -100,20 +95,78 @@ def _from_run(checkpoint: Checkpoint, config: Config, data: Dataset) -> Start:
     )
     weights = {
         name: array
-        for name, array in under("state", checkpoint.arrays).items()
+        for name, array in weights.items()
         if name.startswith(loaded) and not name.startswith(set_anew)
     }
-    return Start(algorithm, units, weights, notes)
+    return Start(algorithm, units, weights, notes, unfitted)
 
 
-def _from_corl(path: Path, config: Config, data: Dataset) -> Start:
-    steps = config.run.steps
+def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
+    """Also the layout and names of the actions, which go with them."""
+    policy, data = checkpoint.policy, task.data
+    for what, theirs, ours in (
+        ("observations", policy.observation_space, task.observation_space),
+        ("actions", policy.action_space, task.action_space),
+    ):
+        fits = same_layout(theirs, ours)
+        if fits and not data and what == "observations":
+            columns = zip(column_choices(theirs), column_choices(ours), strict=True)
+            fits = all(not known or (met and set(met) <= set(known)) for known, met in columns)
+        if not fits:
+            raise InputError(
+                f"its {what} are {theirs}, and those of {task.owner} are {ours}. "
+                f"Check {'--data' if data else '--env'}."
+            )
+    if not data:
+        return
+    for table in data.observations, data.extra_observations:
+        check_choices(table, policy.observation_space, "observations", _row_of_the_data)
+    for saved_names, names in (
+        (policy.observation_names, data.origin.observation_names),
+        (policy.action_names, data.origin.action_names),
+    ):
+        if saved_names and names and saved_names != names:
+            raise InputError(f"its columns are {saved_names}, not {names}. Use the same, in order.")
+
+
+def _check_actions(saved: Box | Discrete, algorithm: Algorithm, task: Task) -> list[str]:
+    """The saved actions stay, because the weights assume them. Returns any note about that."""
+    ours = algorithm.actions_for(task.action_space)
+    if not can_learn(algorithm, saved):
+        others = "sac, iql or cql" if isinstance(saved, Box) else "decqn, iql or cql"
+        raise InputError(
+            f"its actions are {saved}, which {algorithm.name} cannot learn. Train {others}."
+        )
+    if isinstance(saved, Box) and isinstance(ours, Discrete) and task.action_source != "data":
+        raise InputError(
+            f"its actions are {saved}, and those of {task.owner} are {ours}. Use another run."
+        )
+    if task.data and isinstance(task.action_space, Discrete):
+        check_choices(task.data.actions, saved, "actions", _row_of_the_data)
+    if saved == ours or task.action_source == "data":
+        return []
+    if task.action_source == "flag" and isinstance(task.action_space, Box):
+        raise InputError(f"its actions are {saved}. Give the same --action-bounds, or none.")
+    return [f"Keeping the saved actions, {saved}, in place of {ours}."]
+
+
+def _row_of_the_data(row: int) -> str:
+    return f"row {row} of the data"
+
+
+def _from_corl(path: Path, config: Config, task: Task) -> Start:
+    steps, data = config.run.steps or config.online.online_steps, task.data
     checkpoint = read_corl_checkpoint(path)
     with about(f"--init-from {path}"):
         if config.algorithm.name != "iql":
             raise InputError("it is a CORL IQL checkpoint. Train iql from it.")
+        if not data or not isinstance(data.action_space, Box):
+            raise InputError(
+                "a CORL checkpoint needs the continuous logs that it was trained on. "
+                "Give them with --data."
+            )
         algorithm, notes = _inherit(config, checkpoint.settings, whole=True)
-        units = fit_units(algorithm, data)
+        units = fit_units(algorithm, task)
         theirs = checkpoint.observation_size, checkpoint.action_size
         ours = units.observation.size, data.action_space.size
         if theirs != ours:
@@ -132,7 +185,7 @@ def _from_corl(path: Path, config: Config, data: Dataset) -> Start:
     )
     # CORL multiplies every dimension by the first one's upper bound.
     plant = units.action.space
-    assert plant.high is not None
+    assert isinstance(plant, Box) and plant.high is not None
     if plant.high[0] <= 0:
         raise InputError(
             f"--init-from {path}: CORL scales its actions by the first upper bound, which here is "
@@ -146,8 +199,11 @@ def _from_corl(path: Path, config: Config, data: Dataset) -> Start:
             + ("Training goes on in the plant's bounds." if steps else "The policy keeps CORL's.")
         )
         if not steps:
-            units = dataclasses.replace(units, action=ActionTransform(theirs_space))
-    return Start(algorithm, units, checkpoint.weights(units.action), notes)
+            plant = theirs_space
+    action = ActionTransform(plant)
+    return Start(
+        algorithm, dataclasses.replace(units, action=action), checkpoint.weights(action), notes
+    )
 
 
 def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Algorithm, list[str]]:
@@ -180,20 +236,20 @@ def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Alg
 
 def _keep_what_fits(start: Start) -> Start:
     """Check the weights against the state that they will go into."""
-    spec = Spec(start.units.observation.size, start.units.action.space.size, steps=1)
-    algorithm = start.algorithm.resolved(spec)
+    units, algorithm = start.units, start.algorithm
+    spec = Spec(units.observation.size, units.action.space.size, steps=1, heads=units.action.heads)
     state = jax.eval_shape(lambda: algorithm.init(jax.random.key(0), spec))
     needed = shapes(state)
     weights = dict(start.weights)
     # A target that was not saved starts as a copy of its network.
     for name, array in start.weights.items():
         weights.setdefault(name.replace("networks/", "targets/", 1), array)
+    prefix = f"networks/{deciding_network(state.networks)}/"
+    # An actor that has no use for a saved spread still acts the same.
+    left_over = [n for n in weights.keys() - needed if n.startswith(prefix) and "log_std" not in n]
+    missing = [name for name in needed.keys() - weights if name.startswith(prefix)]
     weights = {name: array for name, array in weights.items() if name in needed}
-    actor = {name: shape for name, shape in needed.items() if name.startswith(_ACTOR)}
-    found = {name: array.shape for name, array in weights.items()}
-    if any(found.get(name) != shape for name, shape in actor.items()) or any(
-        needed[name] != shape for name, shape in found.items()
-    ):
+    if left_over or missing or any(needed[name] != w.shape for name, w in weights.items()):
         raise InputError(
             f"its networks do not have the shapes of this {algorithm.name}'s. "
             "Start from a run of the same algorithm."

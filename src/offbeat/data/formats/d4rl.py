@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
-from offbeat.data.dataset import Origin
+from offbeat.base.files import replacing
+from offbeat.data.dataset import UNKNOWN, Dataset, Origin
 from offbeat.data.formats import hdf5
 from offbeat.data.log import Log, Tree
+from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
 
 # D4RL's own name first. Overlooking a flag under another usual name would be a silent misreading.
 _NAMES = {
@@ -38,7 +41,8 @@ def read_npz(path: Path) -> Log:
 
         def read_tree(name: str) -> Tree:
             if name not in file:
-                return {key: read_tree(f"{name}/{key}") for key in _members(list(file), f"{name}/")}
+                keys = _members(list(file), f"{name}/")
+                return hdf5.dict_or_tuple(keys, lambda key: read_tree(f"{name}/{key}"))
             try:
                 return file[name]
             except ValueError as error:
@@ -50,6 +54,46 @@ def read_npz(path: Path) -> Log:
                 ) from None
 
         return _read(_members(list(file), ""), read_tree, "d4rl-npz")
+
+
+def write_hdf5(data: Dataset, path: Path) -> None:
+    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
+        for name, array in _arrays(data).items():
+            file[name] = array
+
+
+def write_npz(data: Dataset, path: Path) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **_arrays(data))
+
+
+def _arrays(data: Dataset) -> dict[str, np.ndarray]:
+    """The arrays of a dataset that has rewards and knows every next observation."""
+    assert data.rewards is not None and UNKNOWN not in data.successors
+    following = np.concatenate([data.observations, data.extra_observations])[data.successors]
+    terminals, timeouts = data.terminal_rows(), np.zeros(data.num_steps, bool)
+    timeouts[data.last_rows()] = ~data.episode_terminated
+    return {
+        **_unflatten("observations", data.observation_space, data.observations),
+        **_unflatten("next_observations", data.observation_space, following),
+        **_unflatten("actions", data.action_space, data.actions),
+        "rewards": data.rewards,
+        "terminals": terminals,
+        "timeouts": timeouts,
+    }
+
+
+def _unflatten(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndarray]:
+    if not isinstance(space, Group):
+        # The layout has no spaces, so the type must tell discrete from continuous.
+        typed = rows.astype(np.int64) if isinstance(space, Discrete) else as_floats(rows)
+        return {name: typed.reshape(len(rows), *space.shape)}
+    arrays: dict[str, np.ndarray] = {}
+    for key, part in space.parts:
+        member = key if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
+        arrays |= _unflatten(f"{name}/{member}", part, rows[:, : part.size])
+        rows = rows[:, part.size :]
+    return arrays
 
 
 def _members(paths: list[str], prefix: str) -> list[str]:

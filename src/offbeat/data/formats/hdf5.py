@@ -1,5 +1,6 @@
 """Reading from HDF5 files, for the formats that use them."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -7,7 +8,7 @@ import h5py
 from offbeat.base.errors import InputError
 from offbeat.data.log import Tree
 
-_TUPLE_PREFIX = "_index_"
+TUPLE_PREFIX = "_index_"
 _DEEPEST = 16
 
 
@@ -34,6 +35,10 @@ def read_tree(group: h5py.Group, name: str, depth: int = 0) -> Tree:
         return node[()]
     if depth == _DEEPEST:
         raise InputError(f"{name} is nested more than {_DEEPEST} groups deep. Flatten it.")
-    if len(node) and all(key.startswith(_TUPLE_PREFIX) for key in node):
-        return tuple(read_tree(node, f"{_TUPLE_PREFIX}{i}", depth + 1) for i in range(len(node)))
-    return {key: read_tree(node, key, depth + 1) for key in node}
+    return dict_or_tuple(list(node), lambda key: read_tree(node, key, depth + 1))
+
+
+def dict_or_tuple(keys: list[str], read: Callable[[str], Tree]) -> Tree:
+    if keys and all(key.startswith(TUPLE_PREFIX) for key in keys):
+        return tuple(read(f"{TUPLE_PREFIX}{i}") for i in range(len(keys)))
+    return {key: read(key) for key in keys}

@@ -161,6 +161,8 @@ def _metadata(folder: Path, main_file: Path) -> dict[str, Any]:
 
 def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Origin:
     env_spec = _nested_json(metadata.get("env_spec"))
+    # `offbeat collect` also names an environment whose spec JSON cannot hold.
+    env_id = env_spec.get("id") if isinstance(env_spec, dict) else metadata.get("env_id")
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     scored = isinstance(low, float | int) and isinstance(high, float | int) and low < high < np.inf
     note = (
@@ -169,7 +171,7 @@ def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Ori
     )
     return Origin(
         format,
-        env_id=str(env_spec["id"]) if isinstance(env_spec, dict) and "id" in env_spec else None,
+        env_id=None if env_id is None else str(env_id),
         reference_scores=(float(metadata["ref_min_score"]), float(metadata["ref_max_score"]))
         if scored
         else None,

@@ -11,8 +11,9 @@ SECONDS_BETWEEN_LINES = 10.0
 
 
 class Reporter:
-    def __init__(self, name: str, step: int, steps: int, shown: bool) -> None:
+    def __init__(self, name: str, unit: str, step: int, steps: int, shown: bool) -> None:
         self._name, self._first, self._steps, self._shown = name, step, steps, shown
+        self._unit = unit
         self._started = self._printed = time.monotonic()
         self._return_mean: float | None = None
         self._bar = None
@@ -41,7 +42,7 @@ class Reporter:
         # Evaluating and saving are counted in, so that the time left is honest.
         rate = (step - self._first) / max(now - self._started, 1e-9)
         left = timedelta(seconds=round((self._steps - step) / rate) if rate else 0)
-        text = f"{step:,}/{self._steps:,} updates, {rate:,.0f}/s, {left} left"
+        text = f"{step:,}/{self._steps:,} {self._unit}, {rate:,.0f}/s, {left} left"
         if self._return_mean is not None:
             text += f", return {self._return_mean:,.1f}"
         due = now - self._printed >= SECONDS_BETWEEN_LINES

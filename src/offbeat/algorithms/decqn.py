@@ -1,0 +1,177 @@
+"""Decoupled Q-networks (Seyde et al., 2022; arXiv 2210.12566)."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, Real, Scalar
+
+from offbeat.algorithms import factored
+from offbeat.base.errors import InputError
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.choosers import Utilities, over_members
+from offbeat.nn.mlp import MLP
+from offbeat.policy.actor import Actor
+from offbeat.policy.chooser import Chooser
+from offbeat.replay.buffer import Batch
+from offbeat.spaces.heads import Heads
+from offbeat.spaces.kinds import Box, Discrete
+from offbeat.spaces.transforms import binned
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecQN(ValueAlgorithm):
+    """DecQN: double Q-learning with a head for each knob. Q is the mean of the heads' utilities."""
+
+    name: ClassVar[str] = "decqn"
+    continuous: ClassVar[bool] = False
+    discrete: ClassVar[bool] = True
+    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "either"
+    kin: ClassVar[tuple[str, ...]] = ("cql", "revalued")
+    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "bins")
+    steadying_advice: ClassVar[str] = "a lower --critic-lr, or on logs a higher --min-q-weight"
+
+    bins: int | None = setting(
+        None,
+        "Cut each continuous action into this many evenly spaced values, both bounds included.",
+        at_least=2,
+    )
+    layer_norm: bool = setting(True, "Layer norm in the hidden layers.")
+    reward_normalization: Literal["std", "return-range", "none"] = ValueAlgorithm.default(
+        "reward_normalization", "none"
+    )
+    target_period: int | None = setting(
+        None,
+        "Copy the weights to the target once in this many updates, in place of following by --tau.",
+        at_least=1,
+        below=2**31,
+    )
+    grad_clip: float | None = setting(40.0, "The largest gradient norm.", above=0)
+    min_q_weight: float = setting(
+        0.0, "The weight of CQL's penalty, which keeps the policy near the logs.", at_least=0
+    )
+    epsilon: float = setting(
+        0.05, "The share of random actions once exploration has settled.", at_least=0, at_most=1
+    )
+    epsilon_steps: int | None = setting(
+        None,
+        "Steps over which that share falls from 1. By default a fifth of the run, at most 20,000, "
+        "and none with --init-from.",
+        at_least=0,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_period and self.changed("tau"):
+            raise InputError(
+                "--tau is for a soft target and --target-period for a hard one. Give one of them."
+            )
+
+    @property
+    def ensemble_size(self) -> int:
+        return 1
+
+    def actions_for(self, space: Box | Discrete) -> Box | Discrete:
+        if self.bins is None:
+            return space
+        if isinstance(space, Discrete):
+            raise InputError(f"the actions are {space} already. Leave --bins out.")
+        return binned(space, self.bins)
+
+    def resolved(self, spec: Spec) -> Self:
+        self.require(spec.env_steps > 0 or not spec.steps, "learning online", *_EXPLORATION)
+        usual = 0 if spec.warm else min(spec.env_steps // 5, 20_000)
+        steps = usual if self.epsilon_steps is None and spec.env_steps else self.epsilon_steps
+        return dataclasses.replace(super().resolved(spec), epsilon_steps=steps)
+
+    def cautions(self, spec: Spec) -> list[str]:
+        if spec.env_steps or not spec.steps or self.min_q_weight:
+            return []
+        return [
+            f"On logs alone, {self.name} can overrate choices that the logs seldom make. If the "
+            "policy disappoints, try --min-q-weight 0.5, or train cql or iql."
+        ]
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        assert spec.heads is not None
+        inputs, hidden = spec.observation_size, self.widths(spec)
+        critics = Utilities.init(
+            key, inputs, hidden, spec.heads, self.layer_norm, self.ensemble_size
+        )
+        return State.init({"critics": critics}, spec.steps, targets=["critics"])
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        online, target = state.networks["critics"], state.targets["critics"]
+        next_values = self.next_values(online, target, batch.next_observations, key)
+        targets = batch.rewards[None] + batch.discounts[None] * next_values
+
+        def loss(net: MLP, slow: MLP, targets: Array) -> tuple[Scalar, dict[str, Array]]:
+            value, parts = self.member_loss(
+                online.heads, net(batch.observations), slow(batch.observations), targets, batch
+            )
+            return value / online.members, parts
+
+        # No member's loss reaches another's weights, so each goes forward and back on its own.
+        gradient, parts = over_members(
+            jax.grad(loss, has_aux=True), online.nets, target.nets, targets
+        )
+        gradient = Utilities(gradient, online.heads)
+        state = state.descend("critics", gradient, self.critic_lr, self.grad_clip)
+        rate: float | Scalar = self.tau
+        if self.target_period:
+            rate = jnp.where((state.step + 1) % self.target_period == 0, 1.0, 0.0)
+        metrics = q_metrics(parts.pop("q"), targets) | {k: v.mean() for k, v in parts.items()}
+        return state.follow("critics", rate), metrics
+
+    def next_values(
+        self,
+        online: Utilities,
+        target: Utilities,
+        observations: Float[Array, "batch inputs"],
+        key: PRNGKeyArray,
+    ) -> Float[Array, "members batch"]:
+        """Each member's own double-Q value."""
+
+        def value(net: MLP, slow: MLP) -> Float[Array, "batch"]:
+            return factored.double_values(online.heads, net(observations), slow(observations))
+
+        return over_members(value, online.nets, target.nets)
+
+    def member_loss(
+        self,
+        heads: Heads,
+        utilities: Float[Array, "batch width"],
+        target_utilities: Float[Array, "batch width"],  # the compiler drops them where unused
+        targets: Float[Array, "batch"],
+        batch: Batch,
+    ) -> tuple[Scalar, dict[str, Array]]:
+        """One member's loss, with its terms and its Q-values."""
+        q = factored.q_value(heads, utilities, batch.actions)
+        loss = (batch.weights * optax.huber_loss(q, targets)).mean()
+        parts = {"q": q, "q_loss": loss}
+        if self.min_q_weight:
+            gap = (factored.soft_value(heads, utilities) - q).mean()
+            parts["cql_loss"] = self.min_q_weight * gap
+            loss += parts["cql_loss"]
+        return loss, parts
+
+    def explore(
+        self,
+        actor: Actor | Chooser,
+        inputs: Float[np.ndarray, "envs inputs"],
+        step: int,
+        rng: np.random.Generator,
+    ) -> Real[np.ndarray, "envs heads"]:
+        assert isinstance(actor, Chooser)
+        left = max(0.0, 1 - step / self.epsilon_steps) if self.epsilon_steps else 0.0
+        return actor.sample(inputs, rng, self.epsilon + (1 - self.epsilon) * left)
+
+
+_EXPLORATION = "epsilon", "epsilon_steps"

@@ -1,0 +1,40 @@
+"""`offbeat collect`."""
+
+import dataclasses
+
+from offbeat.cli.flags import Parser
+from offbeat.cli.output import number, print_json, print_table
+from offbeat.evaluation.collect import CollectSettings, collect
+
+
+def run(arguments: list[str]) -> None:
+    fields = dict(CollectSettings.fields())
+    parser = Parser("collect", "Record a policy's episodes in a simulator as a dataset.")
+    parser.add_argument(
+        "policy", metavar="POLICY", help="A policy file, checkpoint or run folder, or: random"
+    )
+    parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
+    parser.add_required("steps", "N", fields.pop("steps").help)
+    parser.add_required(
+        "out", "DATA", "A folder for a Minari dataset, or a D4RL file: .hdf5, .h5 or .npz."
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", default=False, help="Replace the dataset at --out."
+    )
+    parser.add_json()
+    parser.add_settings("episodes", fields)
+    values = parser.read(arguments)
+
+    as_json = values.pop("json")
+    result = collect(**values)
+    if as_json:
+        print_json(dataclasses.asdict(result) | {"path": str(result.path)})
+        return
+    print_table(
+        {
+            "episodes": f"{result.episodes:,}",
+            "steps": f"{result.steps:,}",
+            "return": f"mean {number(result.return_mean)}",
+            "dataset": result.path,
+        }
+    )

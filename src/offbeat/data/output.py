@@ -1,0 +1,71 @@
+"""The place where a new dataset goes: its format by its name, and never over something else."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from offbeat.base.errors import InputError
+from offbeat.data.episodes import build_dataset
+from offbeat.data.formats import d4rl, minari
+
+_FILE_WRITERS = {".hdf5": d4rl.write_hdf5, ".h5": d4rl.write_hdf5, ".npz": d4rl.write_npz}
+# A Minari folder with such a name would only mislead.
+_NOT_WRITTEN = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".xlsx", ".zip", ".pkl"
+
+
+@contextmanager
+def streaming_to(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a place for a Minari dataset. However the block ends, its episodes end up at `path`.
+
+    For a single file, they wait beside it in a folder, which is still there after a SIGKILL.
+    With `overwrite`, so they do until the old dataset is replaced.
+    """
+    write = _FILE_WRITERS.get(path.suffix.lower())
+    taken = _check_free(path, overwrite, single_file=write is not None)
+    folder = Path(f"{path.absolute()}.episodes") if write or taken else path
+    if folder != path and folder.exists():
+        raise InputError(f"{folder} is left from a collection that was killed. Move or remove it.")
+    existed = folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder}: {error.strerror}. Use another --out."
+        ) from None
+    try:
+        yield folder
+    finally:
+        if not (folder / "data" / "0").exists():
+            shutil.rmtree(folder / "data" if existed else folder, ignore_errors=True)
+        elif write:
+            write(build_dataset(minari.read(folder / "data")), path)
+            shutil.rmtree(folder)
+        elif taken:
+            (path / "data").rename(folder / "replaced")
+            (folder / "data").rename(path / "data")
+            shutil.rmtree(folder)
+
+
+def _check_free(path: Path, overwrite: bool, single_file: bool) -> bool:
+    """Whether a dataset is there to be replaced; an error if it may not be."""
+    if path.suffix.lower() in _NOT_WRITTEN:
+        raise InputError(
+            f"--out {path}: offbeat does not write {path.suffix} files. Give a folder for a Minari "
+            f"dataset, or a name that ends in {', '.join(_FILE_WRITERS)} for a D4RL file."
+        )
+    if not path.exists() or (not single_file and path.is_dir() and not any(path.iterdir())):
+        return False
+    if not (path.is_file() if single_file else _is_minari(path)):
+        raise InputError(f"--out {path} exists, and is not such a dataset. Give another name.")
+    if not overwrite:
+        raise InputError(f"--out {path} exists. Give another name, or replace it with --overwrite.")
+    return True
+
+
+def _is_minari(path: Path) -> bool:
+    try:
+        return "minari_version" in json.loads((path / "data" / "metadata.json").read_bytes())
+    except (OSError, ValueError, TypeError):
+        return False

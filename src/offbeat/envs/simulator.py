@@ -1,0 +1,99 @@
+"""An environment as offbeat drives it: flat observations out, and every fault caught."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from offbeat.base.errors import InputError, listing
+from offbeat.envs.info import EnvInfo
+from offbeat.spaces.kinds import as_floats, column_choices, column_names
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+# An environment without a time limit could keep a good policy going for ever.
+LONGEST_EPISODE = 100_000
+# Training and collecting reset with seeds from here up, clear of those that evaluations use.
+_FIRST_SEED = 2**24
+
+
+class EnvironmentFailure(InputError):
+    """An environment raised an error, or returned values that its spaces do not allow."""
+
+
+class Outcome(NamedTuple):
+    observation: Float[np.ndarray, "columns"]
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+def episode_seed(*path: int) -> int:
+    """The seed of one episode of a run. Unlike `seed + i`, runs 0 and 1 then share no episode."""
+    return int(np.random.default_rng([*path, len(path)]).integers(_FIRST_SEED, 2**31))
+
+
+class Simulator:
+    """Its errors say only what went wrong. The caller knows when, and adds that."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self.env, self.info = env, EnvInfo.of(env)
+        self.observation: Any = None  # the latest, as the environment gave it
+        self._shape, self._dtype = env.action_space.shape or (), np.dtype(env.action_space.dtype)
+        choices = column_choices(self.info.observation_space)
+        self._choices = {column: values for column, values in enumerate(choices) if values}
+
+    def reset(self, seed: int) -> Float[np.ndarray, "columns"]:
+        try:
+            self.observation, _ = self.env.reset(seed=seed)
+            return self._row()
+        except Exception as error:
+            raise _failure(error) from error
+
+    def step(self, action: Real[np.ndarray, "*action"]) -> Outcome:
+        action = self.as_action(action)
+        try:
+            self.observation, reward, terminated, truncated, _ = self.env.step(action)
+            reward = float(np.asarray(reward).item())
+            if not math.isfinite(reward):
+                raise InputError(f"the reward is {reward}")
+            return Outcome(self._row(), reward, bool(terminated), bool(truncated))
+        except Exception as error:
+            raise _failure(error) from error
+
+    def as_action(self, action: Real[np.ndarray, "*action"]) -> Any:
+        """A copy in the shape and type that the environment declares."""
+        array = np.asarray(action).reshape(self._shape)
+        if self._dtype.kind != "f" and array.dtype.kind == "f":
+            array = np.rint(array)
+        array = array.astype(self._dtype)
+        return array[()] if isinstance(self.env.action_space, gym.spaces.Discrete) else array
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _row(self) -> Float[np.ndarray, "columns"]:
+        space = self.info.observation_space
+        # Copied, because some environments reuse one array.
+        row = as_floats(space.flatten(self.observation, "the observation")).copy()
+        if row.ndim != 1:
+            raise InputError(f"the observation has more axes than its space, {space}")
+        if not np.isfinite(row).all():
+            column = int(np.argmin(np.isfinite(row)))
+            raise InputError(f"{column_names(space, 'observation')[column]} is {row[column]}")
+        for column, values in self._choices.items():
+            if row[column] % 1 or not values[0] <= row[column] <= values[-1]:
+                name = column_names(space, "observation")[column]
+                raise InputError(f"{name} is {row[column]:g}, not one of {listing(values)}")
+        return row
+
+
+def _failure(error: Exception) -> EnvironmentFailure:
+    own = isinstance(error, InputError)
+    return EnvironmentFailure(
+        (str(error) if own else f"{type(error).__name__}: {error}").rstrip(".")
+    )

@@ -1,0 +1,176 @@
+"""Recording a policy's episodes in a simulator as a dataset."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offbeat.base.errors import InputError, Interrupted, count
+from offbeat.base.files import as_path
+from offbeat.base.progress import Reporter
+from offbeat.base.settings import Settings, setting
+from offbeat.base.signals import stop_requests
+from offbeat.data.formats.minari_writer import Episode, MinariWriter
+from offbeat.data.output import streaming_to
+from offbeat.envs.info import EnvInfo
+from offbeat.envs.make import EnvSource, make_env
+from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Simulator, episode_seed
+from offbeat.policy.policy import Policy, load_policy
+from offbeat.spaces.kinds import Box, Discrete
+from offbeat.spaces.transforms import ActionTransform, action_transform
+
+RANDOM = "random"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectSettings(Settings):
+    steps: int = setting(1, "Steps to record. The last episode is cut off there.", at_least=1)
+    noise: float = setting(
+        0.0,
+        "For continuous actions, the standard deviation of Gaussian noise, in halves of their "
+        "range. For discrete ones, the chance that each knob is set at random.",
+        at_least=0,
+    )
+    seed: int = setting(0, "Decides the episodes and the noise.", at_least=0, below=2**32)
+    max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What `collect` wrote."""
+
+    path: Path
+    episodes: int
+    steps: int
+    return_mean: float
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def collect(
+    policy: Policy | str | os.PathLike[str],
+    *,
+    env: EnvSource,
+    steps: int,
+    out: str | os.PathLike[str],
+    noise: float = CollectSettings.noise,
+    seed: int = CollectSettings.seed,
+    max_episode_steps: int | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Collection:
+    """Record `steps` steps of a policy (a file, a run folder, or "random") in an environment.
+
+    `out` becomes a Minari dataset, or a D4RL file if it ends in .hdf5, .h5 or .npz. The other
+    arguments are the flags of `offbeat collect`. Whatever stops it, finished episodes are kept.
+    """
+    settings = CollectSettings(
+        steps=steps, noise=noise, seed=seed, max_episode_steps=max_episode_steps
+    )
+    path = as_path(out, "--out")
+    actor = (
+        None if policy == RANDOM else policy if isinstance(policy, Policy) else load_policy(policy)
+    )
+    with closing(make_env(env, settings.max_episode_steps)) as made, stop_requests() as stop:
+        simulator = Simulator(made)
+        act = _behaviour(actor, simulator.info, settings)
+        name = actor.provenance.get("algorithm", "policy") if actor else RANDOM
+        facts = {"algorithm_name": name, "noise": settings.noise, "env_id": simulator.info.id}
+        with (
+            streaming_to(path, overwrite) as folder,
+            Reporter("collect", "steps", 0, settings.steps, progress) as reporter,
+        ):
+            writer, total = MinariWriter(folder, made, facts), 0.0
+            try:
+                for episode in _episodes(simulator, act, settings, stop):
+                    writer.add(episode)
+                    total += float(episode.rewards.sum())
+                    reporter.update(writer.steps)
+            except EnvironmentFailure as error:
+                raise EnvironmentFailure(f"{error}. {_kept(writer, path)}") from error.__cause__
+            if writer.steps < settings.steps:
+                raise Interrupted(_kept(writer, path))
+    return Collection(path, writer.episodes, writer.steps, total / writer.episodes)
+
+
+def _kept(writer: MinariWriter, path: Path) -> str:
+    if not writer.episodes:
+        return "No episode had finished, so nothing was written."
+    return f"{path} holds what had finished: {count(writer.episodes, 'episode')}."
+
+
+def _episodes(
+    simulator: Simulator,
+    act: Callable[[Any], np.ndarray],
+    settings: CollectSettings,
+    stop: threading.Event,
+) -> Iterator[Episode]:
+    done = number = 0
+    while done < settings.steps:
+        seed, actions, rewards = episode_seed(settings.seed, number), [], []
+        try:
+            observations = [simulator.reset(seed)]
+            for _ in range(min(LONGEST_EPISODE, settings.steps - done)):
+                if stop.is_set():
+                    return
+                action = simulator.as_action(act(simulator.observation))
+                outcome = simulator.step(action)
+                observations.append(outcome.observation)
+                actions.append(action.ravel())
+                rewards.append(outcome.reward)
+                done += 1
+                if outcome.terminated or outcome.truncated:
+                    break
+        except InputError as error:
+            raise EnvironmentFailure(
+                f"the environment failed at step {done + 1:,}: {error}"
+            ) from error.__cause__
+        arrays = np.array(observations), np.array(actions), np.array(rewards)
+        yield Episode(*arrays, outcome.terminated, seed)
+        number += 1
+
+
+def _behaviour(
+    policy: Policy | None, env: EnvInfo, settings: CollectSettings
+) -> Callable[[Any], np.ndarray]:
+    """A function from an observation to the action to take."""
+    noise, rng = settings.noise, np.random.default_rng(settings.seed)
+    space = policy.action_space if policy else env.action_space
+    if policy:
+        env.check_policy(policy.observation_space, space, "the policy")
+    elif noise:
+        raise InputError("--noise does nothing to actions that are random already. Leave it out.")
+    elif isinstance(space, Box) and not space.bounded:
+        raise InputError(
+            f"the actions of {env.name} are unbounded, so none can be drawn uniformly: {space}. "
+            "Give its action space finite bounds."
+        )
+    if isinstance(space, Discrete) and noise > 1:
+        raise InputError(f"for discrete actions --noise is a chance. Give 0 to 1, not {noise:g}.")
+    units = action_transform(space)
+
+    def continuous(observation: Any) -> np.ndarray:
+        assert isinstance(units, ActionTransform)
+        if policy is None:
+            return units.to_plant(rng.uniform(-1, 1, space.size))
+        unit = units.to_network(policy(observation).ravel())
+        return units.to_plant(unit + noise * rng.standard_normal(space.size))
+
+    def discrete(observation: Any) -> np.ndarray:
+        assert units.heads is not None
+        drawn = units.to_plant(rng.integers(units.heads.sizes))
+        if policy is None:
+            return drawn
+        return np.where(rng.random(space.shape) < noise, drawn, policy(observation))
+
+    if policy and not noise:
+        return policy
+    return continuous if isinstance(space, Box) else discrete

@@ -1,0 +1,225 @@
+"""What every run does between its blocks of learning: metrics, evaluations and checkpoints."""
+
+import dataclasses
+import logging
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from offbeat.base.errors import DivergedError, Interrupted
+from offbeat.base.progress import Reporter
+from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.core.block import first_carry
+from offbeat.core.cache import enable_compilation_cache, healing_cache
+from offbeat.core.state import to_arrays, with_arrays
+from offbeat.envs.make import make_env
+from offbeat.envs.simulator import EnvironmentFailure, Simulator
+from offbeat.evaluation.rollout import roll_out
+from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.replay.sampling import Source
+from offbeat.runs import folder
+from offbeat.runs.checkpoints import Checkpoint, Ledger, save_best, save_latest
+from offbeat.runs.folder import Run
+from offbeat.training import watch
+from offbeat.training.job import Job
+
+logger = logging.getLogger(__name__)
+
+# Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
+BLOCK_SECONDS = 0.25
+# Every evaluation starts from the same episodes, far from the seeds that people test with.
+EVALUATION_SEED = 1_000_000
+
+
+class Loop(ABC):
+    unit = "updates"  # what a step is
+
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None) -> None:
+        """Compile, and restore the checkpoint if there is one."""
+        self.job, self.run, self.settings = job, run, job.config.run
+        self.ledger = checkpoint.ledger if checkpoint else Ledger(warnings=list(job.warnings))
+        self.saved: Path | None = None
+
+        started = time.perf_counter()
+        enable_compilation_cache()
+        with healing_cache():
+            carry = first_carry(job.config.algorithm, job.spec, self.source(), self.settings.seed)
+            if checkpoint:
+                self.carry = with_arrays(carry, checkpoint.arrays)
+            else:
+                self.carry = dataclasses.replace(carry, state=with_arrays(carry.state, job.weights))
+            self.compile()
+        self.ledger.compile_seconds += time.perf_counter() - started
+
+    @abstractmethod
+    def source(self) -> Source:
+        """What batches are drawn from."""
+
+    @abstractmethod
+    def compile(self) -> None:
+        """Compile the programs that the rest of the run needs."""
+
+    @abstractmethod
+    def advance(self, stop: int) -> None:
+        """Learn for about BLOCK_SECONDS, and not past step `stop`."""
+
+    def open(self, stack: ExitStack) -> None:  # noqa: B027 (most loops need nothing)
+        """Start what learning needs, to be closed by `stack`."""
+
+    def finish(self, stop: threading.Event, progress: bool) -> None:
+        """Train to the last step, and write the policy and the summary."""
+        ledger, settings, steps = self.ledger, self.settings, self.job.plan.steps
+        folder.rewind_metrics(self.run, ledger.logged_step)
+        with ExitStack() as stack:
+            self.open(stack)
+            self.save()
+            env = None
+            if self.job.env is not None and settings.eval_episodes:
+                made = make_env(self.job.env, settings.max_episode_steps)
+                env = Simulator(stack.enter_context(closing(made)))
+            name = self.job.config.algorithm.name
+            reporter = stack.enter_context(Reporter(name, self.unit, ledger.step, steps, progress))
+            every = settings.log_every, settings.checkpoint_every, settings.eval_every if env else 0
+            advanced = False
+            while True:
+                step, last = ledger.step, ledger.step == steps
+                reporter.update(step, self.log_if_due(env).get("return_mean"))
+                due = advanced and _falls_on(step, settings.checkpoint_every)
+                if last or due or stop.is_set():
+                    self.save()
+                if last:
+                    break
+                if stop.is_set():
+                    raise Interrupted(f"Stopped at step {step:,}. {self.resume_hint}")
+                started = time.perf_counter()
+                self.advance(min([steps, *((step // n + 1) * n for n in every if n)]))
+                if not self.carry.is_finite():
+                    raise self.divergence()
+                ledger.train_seconds += time.perf_counter() - started
+                advanced = True
+        self.policy().save(self.run.path / POLICY_FILE)
+        folder.write_summary(self.run.path, self.summary())
+
+    def policy(self) -> Policy:
+        return self.job.policy(self.carry.state, self.env_steps)
+
+    @property
+    def env_steps(self) -> int:
+        return max(0, self.ledger.step - self.job.plan.offline_steps)
+
+    def divergence(self) -> DivergedError:
+        spoiled = [k for k, v in self.carry.totals.row().items() if not math.isfinite(v)]
+        losses = [name for name in spoiled if name.endswith("loss")]
+        return DivergedError(
+            f"training diverged at step {self.ledger.step:,}: "
+            f"{', '.join(losses or spoiled) or 'a weight'} became NaN or infinite. "
+            f"The last good checkpoint is {self.saved}. "
+            f"Try {self.job.config.algorithm.steadying_advice}."
+        )
+
+    def failure(self, what: str) -> EnvironmentFailure:
+        """Write a checkpoint, and word the error of an environment."""
+        if not self.carry.is_finite():
+            raise self.divergence() from None
+        self.save()
+        return EnvironmentFailure(
+            f"{what}. A checkpoint is saved. Mend the environment. {self.resume_hint}"
+        )
+
+    def log_if_due(self, env: Simulator | None) -> dict[str, Any]:
+        step, plan = self.ledger.step, self.job.plan
+        # Fine-tuning scores the policy that it starts from, to show what it has added.
+        start = step == plan.offline_steps and plan.online and (step > 0 or self.job.spec.warm)
+        scored = start or step == plan.steps or _falls_on(step, self.settings.eval_every)
+        due = (scored and env) or step == plan.steps or _falls_on(step, self.settings.log_every)
+        return self.log(env if scored else None) if due and step > self.ledger.logged_step else {}
+
+    def take_metrics(self) -> dict[str, float]:
+        self.carry, metrics = self.carry.take_metrics()
+        return metrics
+
+    def log(self, env: Simulator | None) -> dict[str, Any]:
+        """Write a row of metrics, with an evaluation in `env` if one is given."""
+        ledger = self.ledger
+        scores = self.evaluate(env) if env else {}
+        row = {"step": ledger.step, **self.take_metrics(), **scores}
+        folder.append_metrics(self.run.path, row)
+        ledger.logged_step = ledger.step
+        self.check_values(row)
+        if scores and (ledger.best_return is None or row["return_mean"] > ledger.best_return):
+            ledger.best_step, ledger.best_return = ledger.step, row["return_mean"]
+            save_best(self.run.path, self.weights())
+        return row
+
+    def evaluate(self, env: Simulator) -> dict[str, Any]:
+        try:
+            result = roll_out(self.policy(), env, self.settings.eval_episodes, EVALUATION_SEED)
+        except EnvironmentFailure as error:
+            what = f"evaluating after {self.ledger.step:,} {self.unit}, {error}"
+            raise self.failure(what) from error.__cause__
+        scores = {"return_mean": result.return_mean, "return_std": result.return_std}
+        if result.normalized_score is not None:
+            scores["normalized_score"] = result.normalized_score
+        return scores
+
+    def check_values(self, row: dict[str, Any]) -> None:
+        algorithm, warnings = self.job.config.algorithm, self.ledger.warnings
+        if not isinstance(algorithm, ValueAlgorithm) or self.job.value_range is None:
+            return
+        warning = watch.value_warning(algorithm, row, self.job.value_range)
+        if warning and not any(earlier.startswith(watch.PREFIX) for earlier in warnings):
+            warnings.append(warning)
+            logger.warning(warning)
+
+    def checkpoint(self) -> Checkpoint:
+        """All that resuming needs."""
+        return self.weights()
+
+    def weights(self) -> Checkpoint:
+        """All that another run needs to start from this one."""
+        job = self.job
+        return Checkpoint(
+            policy=self.policy(),
+            units=job.units,
+            arrays=to_arrays(self.carry),
+            ledger=self.ledger,
+            config=job.config.to_dict(),
+            data_fingerprint=job.data_facts.get("sha256", ""),
+        )
+
+    def save(self) -> None:
+        self.saved = save_latest(self.run.path, self.checkpoint())
+
+    @property
+    def resume_hint(self) -> str:
+        return f"Go on with: offbeat resume {self.run.path}"
+
+    def summary(self) -> dict[str, Any]:
+        ledger, updates = self.ledger, int(self.carry.state.step)
+        final, seconds = self.run.metrics[-1], ledger.train_seconds or math.inf
+        return {
+            "algorithm": self.job.config.algorithm.name,
+            "steps": ledger.step,
+            "updates": updates,
+            "env_steps": self.env_steps,
+            "device": jax.devices()[0].device_kind,
+            "compile_seconds": ledger.compile_seconds,
+            "train_seconds": ledger.train_seconds,
+            "updates_per_second": updates / seconds,
+            "env_steps_per_second": self.env_steps / seconds,
+            "logged_return_mean": self.job.data_facts.get("return_mean"),
+            **{key: final.get(key) for key in ("return_mean", "return_std", "normalized_score")},
+            "best_step": ledger.best_step,
+            "best_return_mean": ledger.best_return,
+            "warnings": ledger.warnings,
+        }
+
+
+def _falls_on(step: int, every: int) -> bool:
+    return step > 0 and every > 0 and step % every == 0

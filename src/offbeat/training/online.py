@@ -1,0 +1,179 @@
+"""Learning in a simulator: rounds of steps taken on NumPy, each followed by a block of updates."""
+
+import dataclasses
+import logging
+import time
+from contextlib import ExitStack, closing
+from typing import Any, cast
+
+import numpy as np
+from jaxtyping import Real
+
+from offbeat.base import store
+from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.core.block import compile_block
+from offbeat.envs.fleet import Fleet
+from offbeat.envs.make import make_env
+from offbeat.envs.simulator import EnvironmentFailure, Simulator
+from offbeat.replay.priorities import Priorities
+from offbeat.replay.ring import Ring
+from offbeat.replay.sampling import Mixture
+from offbeat.runs.checkpoints import Checkpoint, OnlineState
+from offbeat.runs.folder import Run
+from offbeat.training.experience import Experience, Step
+from offbeat.training.job import Job
+from offbeat.training.loop import BLOCK_SECONDS
+from offbeat.training.offline import OfflineLoop
+from offbeat.training.units import fit_to_warmup
+
+logger = logging.getLogger(__name__)
+
+
+class OnlineLoop(OfflineLoop):
+    """Step t belongs to environment t % num_envs. Any updates on logs alone come first."""
+
+    unit = "steps"
+
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None) -> None:
+        self.algorithm, self.plan = cast(ValueAlgorithm, job.config.algorithm), job.plan
+        self.restored = checkpoint.online if checkpoint else None
+        ring = Ring.empty(
+            self.plan.capacity,
+            job.units.observation.widths,
+            job.spec.action_size,
+            job.config.online.num_envs,
+            self.algorithm.needs_returns,
+        )
+        self.experience = Experience(ring, self.plan.round)
+        if self.restored:
+            self.experience.restore(store.under("experience", self.restored.arrays))
+            job = dataclasses.replace(job, unfitted=tuple(self.restored.info["unfitted"]))
+        super().__init__(job, run, checkpoint)
+
+    def logs(self) -> Mixture:
+        return Mixture(self.experience.ring, self.job.replay, self.algorithm.batch_size)
+
+    def source(self) -> Mixture:
+        return Mixture(self.experience.ring, self.job.replay, self.plan.from_logs)
+
+    def compile(self) -> None:
+        super().compile()
+        if self.ledger.step < self.plan.steps:
+            self.block = compile_block(
+                self.algorithm, self.carry, self.source(), self.settings.seed
+            )
+            self.experience.compile(self.priorities.get("ring"))
+
+    @property
+    def priorities(self) -> dict[str, Priorities]:
+        return cast(dict[str, Priorities], self.carry.priorities or {})
+
+    def open(self, stack: ExitStack) -> None:
+        assert self.job.env is not None
+        simulators = [
+            Simulator(
+                stack.enter_context(
+                    closing(make_env(self.job.env, self.settings.max_episode_steps))
+                )
+            )
+            for _ in range(self.job.config.online.num_envs)
+        ]
+        self.fleet = Fleet(simulators, self.settings.seed)
+        if self.restored:
+            arrays = store.under("fleet", self.restored.arrays)
+            if self.fleet.restore(self.restored.info["fleet"], arrays):
+                logger.warning(
+                    "The simulator did not repeat an unfinished episode from its seed and actions, "
+                    "so a new episode begins. The steps already taken are kept."
+                )
+            self.restored = None
+
+    def advance(self, stop: int) -> None:
+        ledger, plan = self.ledger, self.plan
+        if ledger.step < plan.offline_steps:
+            return super().advance(stop)
+        deadline = time.perf_counter() + BLOCK_SECONDS
+        actor, choices = self.algorithm.policy(self.carry.state), None
+        while ledger.step < stop:
+            done = ledger.step - plan.offline_steps
+            try:
+                if choices is None or done % len(self.fleet) == 0 or done == plan.warmup:
+                    choices = self.choose(actor, done)
+                self.take_step(done % len(self.fleet), choices[done % len(self.fleet)])
+            except EnvironmentFailure as error:
+                raise self.failure(
+                    f"the environment failed at step {done + 1:,}: {error}"
+                ) from error.__cause__
+            except FloatingPointError:
+                raise self.divergence() from None
+            ledger.step += 1
+            if plan.ends_round(done + 1):
+                self.learn(plan.updates_by(done + 1))
+                actor, choices = self.algorithm.policy(self.carry.state), None
+            if time.perf_counter() > deadline:
+                break
+
+    def choose(self, actor: Any, done: int) -> Real[np.ndarray, "envs action"]:
+        """An action in network units for every environment.
+
+        The draws depend on the turn alone, so asking again in mid-turn changes nothing.
+        """
+        fleet, spec = self.fleet, self.job.spec
+        rng = np.random.default_rng([self.settings.seed, done // len(fleet)])
+        if done < self.plan.warmup and not (spec.warm or self.plan.offline_steps):
+            shape = len(fleet), spec.action_size
+            return (
+                rng.integers(spec.heads.sizes, size=shape)
+                if spec.heads
+                else rng.uniform(-1, 1, shape)
+            )
+        rows = np.array([fleet.episode(index).observation for index in range(len(fleet))])
+        choices = self.algorithm.explore(actor, self.job.units.observation(rows), done, rng)
+        return choices if spec.heads else np.clip(choices, -1, 1)
+
+    def take_step(self, index: int, choice: Real[np.ndarray, "action"]) -> None:
+        episode = self.fleet.episode(index)
+        observation, follows = episode.observation, episode.length > 0
+        outcome = self.fleet.step(index, self.job.units.action.to_plant(choice))
+        self.experience.waiting.append(
+            Step(
+                observation,
+                choice,
+                outcome.reward,
+                outcome.observation,
+                outcome.terminated,
+                follows,
+            )
+        )
+
+    def learn(self, updates: int) -> None:
+        """Put the waiting steps into the replay, and update until `updates` are done."""
+        if self.job.unfitted:
+            self.fit_units()
+        priorities = self.priorities
+        fresh = self.experience.flush(
+            self.job.units, self.algorithm.discount, priorities.get("ring")
+        )
+        if fresh:
+            self.carry = dataclasses.replace(self.carry, priorities=priorities | {"ring": fresh})
+        self.carry = self.block(self.carry, self.source(), updates)
+        if int(self.carry.state.step) < updates:
+            raise self.divergence()
+
+    def fit_units(self) -> None:
+        job, steps = self.job, self.experience.columns()
+        statistics = steps.observations, steps.rewards, bool(steps.terminated.any())
+        units = fit_to_warmup(self.algorithm, job.units, job.unfitted, *statistics)
+        self.job = dataclasses.replace(job, units=units, unfitted=())
+
+    def take_metrics(self) -> dict[str, float]:
+        counted = {"updates": int(self.carry.state.step)}
+        return counted | super().take_metrics() | self.fleet.take_metrics()
+
+    def checkpoint(self) -> Checkpoint:
+        info, arrays = self.fleet.state()
+        state = OnlineState(
+            {"fleet": info, "unfitted": self.job.unfitted},
+            store.nest("fleet", arrays) | store.nest("experience", self.experience.to_arrays()),
+        )
+        return dataclasses.replace(self.weights(), online=state)

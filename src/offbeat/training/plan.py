@@ -1,0 +1,113 @@
+"""How long a run learns from logs and in a simulator, and when its updates fall."""
+
+import dataclasses
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from offbeat.base.errors import InputError
+from offbeat.base.settings import flag
+from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.runs.config import MOST_STEPS, Config
+
+USUAL_STEPS = 50_000
+# Enough that a call into the compiled block costs little beside its updates.
+USUAL_ROUND = 20
+USUAL_LOGS_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run's steps are its updates on logs alone, and then its steps in a simulator."""
+
+    offline_steps: int
+    env_steps: int = 0
+    online: bool = False
+    warmup: int = 0
+    round: int = 1
+    ratio: float = 1.0
+    capacity: int = 1
+    from_logs: int = 0  # rows of each online batch
+
+    @property
+    def steps(self) -> int:
+        return self.offline_steps + self.env_steps
+
+    @property
+    def updates(self) -> int:
+        return self.updates_by(self.env_steps)
+
+    def updates_by(self, env_step: int) -> int:
+        """All the updates that are due after this many steps in the simulator."""
+        return self.offline_steps + int(max(0, env_step - self.warmup) * self._exact_ratio)
+
+    def ends_round(self, env_step: int) -> bool:
+        """Whether the steps so far now go into the replay, and their updates follow."""
+        since = env_step - self.warmup
+        return env_step == self.env_steps or (since >= 0 and since % self.round == 0)
+
+    @cached_property
+    def _exact_ratio(self) -> Fraction:
+        return Fraction(str(self.ratio))  # as floats, 0.29 × 100 is under 29
+
+
+def learns_online(config: Config, has_logs: bool) -> bool:
+    kind = config.algorithm.learns_from
+    by_nature = kind == "simulator" or (kind == "either" and not has_logs)
+    return by_nature or config.online.online_steps is not None
+
+
+def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
+    """The plan, and the config with the settings that were left open filled in."""
+    algorithm, run, online = config.algorithm, config.run, config.online
+    if not learns_online(config, has_logs):
+        if idle := online.changed(*online.fields()):
+            raise InputError(
+                f"{flag(idle[0])} does nothing while {algorithm.name} learns from logs alone. "
+                "Add --online-steps N, or leave it out."
+            )
+        steps = USUAL_STEPS if run.steps is None else run.steps
+        return config.with_run(steps=steps), Plan(steps)
+    if not isinstance(algorithm, ValueAlgorithm):
+        raise InputError(
+            f"{algorithm.name} does not learn from rewards, so it cannot go on online. "
+            "Train iql or sac with --init-from its run."
+        )
+
+    if online.online_steps is None:
+        offline_steps = 0
+        steps = env_steps = USUAL_STEPS if run.steps is None else run.steps
+    else:
+        fresh = algorithm.learns_from == "logs" and not run.init_from
+        steps = offline_steps = (USUAL_STEPS if fresh else 0) if run.steps is None else run.steps
+        env_steps = online.online_steps
+        if steps and (algorithm.learns_from == "simulator" or not has_logs):
+            raise InputError(
+                f"here --steps and --online-steps would both count steps of {algorithm.name} in "
+                "the simulator. Give one of them."
+            )
+    share = online.logs_share
+    if share and not has_logs:
+        raise InputError("--logs-share needs logs. Give them with --data, or leave it out.")
+    if share is None:
+        share = USUAL_LOGS_SHARE if has_logs else 0.0
+    whole_turns = -(-USUAL_ROUND // online.num_envs) * online.num_envs
+    plan = Plan(
+        offline_steps=offline_steps,
+        env_steps=env_steps,
+        online=True,
+        warmup=min(env_steps // 10, 5000) if online.warmup_steps is None else online.warmup_steps,
+        round=online.update_every or whole_turns,
+        ratio=online.updates_per_step,
+        capacity=max(1, min(online.replay_size, env_steps)),
+        from_logs=min(round(share * algorithm.batch_size), algorithm.batch_size - 1),
+    )
+    if max(plan.updates, plan.steps) > MOST_STEPS:
+        raise InputError(
+            f"the run would take over {MOST_STEPS:,} steps or updates. Lower --updates-per-step, "
+            "or the number of steps."
+        )
+    online = dataclasses.replace(
+        online, warmup_steps=plan.warmup, update_every=plan.round, logs_share=share
+    )
+    return dataclasses.replace(config.with_run(steps=steps), online=online), plan
