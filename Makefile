@@ -23,7 +23,11 @@ lint: install
 	$(BIN)/lint-imports
 
 # The libraries that the benchmarks compare with, kept apart from offbeat's own environment.
+# d3rlpy pins an older Gymnasium, so the online ones get an environment of their own.
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet torch==2.13.0
 	.venv-peers/bin/python -m pip install --quiet d3rlpy==2.8.1
+	$(PYTHON) -m venv .venv-peers/online
+	.venv-peers/online/bin/python -m pip install --quiet torch==2.13.0
+	.venv-peers/online/bin/python -m pip install --quiet stable-baselines3==2.9.2 sbx-rl==0.28.0 "gymnasium[mujoco]"

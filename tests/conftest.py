@@ -10,6 +10,13 @@ from offbeat.cli.main import main
 # (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Compiling is most of the tests' time, and these flags cut it to a third. Processes that the tests
+# start, and JAX versions whose flags may differ, compile as a user's run does.
+if jax.__version__.startswith("0.10."):
+    os.environ["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+    )
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -21,15 +21,20 @@ from helpers import (
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.training.loop import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}
-LEARNERS = [name for name in ALGORITHMS if issubclass(algorithm_class(name), ValueAlgorithm)]
+# The others' learning tests, which need a simulator or discrete actions, are in their own files.
+OFFLINE = [name for name in ALGORITHMS if algorithm_class(name).learns_from == "logs"]
+LEARNERS = [name for name in OFFLINE if issubclass(algorithm_class(name), ValueAlgorithm)]
 # The options that add state or randomness, and so could break a resume.
 VARIANTS = {
     "bc": {"actor_dropout": 0.1, "deterministic": True, "best_fraction": 0.5},
     "iql": {"prioritized_replay": True, "n_step": 3, "layer_norm": True, "actor_dropout": 0.1},
     "cql": {"prioritized_replay": True, "n_step": 2, "lagrangian": True, "cal_ql": True},
     "rebrac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 7},
+    "sac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 3, "layer_norm": True},
+    "revalued": {"members": 3, "target": "redq", "target_period": 7, "regularizer": 0.5},
 }
 
 
@@ -39,12 +44,13 @@ VARIANTS = {
 )
 def algorithm(request):
     name, options = request.param
-    return algorithm_class(name)(**SMALL, **options)
+    bins = {} if algorithm_class(name).continuous else {"bins": 3}
+    return algorithm_class(name)(**SMALL, **bins, **options)
 
 
-class InterruptAtFirstStep(gym.Wrapper):
+class InterruptAtFirstEvaluation(gym.Wrapper):
     def reset(self, **arguments):
-        if not hasattr(self, "sent"):
+        if arguments["seed"] == EVALUATION_SEED and not hasattr(self, "sent"):
             self.sent = True
             os.kill(os.getpid(), signal.SIGINT)
         return super().reset(**arguments)
@@ -52,10 +58,11 @@ class InterruptAtFirstStep(gym.Wrapper):
 
 def test_contract(algorithm, tmp_path):
     data = tank_data()
+    logs = data if algorithm.learns_from == "logs" else None
 
     def train(name, env=PLANT, **changes):
         return offbeat.train(
-            algorithm, data=data, env=env, out=tmp_path / name, **SCHEDULE | changes
+            algorithm, data=logs, env=env, out=tmp_path / name, **SCHEDULE | changes
         )
 
     run, untrained = train("run"), train("untrained", steps=0, seed=0)
@@ -74,7 +81,7 @@ def test_contract(algorithm, tmp_path):
 
     # It resumes exactly.
     with pytest.raises(KeyboardInterrupt, match="step 25"):
-        train("stopped", env=lambda: InterruptAtFirstStep(gym.make(PLANT)))
+        train("stopped", env=lambda: InterruptAtFirstEvaluation(gym.make(PLANT)))
     resumed = offbeat.resume(tmp_path / "stopped", env=PLANT, progress=False)
     assert same_arrays(final_arrays(resumed.path), weights)
     assert resumed.metrics == run.metrics
@@ -91,7 +98,7 @@ def test_contract(algorithm, tmp_path):
         assert ((actions >= LOW) & (actions <= HIGH)).all()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", OFFLINE)
 def test_policy_file_acts_like_the_trained_actor(name):
     job, state, _ = fit(algorithm_class(name)(**SMALL), tank_data(), 50)
     observations = tank_logs()["observations"]
@@ -101,7 +108,7 @@ def test_policy_file_acts_like_the_trained_actor(name):
     assert np.abs((job.policy(state)(observations) - expected) / (HIGH - LOW)).max() < 1e-5
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", OFFLINE)
 def test_actions_on_the_bounds_give_finite_losses(name):
     logs = tank_logs()
     logs["actions"] = np.where(logs["actions"] > (LOW + HIGH) / 2, HIGH, LOW)

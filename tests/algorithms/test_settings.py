@@ -1,18 +1,20 @@
 """Every hyperparameter is checked, and every one changes what is learned."""
 
+import dataclasses
 import functools
 
 import jax
 import numpy as np
 import pytest
-from helpers import tank_data
+from helpers import PLANT, tank_data
 
-from offbeat import BC, CQL, IQL, InputError, ReBRAC
+from offbeat import BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.core.block import _sample_and_update
 from offbeat.data.options import DataOptions
+from offbeat.envs.info import EnvInfo
 from offbeat.replay.priorities import Priorities
-from offbeat.runs.config import Config, RunSettings
+from offbeat.runs.config import Config, OnlineSettings, RunSettings
 from offbeat.training.job import prepare
 
 PRIORITIZED = {"prioritized_replay": True}
@@ -30,6 +32,9 @@ OTHER_VALUES = {
     "bc_iters": 2, "twin_q": False, "actor_hidden": (3,), "initial_alpha": 0.01,
     "target_entropy": 50, "alpha_lr": 0.5, "grad_clip": 1e-7,
     "actor_beta": 50, "critic_beta": 50, "policy_noise": 0.7, "noise_clip": 0.01, "policy_delay": 3,
+    "penalty_fade": 0.1, "alpha": 0.01, "critic_warmup": 2,
+    "bins": 4, "target_period": 2, "epsilon": 0.9, "epsilon_steps": 1000,
+    "members": 3, "target": "redq", "regularizer": 5,
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,
@@ -42,36 +47,50 @@ NEEDS = {
 OWNERS = {field: name for name in reversed(ALGORITHMS) for field in algorithm_class(name).fields()}
 REPEATS = [
     *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),
+    *((field, "sac") for field in ("tau", "critic_lr", "alpha_lr", "grad_clip", "actor_lr")),
+    *((field, "decqn") for field in ("tau", "critic_lr", "layer_norm", "grad_clip")),
+    ("min_q_weight", "decqn"),
     ("deterministic", "iql"),
     ("actor_dropout", "iql"),
 ]
 
 
 @functools.cache
-def learned(algorithm):
+def learned(algorithm, online):
     data = tank_data()
-    job = prepare(Config(algorithm, RunSettings(steps=4), DataOptions()), data, None)
+    config = Config(algorithm, RunSettings(steps=4), DataOptions())
+    if online:
+        config = Config(
+            algorithm, RunSettings(), DataOptions(), online=OnlineSettings(online_steps=4)
+        )
+    job = prepare(config, data, PLANT, EnvInfo.probe(PLANT))
     algorithm, seed = job.config.algorithm, np.uint32(0)
     # Uncompiled: each case would need a program of its own, for four updates.
     state = algorithm.init(jax.random.key(0), job.spec)
+    state = dataclasses.replace(state, first_online=np.int32(0) if online else None)
     prioritized = getattr(algorithm, "prioritized_replay", False)
     priorities = Priorities.uniform(job.replay.size) if prioritized else None
     step = _sample_and_update.__wrapped__
     for _ in range(4):
         state, priorities, _ = step(algorithm, state, priorities, job.replay, seed)
     # A change that reaches the actor only through the critics is still too small to see there.
-    critic = jax.tree.leaves(state.networks.get("critics", ())[:1])
-    return np.concatenate([job.policy(state)(data.observations), *critic], axis=None)
+    critic = jax.tree.leaves(state.networks.get("critics"))[:4]
+    inputs, rng = job.units.observation(data.observations), np.random.default_rng(0)
+    tried = algorithm.explore(algorithm.policy(state), inputs, 4, rng)
+    return np.concatenate([job.policy(state)(data.observations), tried, *critic], axis=None)
 
 
 @pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])
 def test_setting_changes_what_is_learned(field, name):
     base = {"hidden": (8,), "batch_size": 128} | NEEDS.get(field, {})
+    base |= {} if algorithm_class(name).continuous else {"bins": 3}
+    base |= {"members": 2} if name == "revalued" else {}
     value = OTHER_VALUES[field]
     if value == getattr(algorithm_class(name)(), field):
         value = not value
     before, after = (algorithm_class(name)(**base | change) for change in ({}, {field: value}))
-    assert not np.array_equal(learned(before), learned(after))
+    online = before.learns_from != "logs" or field == "penalty_fade"
+    assert not np.array_equal(learned(before, online), learned(after, online))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +116,11 @@ def test_setting_changes_what_is_learned(field, name):
         (CQL, {"penalty_gradient": "exact", "penalty_draws": 4}, "--penalty-gradient sampled"),
         (CQL, {"min_q_weight": 0, "lagrangian": True}, "--min-q-weight above 0"),
         (CQL, {"cal_ql": True, "discount": 1}, "--discount below 1"),
+        (SAC, {"alpha": 0.2, "target_entropy": -1}, "--alpha fixes the temperature"),
+        (DecQN, {"tau": 0.1, "target_period": 5}, "Give one of them"),
+        (DecQN, {"tau": 100}, "--tau"),
+        (DecQN, {"bins": 1}, "--bins"),
+        (REValueD, {"members": 1, "target": "redq"}, "--members 2"),
     ],
 )
 def test_bad_settings_are_refused(algorithm, settings, message):

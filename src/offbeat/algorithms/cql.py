@@ -67,6 +67,12 @@ class CQL(SoftActorCritic):
     min_q_weight: float = setting(
         3.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
     )
+    penalty_fade: float | None = setting(
+        0.5,
+        "The share of fine-tuning over which that weight falls to zero. none keeps it, and the "
+        "policy then improves only slowly.",
+        above=0,
+    )
     temperature: float = setting(1.0, "The temperature of the penalty's soft maximum.", above=0)
     num_actions: int = setting(
         10, "Candidate actions of each of the penalty's three kinds.", at_least=1, at_most=1000
@@ -113,6 +119,7 @@ class CQL(SoftActorCritic):
 
     def resolved(self, spec: Spec) -> Self:
         self.only_continuous(spec, *_CONTINUOUS_ONLY)
+        self.require(spec.env_steps > 0, "--online-steps", "penalty_fade")
         if spec.heads:
             return super().resolved(spec)
         usual = 0 if spec.warm else min(spec.steps // 10, 20_000)
@@ -169,7 +176,7 @@ class CQL(SoftActorCritic):
         utilities = critics(batch.observations)[0]
         q = factored.q_value(critics.heads, utilities, batch.actions)[None]
         gaps = (factored.soft_value(critics.heads, utilities, self.temperature) - q[0]).mean()[None]
-        return self.critic_loss(networks, q, targets, gaps, batch)
+        return self.critic_loss(networks, state, q, targets, gaps, batch)
 
     def loss(
         self, networks: dict[str, Any], state: State, batch: Batch, noise: Noise
@@ -195,7 +202,7 @@ class CQL(SoftActorCritic):
 
         candidates = self.candidates(stop_gradient(policy), next_policy, batch, noise)
         gaps = self.soft_maxima(critics, candidates, noise.penalty_key) - q.mean(axis=1)
-        critic_loss, metrics = self.critic_loss(networks, q, targets, gaps, batch)
+        critic_loss, metrics = self.critic_loss(networks, state, q, targets, gaps, batch)
         if self.cal_ql and batch.returns is not None:
             metrics["below_floor"] = (policy_q < batch.returns).mean()
         return actor_loss + alpha_loss + critic_loss, metrics | {
@@ -209,6 +216,7 @@ class CQL(SoftActorCritic):
     def critic_loss(
         self,
         networks: dict[str, Any],
+        state: State,
         q: Float[Array, "critics batch"],
         targets: Float[Array, "batch"],
         gaps: Float[Array, "critics"],
@@ -219,6 +227,9 @@ class CQL(SoftActorCritic):
         metrics: dict[str, Scalar] = {}
         if self.lagrangian:
             penalties, metrics = self.constrain(penalties, networks["log_multiplier"])
+        if self.penalty_fade and state.first_online is not None:
+            # In a simulator an overrated action is tried and put right, so caution only costs.
+            penalties *= jnp.maximum(1 - state.online_progress / self.penalty_fade, 0)
         losses = squared_td_errors(q, targets, batch) + penalties
         metrics |= {
             "critic_loss": losses.mean(),

@@ -31,7 +31,8 @@ class Spec:
     steps: int  # updates planned
     warm: bool = False  # the actor starts from saved weights
     heads: Heads | None = None  # for discrete actions
-    env_steps: int = 0  # steps planned in an environment
+    env_steps: int = 0  # steps planned in a simulator
+    offline_steps: int = 0  # the updates that come before those
 
 
 @dataclass(frozen=True, kw_only=True)

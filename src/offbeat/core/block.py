@@ -39,7 +39,9 @@ def first_carry(algorithm: Algorithm, spec: Spec, replay: Source, seed: int) -> 
     # Only the sizes matter to the first weights, so runs of any length share one program.
     sizes = Spec(spec.observation_size, spec.action_size, steps=1, heads=spec.heads)
     state = _init(algorithm, sizes, np.uint32(seed))
-    state = dataclasses.replace(state, steps=jax.device_put(np.int32(spec.steps)))
+    first_online = jax.device_put(np.int32(spec.offline_steps)) if spec.env_steps else None
+    steps = jax.device_put(np.int32(spec.steps))
+    state = dataclasses.replace(state, steps=steps, first_online=first_online)
     prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
     priorities = first_priorities(replay) if prioritized else None
     update = functools.partial(_sample_and_update, algorithm)

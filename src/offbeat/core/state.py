@@ -22,6 +22,7 @@ class State(eqx.Module):
     optimizers: dict[str, optax.OptState]
     step: Int[Array, ""]  # updates done so far
     steps: Int[Array, ""]  # updates planned; an array, so that runs of any length share one program
+    first_online: Int[Array, ""] | None = None  # the first update with a simulator's steps, if any
 
     @classmethod
     def init(cls, networks: dict[str, Any], steps: int, targets: Sequence[str] = ()) -> "State":
@@ -60,6 +61,16 @@ class State(eqx.Module):
     def progress(self) -> Scalar:
         """The fraction of the planned updates that is done."""
         return self.step.astype(jnp.float32) / self.steps.astype(jnp.float32)
+
+    @property
+    def online_progress(self) -> Scalar | float:
+        """The same for the updates in a simulator: 0 before the first of them."""
+        if self.first_online is None:
+            return 0.0
+        done, planned = self.step - self.first_online, self.steps - self.first_online
+        return jnp.maximum(done, 0).astype(jnp.float32) / jnp.maximum(planned, 1).astype(
+            jnp.float32
+        )
 
 
 def to_arrays(tree: Any) -> dict[str, np.ndarray]:

@@ -84,6 +84,7 @@ def prepare(
         warm=warm,
         heads=units.action.heads,
         env_steps=plan.env_steps,
+        offline_steps=plan.offline_steps,
     )
     algorithm = start.algorithm.resolved(spec)
 

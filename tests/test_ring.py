@@ -1,0 +1,74 @@
+"""The replay of a simulator's steps, and batches that mix it with logs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_close
+
+from offbeat.replay.buffer import Replay
+from offbeat.replay.priorities import Priorities
+from offbeat.replay.ring import Ring, Steps
+from offbeat.replay.sampling import Mixture, Sampler, first_priorities
+
+
+def filled(rewards, capacity, num_envs=1, firsts=(), terminals=()):
+    """Step t observes t and then t + 0.5. `firsts` are the steps that begin later episodes."""
+    ring, t = Ring.empty(capacity, (0,), 1, num_envs), np.arange(len(rewards))
+    follows = (t >= num_envs) & ~np.isin(t, firsts)
+    column = np.float32(t)[:, None]
+    steps = Steps(column, column, np.float32(rewards), column + 0.5, np.isin(t, terminals), follows)
+    for start in range(0, len(t), 2):
+        # Two rows at a time, and padding after an odd one out.
+        chunk = jax.tree.map(lambda x, i=start: jnp.array(np.concatenate([x, x])[i : i + 2]), steps)
+        ring, _ = ring.add(chunk, jnp.int32(min(2, len(t) - start)))
+    return ring
+
+
+@pytest.mark.parametrize(("terminals", "factors"), [((), [0.25, 0.25, 0.5]), (2, [0.25, 0, 0])])
+def test_n_step_returns_stop_at_the_end_of_an_episode(terminals, factors):
+    ring = filled([1, 2, 4, 100, 100], 8, firsts=3, terminals=terminals)
+    batch = ring.gather(jnp.arange(3), 0.5, 2)
+    assert_close([batch.rewards, batch.discounts], [np.array([2, 4, 4]), np.array(factors)])
+    assert batch.next_observations[:, 0].tolist() == [1.5, 2.5, 2.5]
+    assert batch.has_next_action.tolist() == [True, False, False]
+
+
+def test_the_newest_step_does_not_run_on_into_the_oldest():
+    ring = filled([0, 0, 1, 2, 4], capacity=3)
+    batch = ring.gather(jnp.array([2, 0, 1]), 0.5, 2)
+    assert int(ring.size) == 3 and batch.observations[:, 0].tolist() == [2, 3, 4]
+    assert_close(
+        [batch.rewards, batch.discounts], [np.array([2, 4, 4]), np.array([0.25, 0.25, 0.5])]
+    )
+
+
+@pytest.mark.parametrize("capacity", [5, 6, 9])
+def test_parallel_environments_stay_apart(capacity):
+    ring = filled([0, 0, 1, 10, 2, 20, 4], capacity, num_envs=2)
+    batch = ring.gather(jnp.arange(2, 7) % capacity, 0.5, 3)
+    assert batch.rewards.tolist() == [3, 20, 4, 20, 4]
+    assert batch.discounts.tolist() == [0.125, 0.25, 0.25, 0.5, 0.5]
+
+
+def test_new_steps_get_the_largest_priority_so_far_and_empty_slots_none():
+    priorities = Priorities.empty(40).admit(jnp.array([0, 1]))
+    priorities = priorities.update(jnp.array([0]), jnp.array([7.0]))
+    priorities = priorities.update(jnp.array([0]), jnp.array([2.0])).admit(jnp.array([2, 2]))
+    slots, _ = priorities.sample(jax.random.key(0), 5000, 1.0)
+    np.testing.assert_allclose(np.bincount(slots) / 5000, [0.2, 0.1, 0.7], atol=0.025)
+
+
+def test_a_mixture_takes_its_share_from_each_part_and_keeps_their_priorities_apart():
+    rows, no = jnp.arange(4), jnp.zeros(4, bool)
+    logs = Replay(
+        -jnp.ones((4, 1)), jnp.zeros((4, 1)), -jnp.ones(4), rows, no, no, rows, None, (0,)
+    )
+    source, sampler = Mixture(filled([1, 1, 1], capacity=50), logs, 25), Sampler(100, 0.5)
+    batch, slots = sampler.draw(source, None, jax.random.key(0))
+    assert batch.rewards.tolist() == [-1] * 25 + [1] * 75
+
+    values = jnp.where(batch.rewards < 0, 3.0, 5.0)
+    priorities = sampler.prioritize(source, first_priorities(source), slots, values)
+    assert priorities["logs"].sums[0][:5].tolist() == [3, 3, 3, 3, 0]
+    assert priorities["ring"].sums[0][:5].tolist() == [5, 5, 5, 0, 0]
