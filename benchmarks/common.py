@@ -2,8 +2,11 @@
 
 import json
 import os
+import queue
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -37,6 +40,42 @@ def run_json(*command, environment=None, core=None):
 
 def offbeat(*arguments, **options):
     return run_json(sys.executable, "-m", "offbeat", *arguments, "--json", **options)
+
+
+def train(run, *arguments, core=None):
+    """Train, or go on with what an interrupted benchmark left in the folder `run`."""
+    if (run / "config.yaml").exists():
+        return offbeat("resume", run, core=core)
+    return offbeat("train", *arguments, "--out", run, core=core)
+
+
+def on_cores(function, cases):
+    """`function(case, core)` for each case, one to a core, as a dict by case."""
+    cores = queue.Queue()
+    for core in os.sched_getaffinity(0) if shutil.which("taskset") else [None]:
+        cores.put(core)
+
+    def pinned(case):
+        core = cores.get()
+        try:
+            return function(case, core)
+        finally:
+            cores.put(core)
+
+    cases = list(cases)
+    with ThreadPoolExecutor(cores.qsize()) as pool:
+        return dict(zip(cases, pool.map(pinned, cases), strict=True))
+
+
+def over_seeds(values, digits=0):
+    """A table's cell: the mean in bold, and then each value."""
+    return f"**{np.mean(values):.{digits}f}** ({', '.join(f'{v:.{digits}f}' for v in values)})"
+
+
+def curve(run, key="return_mean"):
+    """A metric of a run, by step."""
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return {row["step"]: row[key] for row in rows if key in row}
 
 
 def print_table(header, rows):

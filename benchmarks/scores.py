@@ -5,14 +5,11 @@ Finished runs in --out are kept, so an interrupted benchmark goes on where it st
 """
 
 import argparse
+import itertools
 import os
-import queue
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-from common import offbeat, print_table
+from common import offbeat, on_cores, over_seeds, print_table, train
 
 SEEDS = 0, 1, 2
 EVALUATION = "--episodes", 50, "--seed", 1000
@@ -35,29 +32,17 @@ CASES = {
 }
 
 
-def score(case, dataset, seed, out, cores):
+def score(case, dataset, seed, out, core):
     arguments, steps = CASES[case]
     env, file, flags = DATASETS[dataset]
-    run, core = out / f"{case}-{dataset}-{seed}", cores.get()
-    try:
-        if (run / "config.yaml").exists():
-            offbeat("resume", run, core=core)
-        else:
-            offbeat(
-                *(
-                    "train",
-                    *arguments,
-                    "--data",
-                    Path(os.environ["OFFBEAT_PUBLIC_DATA"], file),
-                    *flags,
-                ),
-                *("--env", env, "--eval-episodes", 0, "--seed", seed, "--out", run),
-                *("--steps", steps[list(DATASETS).index(dataset)]),
-                core=core,
-            )
-        return offbeat("evaluate", run, "--env", env, *EVALUATION, core=core)["return_mean"]
-    finally:
-        cores.put(core)
+    run, data = out / f"{case}-{dataset}-{seed}", Path(os.environ["OFFBEAT_PUBLIC_DATA"], file)
+    train(
+        run,
+        *(*arguments, "--data", data, *flags, "--env", env, "--eval-episodes", 0, "--seed", seed),
+        *("--steps", steps[list(DATASETS).index(dataset)]),
+        core=core,
+    )
+    return offbeat("evaluate", run, "--env", env, *EVALUATION, core=core)["return_mean"]
 
 
 def main():
@@ -66,23 +51,12 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     options = parser.parse_args()
 
-    cores = queue.Queue()
-    for core in os.sched_getaffinity(0) if shutil.which("taskset") else [None]:
-        cores.put(core)
-    with ThreadPoolExecutor(cores.qsize()) as pool:
-        jobs = {
-            (case, dataset): [
-                pool.submit(score, case, dataset, s, options.out, cores) for s in SEEDS
-            ]
-            for case in options.cases
-            for dataset in DATASETS
-        }
-
-    def cell(futures):
-        returns = [future.result() for future in futures]
-        return f"**{np.mean(returns):.0f}** ({', '.join(f'{r:.0f}' for r in returns)})"
-
-    rows = [[case, *(cell(jobs[case, name]) for name in DATASETS)] for case in options.cases]
+    cases = itertools.product(options.cases, DATASETS, SEEDS)
+    scores = on_cores(lambda case, core: score(*case, options.out, core), cases)
+    rows = [
+        [case, *(over_seeds([scores[case, name, seed] for seed in SEEDS]) for name in DATASETS)]
+        for case in options.cases
+    ]
     print_table(["", *DATASETS], rows)
 
 
