@@ -1,5 +1,6 @@
 """What the benchmarks share: made-up logs, real commands, and Markdown tables."""
 
+import argparse
 import json
 import os
 import queue
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -76,6 +78,27 @@ def curve(run, key="return_mean"):
     """A metric of a run, by step."""
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return {row["step"]: row[key] for row in rows if key in row}
+
+
+def evaluate(run, env, episodes, core=None):
+    flags = "--env", env, "--episodes", episodes, "--seed", 1000
+    return offbeat("evaluate", run, *flags, core=core)["return_mean"]
+
+
+def print_curves(curves, steps):
+    rows = [[name, *(f"{points[step]:.0f}" for step in steps)] for name, points in curves.items()]
+    print_table(["Steps", *(f"{step:,}" for step in steps)], rows)
+
+
+def run_parts(description, out, *functions):
+    """The command line of a benchmark whose parts each take a folder for their runs."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--out", type=Path, default=Path(out))
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options.out / name)
 
 
 def print_table(header, rows):

@@ -4,25 +4,23 @@ Needs the mujoco and dm-control extras. Runs go one to a core. Finished runs in 
 an interrupted benchmark goes on where it stopped.
 """
 
-import argparse
 import itertools
-from pathlib import Path
 
-from common import curve, offbeat, on_cores, over_seeds, print_table, train
+from common import (
+    curve,
+    evaluate,
+    offbeat,
+    on_cores,
+    over_seeds,
+    print_curves,
+    print_table,
+    run_parts,
+    train,
+)
 
 SEEDS = 0, 1, 2
 WALKER = "dm_control/walker-walk-v0"
 WALKER_FLAGS = "--env", WALKER, "--bins", 3, "--n-step", 3, "--updates-per-step", 0.2
-
-
-def evaluate(run, env, episodes, core):
-    flags = "--env", env, "--episodes", episodes, "--seed", 1000
-    return offbeat("evaluate", run, *flags, core=core)["return_mean"]
-
-
-def print_curves(curves, steps):
-    rows = [[name, *(f"{points[step]:.0f}" for step in steps)] for name, points in curves.items()]
-    print_table(["Steps", *(f"{step:,}" for step in steps)], rows)
 
 
 def make_logs(folder, arguments, env, noise, steps):
@@ -95,15 +93,5 @@ def fine_tuning(out):
     print_curves(curves, (0, 3000, 5000, 10_000, 15_000, 20_000))
 
 
-def main():
-    parts = {part.__name__: part for part in (pendulum, walker, factored, fine_tuning)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--out", type=Path, default=Path("runs/online"))
-    options = parser.parse_args()
-    for name in options.parts:
-        parts[name](options.out / name)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, "runs/online", pendulum, walker, factored, fine_tuning)

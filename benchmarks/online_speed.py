@@ -1,8 +1,8 @@
 """Simulator steps a second through the real `offbeat train`, with one update for each step.
 
-SAC runs beside Stable-Baselines3 and SBX, and REValueD and many heads beside plain DecQN. Run
-`make peers` first, and nothing else at the same time. The cases take turns, and each ratio is the
-median over rounds, because a shared machine's speed drifts.
+SAC runs beside Stable-Baselines3 and SBX, AIRL beside SAC, and REValueD and many heads beside
+plain DecQN. Run `make peers` first, and nothing else at the same time. The cases take turns, and
+each ratio is the median over rounds, because a shared machine's speed drifts.
 """
 
 import argparse
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from common import offbeat, print_table, run_json
+from common import offbeat, print_table, random_logs, run_json
 
 HERE = Path(__file__).parent
+PARTS = "sac", "decqn", "airl"
 SAC_ENV = "HalfCheetah-v5"
 
 
@@ -58,7 +59,7 @@ def compare(cases, rounds, header):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=["sac", "decqn"], default=["sac", "decqn"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer-python", default=HERE.parent / ".venv-peers/online/bin/python")
     options = parser.parse_args()
@@ -82,6 +83,15 @@ def main():
         compare(sac, options.rounds, "offbeat's lead")
     if "decqn" in options.parts:
         compare(decqn, options.rounds, "Cost")
+    if "airl" in options.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            demos = Path(folder, "demos.npz")
+            np.savez(demos, **random_logs(4000))
+            airl = {
+                "SAC": sac["offbeat"],
+                "AIRL": lambda: ours("airl", SAC_ENV, 1000, "--data", demos),
+            }
+            compare(airl, options.rounds, "Cost")
 
 
 for knobs in 6, 38:

@@ -23,6 +23,13 @@ class Valves(Tank):
         return self.observe(), reward, False, False, {}
 
 
+class ReversedTank(Tank):
+    """Its pumps are plumbed the other way round."""
+
+    def step(self, action):
+        return super().step(np.clip(LOW + HIGH - action, LOW, HIGH))
+
+
 class Rooms(gym.Env):
     """Three rooms. Knob 0 stays or moves on, and each knob's setting pays half of the reward."""
 
@@ -135,6 +142,21 @@ class Talking(Tank):
     action_space = gym.spaces.Text(5)
 
 
+def tank_demos():
+    """D4RL-style arrays without rewards, from the best possible policy and a little noise."""
+    env, rng, rows = gym.make("Tank-v0"), np.random.default_rng(0), []
+    for episode in range(30):
+        (observation, _), over = env.reset(seed=episode), False
+        while not over:
+            unit = -env.unwrapped.levels / 0.3 + rng.normal(0, 0.1, 2)
+            action = np.clip(LOW + (unit + 1) / 2 * (HIGH - LOW), LOW, HIGH)
+            following, _, _, over, _ = env.step(action)
+            rows.append((observation, action, following, over))
+            observation = following
+    names = "observations", "actions", "next_observations", "timeouts"
+    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
 def valve_logs(episodes=30):
     """D4RL-style arrays from valves that are set at random."""
     env, rows = gym.make("Valves-v0"), []
@@ -151,6 +173,7 @@ def valve_logs(episodes=30):
 
 
 gym.register("Valves-v0", Valves, max_episode_steps=10)
+gym.register("ReversedTank-v0", ReversedTank, max_episode_steps=10)
 gym.register("Rooms-v0", Rooms, max_episode_steps=2)
 gym.register("Unbounded-v0", Unbounded, max_episode_steps=10)
 gym.register("Talking-v0", Talking)

@@ -7,7 +7,7 @@ from helpers import PLANT, SMALL_FLAGS, TESTS, final_arrays, same_arrays, tank_f
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.base.settings import flag
-from offbeat.runs.config import config_fields
+from offbeat.runs.config import OnlineSettings, config_fields
 
 PENDULUM_POLICY = TESTS / "fixtures/format-1/iql"
 
@@ -35,7 +35,8 @@ def test_a_runs_config_repeats_the_run(train, cli, tmp_path):
     flags = "--action-bounds", 0, 0.1, "-3e1", 10, "--time-limit", 10, "--seed", 4, "--n-step=2"
     assert train(*flags, "--steps", 20, *SMALL_FLAGS, "--json").json["steps"] == 20
     config = tmp_path / "run/config.yaml"
-    assert yaml.safe_load(config.read_text()).keys() == {"algorithm", *config_fields(offbeat.IQL)}
+    keys = config_fields(offbeat.IQL).keys() - OnlineSettings.fields()
+    assert yaml.safe_load(config.read_text()).keys() == {"algorithm", *keys}
     assert cli("train", "iql", "--config", config, "--out", tmp_path / "again").status == 0
     assert same_arrays(final_arrays(tmp_path / "run"), final_arrays(tmp_path / "again"))
 
@@ -98,15 +99,12 @@ def test_bad_config_files_are_refused(train, tmp_path, text, words):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("bc", "airl")])
 def test_data_that_the_algorithm_cannot_take(train, tmp_path, algorithm):
-    train(algorithm=algorithm, actions=np.arange(300) % 2).assert_refused(
-        "continuous", "--action-bounds"
-    )
-    if algorithm != "bc":
-        train(algorithm=algorithm, rewards=None).assert_refused("needs rewards", "train bc")
-        one_steps = {"next_observations": None, "timeouts": np.ones(300)}
-        train(algorithm=algorithm, **one_steps).assert_refused("no transitions")
+    refused = train("--env", PLANT, algorithm=algorithm, rewards=None)
+    refused.assert_refused("needs rewards", "--reward-from", "train bc")
+    one_steps = {"next_observations": None, "timeouts": np.ones(300)}
+    train("--env", PLANT, algorithm=algorithm, **one_steps).assert_refused("no transitions")
     assert not (tmp_path / "run").exists()
 
 

@@ -1,5 +1,6 @@
 """`offbeat collect`: what it records, who can read that, and what an interruption leaves."""
 
+import shutil
 import time
 
 import gymnasium as gym
@@ -50,7 +51,7 @@ def test_records_every_step_and_how_each_episode_ended(name, tmp_path):
     assert data.episode_terminated.tolist() == [True, False, True, False]
     found = data.transitions()
     np.testing.assert_array_equal(found["next_observations"], np.add(data.observations, [0, 1]))
-    assert (result.episodes, result.steps, result.return_mean) == (4, 13, 7.5)
+    assert (result.episodes, result.steps, result.return_mean) == (4, 13, 9)
     assert data.episode_returns.mean() == 7.5 and list(tmp_path.iterdir()) == [tmp_path / name]
 
 
@@ -161,7 +162,7 @@ def test_finished_episodes_survive_sigkill(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["logs", "logs.npz"])
-def test_a_dataset_is_replaced_only_when_asked_and_only_by_something(name, cli, tmp_path):
+def test_a_dataset_is_replaced_only_when_asked_and_only_by_a_whole_one(name, cli, tmp_path):
     def run(env, steps, *flags):
         return cli(
             "collect", "random", "--env", env, "--steps", steps, "--out", tmp_path / name, *flags
@@ -171,7 +172,12 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_by_something(name, cli, 
     run(PLANT, 10).assert_refused("--overwrite")
     failed = run("plants:Burning-v0", 50, "--overwrite", "--max-episode-steps", 99)
     failed.assert_refused("nothing was written")
+    run("plants:Burning-v0", 50, "--overwrite", "--seed", 1).assert_refused(
+        f"{name}.episodes holds"
+    )
     assert load_dataset(tmp_path / name).num_steps == 30
+    run(PLANT, 10, "--overwrite").assert_refused("Move or remove it")
+    shutil.rmtree(tmp_path / f"{name}.episodes")
     assert run(PLANT, 10, "--overwrite").status == 0
     assert load_dataset(tmp_path / name).num_steps == 10
     assert list(tmp_path.iterdir()) == [tmp_path / name]

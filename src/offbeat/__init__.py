@@ -4,11 +4,13 @@ Names are imported on first use, so that running a policy needs only NumPy and s
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from offbeat.base.version import __version__
 
 if TYPE_CHECKING:
+    from offbeat.algorithms.airl import AIRL
     from offbeat.algorithms.bc import BC
     from offbeat.algorithms.cql import CQL
     from offbeat.algorithms.decqn import DecQN
@@ -21,12 +23,15 @@ if TYPE_CHECKING:
     from offbeat.data.load import load_dataset
     from offbeat.evaluation.collect import collect
     from offbeat.evaluation.rollout import Evaluation, evaluate
+    from offbeat.evaluation.wrapper import LearnedRewardWrapper
     from offbeat.policy.policy import Policy, load_policy
+    from offbeat.policy.reward import Reward, load_reward
     from offbeat.replay.path_buffer import PathBuffer
     from offbeat.runs.folder import Run
     from offbeat.training.api import resume, train
 
 __all__ = [
+    "AIRL",
     "BC",
     "CQL",
     "IQL",
@@ -36,16 +41,19 @@ __all__ = [
     "DivergedError",
     "Evaluation",
     "InputError",
+    "LearnedRewardWrapper",
     "PathBuffer",
     "Policy",
     "REValueD",
     "ReBRAC",
+    "Reward",
     "Run",
     "__version__",
     "collect",
     "evaluate",
     "load_dataset",
     "load_policy",
+    "load_reward",
     "resume",
     "train",
 ]
@@ -68,10 +76,18 @@ _MODULES = {
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
     "load_policy": "policy.policy",
+    "AIRL": "algorithms.airl",
+    "LearnedRewardWrapper": "evaluation.wrapper",
+    "Reward": "policy.reward",
+    "load_reward": "policy.reward",
     "Run": "runs.folder",
     "resume": "training.api",
     "train": "training.api",
 }
+
+# Importing Gymnasium for the sake of the offbeat/ ids would slow down every deployed policy.
+if sys.modules.get("gymnasium"):
+    importlib.import_module("offbeat.envs")
 
 
 def __getattr__(name: str) -> Any:

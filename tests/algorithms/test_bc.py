@@ -48,7 +48,11 @@ def test_best_fraction_clones_the_best_episodes(fraction, action):
 
 
 def test_best_fraction_counts_episodes():
-    assert BC(best_fraction=0.07).choose_episodes(np.arange(100.0)).sum() == 7
-    assert BC(best_fraction=0.01).choose_episodes(np.array([1.0, 3, 2])).tolist() == [0, 1, 0]
+    def chosen(returns, **settings):
+        return BC(**settings).choose_steps(np.ones(len(returns), int), np.array(returns), 0)
+
+    assert chosen(range(100), best_fraction=0.07).sum() == 7
+    assert chosen([1, 3, 2], best_fraction=0.01).tolist() == [0, 1, 0]
+    assert chosen([2, 1, 3], best_fraction=0.5, num_demos=2).tolist() == [1, 0, 0]
     with pytest.raises(InputError, match="no rewards"):
-        BC(best_fraction=0.5).choose_episodes(None)
+        BC(best_fraction=0.5).choose_steps(np.ones(3, int), None, 0)

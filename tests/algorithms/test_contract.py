@@ -35,6 +35,7 @@ VARIANTS = {
     "rebrac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 7},
     "sac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 3, "layer_norm": True},
     "revalued": {"members": 3, "target": "redq", "target_period": 7, "regularizer": 0.5},
+    "airl": {"actor": "mcp2", "shaping": "empowerment", "discriminator_delay": 2, "subsample": 2},
 }
 
 
@@ -58,7 +59,7 @@ class InterruptAtFirstEvaluation(gym.Wrapper):
 
 def test_contract(algorithm, tmp_path):
     data = tank_data()
-    logs = data if algorithm.learns_from == "logs" else None
+    logs = data if algorithm.learns_from == "logs" or algorithm.imitates else None
 
     def train(name, env=PLANT, **changes):
         return offbeat.train(

@@ -61,6 +61,14 @@ def test_the_actor_climbs_the_lower_critic_and_moves_nothing_else():
     assert changed(before, after) == {"actor"}
 
 
+@pytest.mark.parametrize(("step", "pull"), [(0, 2), (5, 1), (10, 0)])
+def test_the_anchor_pulls_the_mean_to_the_batchs_actions_and_fades(step, pull):
+    state = dataclasses.replace(make_state(alpha=0), step=jnp.int32(step))
+    after, _ = SAC(alpha=0, anchor=4).move_actor(state, BATCH, jnp.zeros((2, 1)))
+    # Q's slope is 1, and the batch's mean action 0.25.
+    assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias[0], -1 - pull)
+
+
 @pytest.mark.parametrize(("target", "direction"), [(None, -1), (0.9, -1), (0.95, 1)])
 def test_the_temperature_rises_while_entropy_is_under_its_target(target, direction):
     state, metrics = SAC(target_entropy=target).move_actor(make_state(), BATCH, jnp.zeros((2, 1)))

@@ -32,19 +32,27 @@ OTHER_VALUES = {
     "bc_iters": 2, "twin_q": False, "actor_hidden": (3,), "initial_alpha": 0.01,
     "target_entropy": 50, "alpha_lr": 0.5, "grad_clip": 1e-7,
     "actor_beta": 50, "critic_beta": 50, "policy_noise": 0.7, "noise_clip": 0.01, "policy_delay": 3,
-    "penalty_fade": 0.1, "alpha": 0.01, "critic_warmup": 2,
+    "penalty_fade": 0.1, "alpha": 0.01, "critic_warmup": 2, "anchor": 50,
     "bins": 4, "target_period": 2, "epsilon": 0.9, "epsilon_steps": 1000,
     "members": 3, "target": "redq", "regularizer": 5,
+    "actor": "mcp", "primitives": 2, "num_demos": 3, "subsample": 4,
+    "reward_inputs": "state-action", "reward_hidden": (3,), "shaping": "none",
+    "shaping_hidden": (3,), "empowerment_weight": 1, "generator_reward": "f", "absorbing": False,
+    "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
+    "discriminator_delay": 2,
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,
     "priority_beta": PRIORITIZED,
     "priority_epsilon": PRIORITIZED,
     "lagrangian_thresh": {"lagrangian": True},
+    "primitives": {"actor": "mcp"},
+    "empowerment_weight": {"shaping": "empowerment"},
 }
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
 # own code must pass it on.
 OWNERS = {field: name for name in reversed(ALGORITHMS) for field in algorithm_class(name).fields()}
+del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
 REPEATS = [
     *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),
     *((field, "sac") for field in ("tau", "critic_lr", "alpha_lr", "grad_clip", "actor_lr")),

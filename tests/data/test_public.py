@@ -8,6 +8,12 @@ from helpers import warned
 from offbeat import load_dataset
 
 FILES = {
+    **{
+        f"cs285-mujoco-experts/expert_data_{task}-v4.pkl": "paths-pickle"
+        for task in ("Ant", "HalfCheetah", "Hopper", "Walker2d")
+    },
+    "imitation-npz/pendulum_final.npz": "imitation-npz",
+    "sb2-expert-pendulum/expert_pendulum.npz": "stable-baselines-npz",
     "hopper-mixed/hopper-mixed.hdf5": "d4rl-hdf5",
     "minari-door-human": "minari-hdf5",
     "rllib-cartpole-json/large.json": "rllib-json",
@@ -54,3 +60,16 @@ def test_normalized_torques_are_noticed(public_data):
 def test_hopper_fits_its_simulator(public_data):
     data = load_dataset(public_data / "hopper-mixed/hopper-mixed.hdf5", env="Hopper-v5")
     assert data.warnings == [] and data.num_transitions == data.num_steps - 3
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "transitions"),
+    [
+        ("cs285-mujoco-experts/expert_data_Hopper-v4.pkl", "Hopper-v5", 2000),
+        ("imitation-npz/pendulum_final.npz", "Pendulum-v1", 11_200),
+        ("sb2-expert-pendulum/expert_pendulum.npz", "Pendulum-v1", 19_900),
+    ],
+)
+def test_demonstrations_time_limits_are_no_terminations(public_data, name, env, transitions):
+    data = load_dataset(public_data / name, env=env)
+    assert (data.num_transitions, data.episode_terminated.sum()) == (transitions, 0)

@@ -95,6 +95,33 @@ def test_one_run_learns_from_logs_and_then_online_and_resumes_exactly(algorithm,
     assert same_arrays(final_arrays(tmp_path), weights) and run.metrics == rows
 
 
+def test_fine_tuning_keeps_the_runs_settings_and_its_way_of_reading_the_logs(cli, tmp_path):
+    file = tank_file(tmp_path, actions=np.zeros((300, 2)))
+    first = "--discount", 0.9, "--expectile", 0.9, "--beta", 1, "--normalized-actions", "--steps", 0
+    shared = "train", "iql", "--data", file, "--env", PLANT
+    assert cli(*shared, *first, "--out", tmp_path / "a").status == 0
+    second = "--init-from", tmp_path / "a", "--online-steps", 0, "--beta", 2
+    assert "discount 0.9" in cli(*shared, *second, "--out", tmp_path / "b").err
+    kept = {"discount": 0.9, "expectile": 0.9, "beta": 2, "normalized_actions": True}
+    assert offbeat.Run(tmp_path / "b").config.items() >= kept.items()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(CQL(**SMALL, twin_q=False), SAC()), (CQL(**SMALL), IQL()), (BC(**SMALL), CQL())],
+)
+def test_an_actor_acts_the_same_in_another_algorithm(first, second, tmp_path):
+    data, settings = tank_data(), {"steps": 0, "eval_episodes": 0}
+    before = train(first, tmp_path / "a", data=data, seed=1, **settings)
+    after = train(second, tmp_path / "b", data=data, init_from=before, **settings)
+    np.testing.assert_allclose(
+        after.policy(data.observations), before.policy(data.observations), atol=1e-5
+    )
+    if second.name == "sac":
+        critics = (under(f"state/networks/critics/{i}", final_arrays(after.path)) for i in (0, 1))
+        assert same_arrays(*critics)
+
+
 def test_discrete_weights_carry_over_between_algorithms(tmp_path):
     data = offbeat.Dataset.from_arrays(**valve_logs())
     first = train(CQL(**SMALL), tmp_path / "a", data=data, env=None, steps=50)

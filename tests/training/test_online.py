@@ -96,6 +96,7 @@ def test_the_config_repeats_the_run_and_best_holds_no_replay(cli, tmp_path):
         == 0
     )
     assert same_arrays(final_arrays(tmp_path / "b"), final_arrays(run.path))
+    assert run.config["logs_share"] is None  # or logs given later would never be drawn
     best, last = sorted((run.path / "checkpoints").iterdir())[::2]
     assert best.name == "best.safetensors" and best.stat().st_size < last.stat().st_size - 5000
 
@@ -146,7 +147,7 @@ def test_a_simulator_that_does_not_repeat_itself_begins_a_new_episode(tmp_path, 
     ],
 )
 def test_a_failing_environment_leaves_a_checkpoint_to_go_on_from(fault, message, tmp_path):
-    with pytest.raises(InputError, match=f"step 137: {message}.*offbeat resume"):
+    with pytest.raises(InputError, match=f"step 137: {message}.*offbeat.resume"):
         train(tmp_path, env=lambda: Faulty(gym.make(PLANT), fault, 137))
     assert load_latest(tmp_path).ledger.step == 136
     assert offbeat.resume(tmp_path, env=PLANT, progress=False).summary["updates"] == 100
@@ -171,6 +172,35 @@ def test_a_changed_ratio_is_refused_on_resume(cli, tmp_path):
     config = run.path / "config.yaml"
     config.write_text(config.read_text().replace("updates_per_step: 1.0", "updates_per_step: 2"))
     cli("resume", tmp_path).assert_refused("updates_per_step", "Change it back")
+
+
+def test_one_environment_object_cannot_serve_twice(tmp_path):
+    only = gym.make(PLANT)
+    with pytest.raises(InputError, match="same environment twice"):
+        train(tmp_path, env=lambda: only, eval_episodes=1)
+
+
+def test_a_failure_to_close_loses_nothing(tmp_path, caplog):
+    class Stuck(Tank):
+        def close(self):
+            raise OSError("the line is dead")
+
+    assert train(tmp_path, env=Stuck).finished and "the line is dead" in caplog.text
+
+
+def test_a_column_that_wakes_up_after_the_warm_up_is_named(tmp_path):
+    class Waking(Tank):
+        def observe(self):
+            self.seen = getattr(self, "seen", 0) + 1
+            return self.levels * [1, 1e-6 if self.seen < 150 else 0.1]
+
+    (warning,) = train(tmp_path, env=Waking).summary["warnings"]
+    assert "observation[1]" in warning and "--observation-epsilon" in warning
+
+
+def test_bounds_beyond_the_simulators_are_named(cli, tmp_path):
+    flags = "--env", "Pendulum-v1", "--action-bounds", -9, 9, "--steps", 0, "--eval-episodes", 0
+    assert "beyond those of Pendulum-v1" in cli("train", "sac", *flags, "--out", tmp_path).err
 
 
 def test_bounds_make_unbounded_actions_usable(cli, tmp_path):

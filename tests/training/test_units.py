@@ -4,12 +4,15 @@ from helpers import PLANT, SMALL, counting_logs, fit, flags, tank_logs
 
 from offbeat import IQL, Dataset, InputError
 from offbeat.spaces.transforms import RewardTransform
+from offbeat.training.task import Task
 from offbeat.training.units import fit_units
 
 
 def transformed(algorithm, **columns):
     data = Dataset.from_arrays(**counting_logs(4, **columns))
-    return fit_units(algorithm, data).reward(data.rewards, data.terminal_rows(), algorithm.discount)
+    return fit_units(algorithm, Task.of_data(data)).reward(
+        data.rewards, data.terminal_rows(), algorithm.discount
+    )
 
 
 def test_return_range_uses_the_real_episode_length():
@@ -45,10 +48,10 @@ def test_centring_moves_the_value_of_every_episode_equally():
 def test_observation_statistics():
     data = Dataset.from_arrays(**counting_logs(2, observations=[[1.0, 50, 0], [5.0, 50, 0]]))
     # A column that was constant stays a small input when it moves.
-    assert fit_units(IQL(), data).observation(np.array([7.0, 60, 0.5])).tolist() == pytest.approx(
-        [2, 0.2, 0.5]
-    )
-    corl = fit_units(IQL(observation_epsilon=1e-3), data).observation
+    assert fit_units(IQL(), Task.of_data(data)).observation(
+        np.array([7.0, 60, 0.5])
+    ).tolist() == pytest.approx([2, 0.2, 0.5])
+    corl = fit_units(IQL(observation_epsilon=1e-3), Task.of_data(data)).observation
     assert corl.scale.tolist() == [2.001, 0.001, 0.001]
 
 

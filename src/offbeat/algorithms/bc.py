@@ -6,14 +6,15 @@ from typing import ClassVar, Self
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, PRNGKeyArray, Scalar
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, Scalar
 
+from offbeat.algorithms.imitation import Imitation
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
 from offbeat.core.algorithm import ActorAlgorithm, Spec
 from offbeat.core.metrics import Metrics
 from offbeat.core.state import State
-from offbeat.nn.actors import TanhActor
+from offbeat.nn.actors import TanhActor, without_spread_outputs
 from offbeat.nn.choosers import CategoricalActor
 from offbeat.replay.buffer import Batch
 
@@ -37,6 +38,9 @@ class Cloning(ActorAlgorithm):
         self.only_continuous(spec, "deterministic")
         return super().resolved(spec)
 
+    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+        return without_spread_outputs(weights, action_size)
+
     def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor | CategoricalActor:
         if spec.heads:
             return CategoricalActor.init(key, spec.observation_size, self.widths(spec), spec.heads)
@@ -46,7 +50,7 @@ class Cloning(ActorAlgorithm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BC(Cloning):
+class BC(Imitation, Cloning):
     """Behaviour cloning: imitate the logs, or their best episodes. Needs no rewards."""
 
     name: ClassVar[str] = "bc"
@@ -66,18 +70,27 @@ class BC(Cloning):
         actor_loss, gradient = jax.value_and_grad(loss)(state.networks["actor"])
         return self.step_actor(state, gradient), {"actor_loss": actor_loss}
 
-    def choose_episodes(
-        self, returns: Float[np.ndarray, "episodes"] | None
-    ) -> Bool[np.ndarray, "episodes"] | None:
+    @property
+    def needs_rewards(self) -> bool:
+        return self.best_fraction < 1
+
+    def choose_steps(
+        self,
+        lengths: Int[np.ndarray, "episodes"],
+        returns: Float[np.ndarray, "episodes"] | None,
+        seed: int,
+    ) -> Bool[np.ndarray, "steps"] | None:
+        steps = super().choose_steps(lengths, returns, seed)
         if self.best_fraction == 1:
-            return None
+            return steps
         if returns is None:
             raise InputError(
                 "--best-fraction ranks episodes by return, but the data has no rewards. "
-                "Add rewards, or leave it out."
+                "Add rewards or --reward-from, or leave it out."
             )
+        returns = returns[: self.num_demos]
         # Rounded first, because 0.07 * 100 is a hair over 7.
         kept = max(1, math.ceil(round(self.best_fraction * len(returns), 6)))
-        chosen = np.zeros(len(returns), bool)
+        chosen = np.zeros(len(lengths), bool)
         chosen[np.argsort(-returns, kind="stable")[:kept]] = True
-        return chosen
+        return np.repeat(chosen, lengths) & (True if steps is None else steps)

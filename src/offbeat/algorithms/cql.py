@@ -60,7 +60,7 @@ class CQL(SoftActorCritic):
 
     name: ClassVar[str] = "cql"
     discrete: ClassVar[bool] = True
-    kin: ClassVar[tuple[str, ...]] = ("decqn", "revalued")
+    kin: ClassVar[tuple[str, ...]] = ("iql", "rebrac", "sac", "decqn")
     critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
     steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
@@ -68,7 +68,7 @@ class CQL(SoftActorCritic):
         3.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
     )
     penalty_fade: float | None = setting(
-        0.5,
+        0.2,
         "The share of fine-tuning over which that weight falls to zero. none keeps it, and the "
         "policy then improves only slowly.",
         above=0,
@@ -91,7 +91,7 @@ class CQL(SoftActorCritic):
     bc_iters: int | None = setting(
         None,
         "Updates at the start in which the actor clones the logs. By default a tenth of the "
-        "run, at most 20,000, and none with --init-from.",
+        "run, at most 20,000, and none if --init-from brings critics.",
         at_least=0,
         below=2**31,
     )
@@ -122,7 +122,7 @@ class CQL(SoftActorCritic):
         self.require(spec.env_steps > 0, "--online-steps", "penalty_fade")
         if spec.heads:
             return super().resolved(spec)
-        usual = 0 if spec.warm else min(spec.steps // 10, 20_000)
+        usual = 0 if spec.warm_critics else min(spec.steps // 10, 20_000)
         warm_up = usual if self.bc_iters is None else self.bc_iters
         return dataclasses.replace(super().resolved(spec), bc_iters=warm_up)
 

@@ -34,7 +34,7 @@ class DecQN(ValueAlgorithm):
     continuous: ClassVar[bool] = False
     discrete: ClassVar[bool] = True
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "either"
-    kin: ClassVar[tuple[str, ...]] = ("cql", "revalued")
+    kin: ClassVar[tuple[str, ...]] = ("cql",)
     actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "bins")
     steadying_advice: ClassVar[str] = "a lower --critic-lr, or on logs a higher --min-q-weight"
 
@@ -63,7 +63,7 @@ class DecQN(ValueAlgorithm):
     epsilon_steps: int | None = setting(
         None,
         "Steps over which that share falls from 1. By default a fifth of the run, at most 20,000, "
-        "and none with --init-from.",
+        "and none for a policy that is trained already.",
         at_least=0,
     )
 
@@ -87,7 +87,7 @@ class DecQN(ValueAlgorithm):
 
     def resolved(self, spec: Spec) -> Self:
         self.require(spec.env_steps > 0 or not spec.steps, "learning online", *_EXPLORATION)
-        usual = 0 if spec.warm else min(spec.env_steps // 5, 20_000)
+        usual = 0 if spec.warm or spec.offline_steps else min(spec.env_steps // 5, 20_000)
         steps = usual if self.epsilon_steps is None and spec.env_steps else self.epsilon_steps
         return dataclasses.replace(super().resolved(spec), epsilon_steps=steps)
 

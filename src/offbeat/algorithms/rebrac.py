@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
@@ -15,9 +16,9 @@ from offbeat.core.algorithm import (
     q_metrics,
     squared_td_errors,
 )
-from offbeat.core.metrics import Metrics, Occasional
+from offbeat.core.metrics import Metrics, occasionally
 from offbeat.core.state import State
-from offbeat.nn.actors import TanhActor
+from offbeat.nn.actors import TanhActor, without_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
 from offbeat.replay.buffer import Batch
 
@@ -50,6 +51,9 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
             return "a lower --critic-beta, or a lower --critic-lr"
         return "a higher --actor-beta" + ("" if self.layer_norm else ", or --layer-norm")
 
+    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+        return without_spread_outputs(weights, action_size)
+
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         actor_key, critics_key = jax.random.split(key)
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
@@ -70,7 +74,7 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
         gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.networks["critics"])
         state = state.descend("critics", gradient, self.critic_lr)
 
-        def move_actor(state: State) -> tuple[State, Metrics]:
+        def move_actor(state: State) -> tuple[State, dict[str, Array]]:
             gradient, metrics = jax.grad(self.actor_loss, has_aux=True)(
                 state.networks["actor"], state.networks["critics"], batch
             )
@@ -78,12 +82,8 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
             state = state.follow("actor", self.tau).follow("critics", self.tau)
             return state, metrics
 
-        def wait(state: State) -> tuple[State, Metrics]:
-            return state, dict.fromkeys(("actor_loss", "action_distance"), jnp.zeros(()))
-
-        due = state.step % self.policy_delay == 0
-        state, actor_metrics = jax.lax.cond(due, move_actor, wait, state)
-        return state, metrics | {k: Occasional(v, due) for k, v in actor_metrics.items()}
+        state, actor_metrics = occasionally(state.step % self.policy_delay == 0, move_actor, state)
+        return state, {**metrics, **actor_metrics}
 
     def td_targets(
         self, state: State, batch: Batch, noise: Float[Array, "batch action"]

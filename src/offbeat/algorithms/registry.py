@@ -19,6 +19,7 @@ ALGORITHMS = {
     "sac": ("SAC", "soft actor-critic: continuous actions, learned in a simulator"),
     "decqn": ("DecQN", "Q-learning for many discrete knobs, in a simulator or from logs"),
     "revalued": ("REValueD", "DecQN with an ensemble: steadier with very many knobs"),
+    "airl": ("AIRL", "learn a reward and a policy from demonstrations, in a simulator"),
 }
 
 

@@ -22,7 +22,7 @@ class REValueD(DecQN):
     """REValueD: an ensemble of DecQNs, whose shared target varies less than any one member's."""
 
     name: ClassVar[str] = "revalued"
-    kin: ClassVar[tuple[str, ...]] = ("cql", "decqn")
+    kin: ClassVar[tuple[str, ...]] = ()
     actor_architecture: ClassVar[tuple[str, ...]] = (*DecQN.actor_architecture, "members")
 
     members: int = setting(10, "Networks in the ensemble.", at_least=1, at_most=1000)

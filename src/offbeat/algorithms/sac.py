@@ -1,7 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018; arXiv 1812.05905)."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
@@ -20,13 +19,17 @@ from offbeat.core.algorithm import (
     q_metrics,
     squared_td_errors,
 )
-from offbeat.core.metrics import Metrics, Occasional
+from offbeat.core.metrics import Metrics, occasionally
 from offbeat.core.state import State
-from offbeat.nn.actors import SquashedActor
+from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.nn.mlp import MLP
 from offbeat.nn.temperature import Temperature
-from offbeat.policy.actor import DETERMINISTIC_NOISE
 from offbeat.replay.buffer import Batch
+
+# For an actor that was trained with no entropy bonus. The usual 1 would soon make it random.
+ADOPTED_ALPHA = 0.02
+ANCHORED = 50_000  # updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,14 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
             "temperature": Temperature.init(self.initial_alpha),
         }
 
+    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+        # A lone critic becomes both: a random second one would win every minimum.
+        twins = {n.replace("critics/0/", "critics/1/"): w for n, w in weights.items()}
+        temperature = {
+            "networks/temperature/log_alpha": np.array(np.log(ADOPTED_ALPHA), np.float32)
+        }
+        return temperature | twins | with_spread_outputs(weights, action_size)
+
     def wanted_entropy(self, action_size: int) -> float:
         return -action_size if self.target_entropy is None else self.target_entropy
 
@@ -65,7 +76,13 @@ class SAC(SoftActorCritic):
 
     name: ClassVar[str] = "sac"
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
-    kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac")
+    kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
+    actor_architecture: ClassVar[tuple[str, ...]] = (
+        "hidden",
+        "actor_hidden",
+        "actor",
+        "primitives",
+    )
     steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     actor_schedule: Literal["cosine", "constant"] = ActorAlgorithm.default(
@@ -74,6 +91,16 @@ class SAC(SoftActorCritic):
     reward_normalization: Literal["std", "return-range", "none"] = ValueAlgorithm.default(
         "reward_normalization", "none"
     )
+    actor: Literal["gaussian", "mcp", "mcp2"] = setting(
+        "gaussian", "One Gaussian, or a product of several under a softmax (mcp) or sigmoid gate."
+    )
+    primitives: int | None = setting(
+        None,
+        "The Gaussians in that product. By default 8 for mcp, and 4 for mcp2.",
+        at_least=1,
+        at_most=1000,
+    )
+    freeze_primitives: bool = setting(False, "Keep those of --init-from, and train the gate alone.")
     alpha: float | None = setting(
         None, "A fixed entropy temperature. By default it is learned.", at_least=0
     )
@@ -88,6 +115,13 @@ class SAC(SoftActorCritic):
         below=2**31,
     )
 
+    anchor: float | None = setting(
+        None,
+        "How tightly the actor is held to the batch's actions at first. It falls to zero over the "
+        "run, or in 50,000 updates. By default 5 when fine-tuning with logs, else 0.",
+        at_least=0,
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         learned = "initial_alpha", "target_entropy", "alpha_lr"
@@ -98,11 +132,21 @@ class SAC(SoftActorCritic):
             )
 
     def resolved(self, spec: Spec) -> Self:
+        self.require(
+            self.actor != "gaussian", "--actor mcp or mcp2", "primitives", "freeze_primitives"
+        )
+        self.require(spec.warm, "--init-from", "freeze_primitives")
         # Until the critics have learned what SAC's own values are, they would lead a good actor
         # astray.
         usual = min(spec.steps // 10, 5000) if spec.warm else 0
         warm_up = usual if self.critic_warmup is None else self.critic_warmup
-        return dataclasses.replace(super().resolved(spec), critic_warmup=warm_up)
+        # Critics of narrow logs are wrong about all other actions, until those have been tried.
+        anchor = 5.0 * (spec.warm and spec.mixed) if self.anchor is None else self.anchor
+        return dataclasses.replace(super().resolved(spec), critic_warmup=warm_up, anchor=anchor)
+
+    @property
+    def _primitives(self) -> int | None:
+        return self.primitives or {"mcp": 8, "mcp2": 4}.get(self.actor)
 
     def cautions(self, spec: Spec) -> list[str]:
         if not 0 < spec.steps <= (self.critic_warmup or 0):
@@ -112,23 +156,18 @@ class SAC(SoftActorCritic):
             "change. Lower --critic-warmup, or train for longer."
         ]
 
-    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
-        """An actor that gives only means gains outputs for log σ, and then acts as it did."""
-        prefix = "networks/actor/net/layers/"
-        depth = sum(name.startswith(prefix) for name in weights) // 2
-        weight, bias = (f"{prefix}{depth - 1}/{part}" for part in ("weight", "bias"))
-        if len(weights[bias]) != action_size:
-            return weights
-        log_std = np.full_like(weights[bias], math.log(DETERMINISTIC_NOISE))
-        return weights | {
-            weight: np.hstack([weights[weight], np.zeros_like(weights[weight])]),
-            bias: np.hstack([weights[bias], weights.get("networks/actor/log_std", log_std)]),
-        }
-
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         networks = self.init_networks(key, spec)
         if self.alpha is not None:
             del networks["temperature"]
+        if self.actor != "gaussian" and (count := self._primitives):
+            sizes = spec.observation_size, *(self.actor_hidden or self.widths(spec))
+            primitives_key, gate_key = jax.random.split(key, 4)[2:]
+            primitives = MLP.init(primitives_key, (*sizes, count * 2 * spec.action_size))
+            gate = MLP.init(gate_key, (*sizes, count))
+            networks["actor"] = PrimitivesActor(
+                primitives, gate, self.actor, self.freeze_primitives
+            )
         return State.init(networks, spec.steps, targets=["critics"])
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -144,16 +183,11 @@ class SAC(SoftActorCritic):
         state = state.descend("critics", gradient, self.critic_lr, self.grad_clip)
         state = state.follow("critics", self.tau)
 
-        def move(state: State) -> tuple[State, dict[str, Array]]:
-            return self.move_actor(state, batch, actor_noise)
-
-        if self.policy_delay == 1 and not self.critic_warmup:
-            state, actor_metrics = move(state)
-            return state, metrics | actor_metrics
-        due = (state.step % self.policy_delay == 0) & (state.step >= (self.critic_warmup or 0))
-        idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(move, state)[1])
-        state, actor_metrics = jax.lax.cond(due, move, lambda state: (state, idle), state)
-        return state, metrics | {k: Occasional(v, due) for k, v in actor_metrics.items()}
+        due = None
+        if self.policy_delay > 1 or self.critic_warmup:
+            due = (state.step % self.policy_delay == 0) & (state.step >= (self.critic_warmup or 0))
+        state, moved = occasionally(due, lambda s: self.move_actor(s, batch, actor_noise), state)
+        return state, metrics | moved
 
     def temperature_of(self, state: State) -> Scalar:
         if self.alpha is None:
@@ -174,12 +208,24 @@ class SAC(SoftActorCritic):
         """One step of the actor, and of the temperature if that is learned."""
         alpha = self.temperature_of(state)
 
-        def loss(actor: SquashedActor) -> tuple[Scalar, Float[Array, "batch"]]:
-            actions, log_densities = actor(batch.observations).sample(noise)
-            q = lowest_q(state.networks["critics"], batch.observations, actions)
-            return (alpha * log_densities - q).mean(), log_densities
+        def value(actions: Float[Array, "batch action"]) -> Scalar:
+            return lowest_q(state.networks["critics"], batch.observations, actions).sum()
 
-        (actor_loss, log_densities), gradient = jax.value_and_grad(loss, has_aux=True)(
+        def loss(actor: SquashedActor) -> tuple[Scalar, tuple[Scalar, Float[Array, "batch"]]]:
+            policy = actor(batch.observations)
+            actions, log_densities = policy.sample(noise)
+            # Q's slopes are taken by hand, because the anchor needs their size.
+            total, slopes = jax.value_and_grad(value)(jax.lax.stop_gradient(actions))
+            costs = alpha * log_densities - (slopes * actions).sum(axis=1)
+            if self.anchor:
+                # Scaled so, a mean settles about 1 / (2 × anchor) from the batch's action,
+                # whatever the rewards' units.
+                left = 1 - state.step.astype("f") / jnp.minimum(state.steps, ANCHORED).astype("f")
+                weight = self.anchor * jnp.maximum(left, 0) * jnp.linalg.norm(slopes, axis=1).mean()
+                costs += weight * jnp.square(jnp.tanh(policy.mean) - batch.actions).sum(axis=1)
+            return costs.mean(), (alpha * log_densities.mean() - total / len(costs), log_densities)
+
+        gradient, (actor_loss, log_densities) = jax.grad(loss, has_aux=True)(
             state.networks["actor"]
         )
         metrics = {"actor_loss": actor_loss, "alpha_value": alpha, "entropy": -log_densities.mean()}

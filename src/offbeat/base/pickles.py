@@ -59,6 +59,34 @@ def unpickle_array(data: bytes) -> np.ndarray:
     return value.array
 
 
+def unpickle_plain(data: bytes) -> Any:
+    """Arrays of numbers, numbers and text, in dicts, lists and tuples."""
+    # A pickle can name one list many times over, or inside itself.
+    budget = iter(range(len(data)))
+
+    def plain(value: Any, depth: int) -> Any:
+        if depth > _DEEPEST or next(budget, None) is None:
+            raise InputError("it holds a pickle that is nested too deeply. Save plain arrays.")
+        if isinstance(value, dict):
+            return {_key(key): plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(plain(item, depth + 1) for item in value)
+        if isinstance(value, _Array) and value.array is not None:
+            return value.array
+        if value is None or isinstance(value, int | float | str | bytes | np.generic):
+            return value
+        raise InputError(
+            "it holds a pickle with something that is neither an array nor a plain container. "
+            "Save the data as plain arrays."
+        )
+
+    return plain(unpickle(data, _NUMPY | _PLAIN), 0)
+
+
+def _key(key: Any) -> str:
+    return key.decode("latin-1") if isinstance(key, bytes) else str(key)  # Python 2's text
+
+
 class _Dtype:
     def __init__(self, code: str | bytes, *_: Any) -> None:
         self.code, self.byte_order = _text(code), "="
@@ -94,11 +122,23 @@ def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
-_NUMPY: StandIns = {
+_DEEPEST = 16
+_NUMPY: dict[tuple[str, str], Callable[..., Any]] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): _Array,
     # Protocol 2 has no bytes type, and writes them as Latin-1 text.
     ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),
     **{(f"numpy.{core}.multiarray", "_reconstruct"): _Array for core in ("core", "_core")},
     **{(f"numpy.{core}.numeric", "_frombuffer"): _from_buffer for core in ("core", "_core")},
+}
+_PLAIN: dict[tuple[str, str], Callable[..., Any]] = {
+    ("collections", "OrderedDict"): dict,
+    # Protocol 2 writes empty bytes, and so an empty array, as a call.
+    **{(module, "bytes"): lambda: b"" for module in ("__builtin__", "builtins")},
+    **{
+        (f"numpy.{core}.multiarray", "scalar"): lambda dtype, data: np.frombuffer(
+            data, dtype.build()
+        )[0]
+        for core in ("core", "_core")
+    },
 }

@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
 from offbeat.base.errors import InputError, suggest
+from offbeat.base.keywords import parse_keywords
 
 T = TypeVar("T")
 
@@ -43,6 +44,11 @@ def setting(
     return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
 
 
+def fixed(value: T) -> T:
+    """Take an inherited setting away: it has this value, and is no argument, flag or key."""
+    return dataclasses.field(default=value, init=False)
+
+
 def flag(name: str) -> str:
     """The command-line spelling of a setting."""
     return "--" + name.replace("_", "-")
@@ -56,7 +62,7 @@ class Field:
     default: Any
     help: str
     limits: Mapping[str, float]
-    kind: Any  # bool, int, float, str or a Literal
+    kind: Any  # bool, int, float, str, dict or a Literal
     optional: bool
     many: bool  # a tuple of `kind`
 
@@ -64,6 +70,8 @@ class Field:
         """The value in the field's type, whether it came as text, YAML or Python."""
         if self.optional and (value is None or (isinstance(value, str) and is_none(value))):
             return None
+        if self.kind is dict:
+            return parse_keywords(value, flag(self.name)) or None
         if not self.many:
             return self._convert_one(value)
         items = _flatten(value)
@@ -131,6 +139,8 @@ def _fields(cls: type) -> dict[str, Field]:
     hints = typing.get_type_hints(cls)
     fields = {}
     for field in dataclasses.fields(cls):
+        if not field.init:
+            continue
         kind = hints[field.name]
         optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
         if optional:
@@ -141,7 +151,11 @@ def _fields(cls: type) -> dict[str, Field]:
             default=field.default,
             help=field.metadata.get("help", ""),
             limits=field.metadata.get("limits", {}),
-            kind=typing.get_args(kind)[0] if many else kind,
+            kind=typing.get_args(kind)[0]
+            if many
+            else dict
+            if typing.get_origin(kind) is dict
+            else kind,
             optional=optional,
             many=many,
         )
@@ -180,7 +194,8 @@ class Settings:
 
     def changed(self, *names: str) -> list[str]:
         """Those of the named settings that differ from their defaults."""
-        return [name for name in names if getattr(self, name) != self.fields()[name].default]
+        fields = self.fields()
+        return [n for n in names if n in fields and getattr(self, n) != fields[n].default]
 
     def require(self, met: bool, requirement: str, *names: str) -> None:
         """Refuse settings that would do nothing because `requirement` is not met."""

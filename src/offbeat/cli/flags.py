@@ -92,6 +92,8 @@ def _shape(field: Field) -> dict[str, Any]:
         return {"nargs": "?", "metavar": "true|false"}
     if typing.get_origin(field.kind) is Literal:
         return {"metavar": "|".join(typing.get_args(field.kind))}
+    if field.kind is dict:
+        return {"nargs": "+", "metavar": "KEY=VALUE", "action": "extend"}
     metavar = {int: "N", float: "X"}.get(field.kind, field.name.upper())
     if field.many:
         return {"nargs": "+", "metavar": metavar, "action": _Values}

@@ -6,6 +6,8 @@ from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.data.summary import summarize
 from offbeat.envs.info import EnvInfo
+from offbeat.envs.make import with_kwargs
+from offbeat.evaluation.rollout import RolloutSettings
 
 
 def run(arguments: list[str]) -> None:
@@ -13,11 +15,14 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("data", metavar="DATA", help="A file, a folder or a local Minari id.")
     parser.add_argument("--env", metavar="ID", help="Check against, and take bounds from, this.")
     parser.add_json()
+    kwargs = RolloutSettings.fields()["env_kwargs"]
+    parser.add_settings("environment", {kwargs.name: kwargs})
     parser.add_settings("data", DataOptions.fields())
     values = parser.read(arguments)
 
     options = DataOptions.pick(values)
-    data = load(values["data"], options, EnvInfo.probe(values["env"]) if "env" in values else None)
+    env = with_kwargs(values.get("env"), kwargs.convert(values.get("env_kwargs")))
+    data = load(values["data"], options, None if env is None else EnvInfo.probe(env))
     summary = summarize(data)
     if values["json"]:
         print_json(summary)

@@ -2,6 +2,7 @@
 
 from offbeat.cli.output import number, print_json, print_table
 from offbeat.policy.policy import POLICY_FILE
+from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
 from offbeat.runs.folder import CHECKPOINTS, Run
 
@@ -34,5 +35,6 @@ def print_summary(run: Run, as_json: bool) -> None:
             "D4RL score": number(summary["normalized_score"]),
             "best evaluation": best,
             "policy": run.path / POLICY_FILE,
+            "reward": reward if (reward := run.path / REWARD_FILE).exists() else None,
         }
     )

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real, Scalar
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, flag, setting
@@ -17,6 +17,7 @@ from offbeat.core.metrics import TD_ERRORS, Metrics
 from offbeat.core.state import State
 from offbeat.policy.actor import Actor
 from offbeat.policy.chooser import Chooser
+from offbeat.policy.reward import RewardNetwork
 from offbeat.replay.buffer import Batch
 from offbeat.spaces.heads import Heads
 from offbeat.spaces.kinds import Box, Discrete
@@ -30,8 +31,10 @@ class Spec:
     action_size: int
     steps: int  # updates planned
     warm: bool = False  # the actor starts from saved weights
+    warm_critics: bool = False  # and so do the critics
     heads: Heads | None = None  # for discrete actions
     env_steps: int = 0  # steps planned in a simulator
+    mixed: bool = False  # logs are mixed into those steps' batches
     offline_steps: int = 0  # the updates that come before those
 
 
@@ -44,6 +47,8 @@ class Algorithm(Settings, ABC):
     continuous: ClassVar[bool] = True
     discrete: ClassVar[bool] = False
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "logs"
+    # It sets demonstrations against its own steps: they are the first half of each batch.
+    imitates: ClassVar[bool] = False
     # Other algorithms whose critics it can carry on from.
     kin: ClassVar[tuple[str, ...]] = ()
     # The settings that decide the networks' shapes, which saved weights must share.
@@ -86,6 +91,19 @@ class Algorithm(Settings, ABC):
         """The actor to deploy."""
         return state.networks[deciding_network(state.networks)].export()
 
+    def reward(self, state: State) -> RewardNetwork | None:
+        """The reward that it has learned, if it learns one."""
+        return None
+
+    @property
+    def needs_rewards(self) -> bool:
+        return False
+
+    @property
+    def batch_rows(self) -> int:
+        """The rows that `update` is given."""
+        return self.batch_size
+
     def explore(
         self,
         actor: Actor | Chooser,
@@ -101,7 +119,7 @@ class Algorithm(Settings, ABC):
         return space
 
     def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
-        """Another algorithm's saved weights, in the form of this one's."""
+        """Another algorithm's saved weights for continuous actions, in the form of this one's."""
         return weights
 
     def resolved(self, spec: Spec) -> Self:
@@ -121,10 +139,13 @@ class Algorithm(Settings, ABC):
         inputs = spec.observation_size + spec.action_size
         return self.hidden or (64 if inputs <= 8 else 128 if inputs <= 32 else 256,) * 2
 
-    def choose_episodes(
-        self, returns: Float[np.ndarray, "episodes"] | None
-    ) -> Bool[np.ndarray, "episodes"] | None:
-        """The episodes to learn from, or None for all."""
+    def choose_steps(
+        self,
+        lengths: Int[np.ndarray, "episodes"],
+        returns: Float[np.ndarray, "episodes"] | None,
+        seed: int,
+    ) -> Bool[np.ndarray, "steps"] | None:
+        """The logged steps to learn from, or None for all."""
         return None
 
 
@@ -184,6 +205,10 @@ class ValueAlgorithm(Algorithm):
             "--prioritized-replay",
             *("priority_alpha", "priority_beta", "priority_epsilon"),
         )
+
+    @property
+    def needs_rewards(self) -> bool:
+        return not self.imitates
 
     @property
     def needs_returns(self) -> bool:

@@ -94,10 +94,10 @@ def _sample_and_update(
 ) -> tuple[State, SourcePriorities, Metrics]:
     sample_key, update_key = jax.random.split(jax.random.fold_in(_keys(seed)[1], state.step))
     learner = algorithm if isinstance(algorithm, ValueAlgorithm) else None
-    sampler = Sampler(algorithm.batch_size)
+    sampler = Sampler(algorithm.batch_rows)
     if learner:
         sampler = Sampler(
-            learner.batch_size, learner.discount, learner.n_step, learner.priority_beta
+            learner.batch_rows, learner.discount, learner.n_step, learner.priority_beta
         )
     batch, slots = sampler.draw(replay, priorities, sample_key)
 

@@ -1,12 +1,15 @@
 """What an update reports, and its running totals on the device."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Scalar
+
+T = TypeVar("T")
 
 
 class Occasional(eqx.Module):
@@ -20,6 +23,19 @@ class Occasional(eqx.Module):
 Metrics = Mapping[str, Array | Occasional]
 # The one metric that is not a scalar: each sample's absolute TD error, which feeds priorities.
 TD_ERRORS = "td_errors"
+
+
+def occasionally(
+    due: Bool[Array, ""] | None, move: Callable[[T], tuple[T, dict[str, Array]]], state: T
+) -> tuple[T, dict[str, Array | Occasional]]:
+    """`move(state)` if it is due, with metrics that count only then. None means always."""
+    if due is None:
+        state, metrics = move(state)
+        return state, {**metrics}
+    move = jax.jit(move)  # so that its shapes and its branch share one trace
+    idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(move, state)[1])
+    state, metrics = jax.lax.cond(due, move, lambda state: (state, idle), state)
+    return state, {name: Occasional(value, due) for name, value in metrics.items()}
 
 
 class Totals(eqx.Module):

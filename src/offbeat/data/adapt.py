@@ -7,6 +7,7 @@ import numpy as np
 from offbeat.base.errors import InputError, count
 from offbeat.data.columns import MOST_INFERRED_CHOICES, check_choices, logged_choices
 from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.formats.demos import FLAT_TABLE, WITHOUT_END_FLAGS
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Box, Discrete, covers
@@ -33,8 +34,11 @@ def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
         data = dataclasses.replace(data, action_space=filled, action_source="data")
     limit = options.time_limit or data.time_limit
     if env and not limit:
-        fits = env.limit_override and data.episode_lengths.max() <= env.limit_override
+        longest = data.episode_lengths.max()
+        fits = env.limit_override and env.time_limit != longest <= env.limit_override
         limit = env.limit_override if fits else env.time_limit
+    if limit and data.origin.format in WITHOUT_END_FLAGS and not data.time_limit:
+        data = _infer_terminations(data, limit)
     if limit and limit != data.time_limit:
         data = _apply_time_limit(data, limit)
     return data
@@ -124,6 +128,21 @@ def _to_plant_units(data: Dataset) -> Dataset:
         )
     transform = ActionTransform(space)
     return dataclasses.replace(data, actions=transform.center + transform.radius * data.actions)
+
+
+def _infer_terminations(data: Dataset, limit: int) -> Dataset:
+    """For a format that records episodes, but not how they ended."""
+    early = data.episode_lengths < limit
+    early[-1] &= data.origin.format != FLAT_TABLE  # a table may simply stop in mid-episode
+    # Episodes that are all of one length met some other limit.
+    if not early.any() or np.ptp(data.episode_lengths) == 0:
+        return data
+    return data.with_note(
+        f"The file marks no terminations. {count(int(early.sum()), 'episode')} ended before the "
+        f"time limit of {limit:,} steps, and so terminated. If the limit was another, give "
+        "--time-limit.",
+        episode_terminated=early,
+    )
 
 
 def _apply_time_limit(data: Dataset, limit: int) -> Dataset:

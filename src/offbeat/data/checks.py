@@ -11,6 +11,7 @@ from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
+NO_REWARDS = "The data has no rewards, so only bc and airl can learn from it without --reward-from."
 
 
 def find_warnings(data: Dataset) -> list[str]:
@@ -107,6 +108,6 @@ def _episode_ends(data: Dataset) -> Iterator[str]:
 
 def _rewards(data: Dataset) -> Iterator[str]:
     if data.rewards is None:
-        yield "The data has no rewards, so only bc can learn from it."
+        yield NO_REWARDS
     elif data.num_steps > 1 and np.ptp(data.rewards) == 0 and not data.episode_terminated.any():
         yield "The reward is constant and no episode terminates, so every action is as good."

@@ -59,7 +59,7 @@ def load(source: str | os.PathLike[str], options: DataOptions, env: EnvInfo | No
             "For arrays, use offbeat.Dataset.from_arrays."
         )
     path = find(source)
-    found = read(path)
+    found = read(path, env)
     with about(path):
         # Rebinding the name lets go of the log's next observations.
         found = build_dataset(found) if isinstance(found, Log) else found

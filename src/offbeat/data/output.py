@@ -16,18 +16,18 @@ _NOT_WRITTEN = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".xlsx", ".zip", "
 
 
 @contextmanager
-def streaming_to(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a place for a Minari dataset. However the block ends, its episodes end up at `path`.
+def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
+    """Yield a place for a Minari dataset, and where its episodes will be if the block fails.
 
-    For a single file, they wait beside it in a folder, which is still there after a SIGKILL.
-    With `overwrite`, so they do until the old dataset is replaced.
+    For a single file, they wait beside it in a folder, which is still there after a SIGKILL. So
+    they do with `overwrite`, which replaces the old dataset only if the block succeeds.
     """
     write = _FILE_WRITERS.get(path.suffix.lower())
     taken = _check_free(path, overwrite, single_file=write is not None)
     folder = Path(f"{path.absolute()}.episodes") if write or taken else path
     if folder != path and folder.exists():
-        raise InputError(f"{folder} is left from a collection that was killed. Move or remove it.")
-    existed = folder.exists()
+        raise InputError(f"{folder} is left from a collection that was stopped. Move or remove it.")
+    existed, replace = folder.exists(), False
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -35,14 +35,15 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[Path]:
             f"cannot write to {folder}: {error.strerror}. Use another --out."
         ) from None
     try:
-        yield folder
+        yield folder, folder if taken else path
+        taken, replace = False, taken
     finally:
         if not (folder / "data" / "0").exists():
             shutil.rmtree(folder / "data" if existed else folder, ignore_errors=True)
-        elif write:
+        elif write and not taken:
             write(build_dataset(minari.read(folder / "data")), path)
             shutil.rmtree(folder)
-        elif taken:
+        elif replace:
             (path / "data").rename(folder / "replaced")
             (folder / "data").rename(path / "data")
             shutil.rmtree(folder)

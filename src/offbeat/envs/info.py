@@ -1,13 +1,12 @@
 """What an environment says about its task: the spaces and the time limit."""
 
-from contextlib import closing
 from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
 from offbeat.base.errors import InputError, about
-from offbeat.envs.make import EnvSource, make_env
+from offbeat.envs.make import EnvSource, opened
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Group, Space
 
@@ -37,7 +36,7 @@ class EnvInfo:
 
     @classmethod
     def probe(cls, source: EnvSource) -> "EnvInfo":
-        with closing(make_env(source)) as env:
+        with opened(source) as env:
             return cls.of(env)
 
     def check_fit(self, observations: Space, actions: Space, owner: str) -> None:
@@ -65,6 +64,18 @@ class EnvInfo:
                 f"{owner} does not fit {self.name}: its actions are {actions}, and the "
                 f"environment's are {ours}. Check --env."
             )
+
+    def bounds_warning(self, actions: Box | Discrete) -> list[str]:
+        """A warning if a policy with these bounds can go beyond the environment's."""
+        if isinstance(actions, Discrete) or not actions.low or not actions.high:
+            return []
+        ends = Discrete(actions.shape, tuple(zip(actions.low, actions.high, strict=True)))
+        if kinds.covers(self.action_space, ends):
+            return []
+        return [
+            f"The policy's actions are {actions}, beyond those of {self.name}, "
+            f"{self.action_space}. They are sent as they are."
+        ]
 
 
 def _time_limit(env: gym.Env) -> int | None:

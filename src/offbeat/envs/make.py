@@ -1,20 +1,63 @@
 """Making Gymnasium environments, with one clear error when that fails."""
 
 import importlib
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 import gymnasium as gym
 
 from offbeat.base.errors import InputError
 
-# A Gymnasium id, `module:Id`, or a function that returns an environment.
-EnvSource = str | Callable[[], gym.Env]
+logger = logging.getLogger(__name__)
+
+ENV_KWARGS_HELP = "Settings for the environment's constructor: KEY=VALUE words, or a JSON object."
+
+
+@dataclass(frozen=True)
+class Configured:
+    id: str
+    kwargs: Mapping[str, Any]
+
+
+# A Gymnasium id or `module:Id`, that with settings, or a function that returns an environment.
+EnvSource = str | Configured | Callable[[], gym.Env]
+Source = TypeVar("Source", bound=EnvSource | None)
+
+
+def with_kwargs(source: Source, kwargs: Mapping[str, Any] | None) -> Source | EnvSource:
+    if not kwargs:
+        return source
+    if source is None:
+        raise InputError("--env-kwargs does nothing without --env. Add that, or leave it out.")
+    if "max_episode_steps" in kwargs:
+        raise InputError("--env-kwargs has max_episode_steps. Give --max-episode-steps instead.")
+    if isinstance(source, str):
+        return Configured(source, kwargs)
+    return partial(source, **kwargs) if callable(source) else source
+
+
+@contextmanager
+def opened(source: EnvSource, max_episode_steps: int | None = None) -> Iterator[gym.Env]:
+    env = make_env(source, max_episode_steps)
+    try:
+        yield env
+    finally:
+        try:
+            env.close()
+        except Exception as error:  # it must hide neither a result nor the error that came first
+            logger.warning(f"Closing the environment failed: {type(error).__name__}: {error}")
 
 
 def make_env(source: EnvSource, max_episode_steps: int | None = None) -> gym.Env:
     if isinstance(source, str):
-        return _make_by_id(source, max_episode_steps)
+        source = Configured(source, {})
+    if isinstance(source, Configured):
+        return _make_by_id(source.id, source.kwargs, max_episode_steps)
     env = source() if callable(source) else None
     if not isinstance(env, gym.Env):
         raise InputError(
@@ -32,16 +75,16 @@ def _register_dm_control(env_id: str) -> None:
             importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"--env {env_id} needs dm_control and Shimmy. Install offbeat's dm-control extra, "
-            'or run: pip install "shimmy[dm-control]"'
+            f"--env {env_id} needs dm_control and Shimmy. Under Python 3.11 or 3.12, install "
+            "offbeat's dm-control extra, or run: pip install 'shimmy[dm-control]'"
         ) from None
 
 
-def _make_by_id(env_id: str, max_episode_steps: int | None) -> gym.Env:
+def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:
     if env_id.startswith("dm_control/"):
         _register_dm_control(env_id)
     try:
-        return gym.make(env_id, max_episode_steps=max_episode_steps)
+        return gym.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
     except gym.error.UnregisteredEnv as error:
         mend = "For an environment of your own, write --env MODULE:ID."
         raise InputError(f"--env {env_id}: {error} {mend}") from None
@@ -53,4 +96,5 @@ def _make_by_id(env_id: str, max_episode_steps: int | None) -> gym.Env:
             ) from None
         raise InputError(f"--env {env_id} needs something that is not installed: {error}") from None
     except Exception as error:  # the environment's own constructor
-        raise InputError(f"--env {env_id} could not be made: {error}") from error
+        mend = ". Check --env-kwargs." if kwargs else ""
+        raise InputError(f"--env {env_id} could not be made: {error}{mend}") from error

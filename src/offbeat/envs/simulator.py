@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
@@ -32,6 +34,17 @@ class Outcome(NamedTuple):
     truncated: bool
 
 
+@dataclass(frozen=True)
+class Episode:
+    """Flat rows, as in a Dataset. An episode that did not terminate was truncated."""
+
+    observations: Float[np.ndarray, "steps_plus_one columns"]
+    actions: Real[np.ndarray, "steps action"]
+    rewards: Float[np.ndarray, "steps"]
+    terminated: bool
+    seed: int
+
+
 def episode_seed(*path: int) -> int:
     """The seed of one episode of a run. Unlike `seed + i`, runs 0 and 1 then share no episode."""
     return int(np.random.default_rng([*path, len(path)]).integers(_FIRST_SEED, 2**31))
@@ -43,6 +56,7 @@ class Simulator:
     def __init__(self, env: gym.Env) -> None:
         self.env, self.info = env, EnvInfo.of(env)
         self.observation: Any = None  # the latest, as the environment gave it
+        self.steps, self.ended = 0, False  # of the latest `play`
         self._shape, self._dtype = env.action_space.shape or (), np.dtype(env.action_space.dtype)
         choices = column_choices(self.info.observation_space)
         self._choices = {column: values for column, values in enumerate(choices) if values}
@@ -64,6 +78,25 @@ class Simulator:
             return Outcome(self._row(), reward, bool(terminated), bool(truncated))
         except Exception as error:
             raise _failure(error) from error
+
+    def play(
+        self, act: Callable[[Any], np.ndarray], seed: int, most: int = LONGEST_EPISODE
+    ) -> Episode:
+        """One episode of at most `most` steps. After a failure, `steps` tells where that was."""
+        self.steps, actions, rewards = 0, [], []
+        observations = [self.reset(seed)]
+        while self.steps < most:
+            self.steps += 1
+            action = self.as_action(act(self.observation))
+            outcome = self.step(action)
+            observations.append(outcome.observation)
+            actions.append(action.ravel())
+            rewards.append(outcome.reward)
+            self.ended = outcome.terminated or outcome.truncated
+            if self.ended:
+                break
+        arrays = np.array(observations), np.array(actions), np.array(rewards)
+        return Episode(*arrays, outcome.terminated, seed)
 
     def as_action(self, action: Real[np.ndarray, "*action"]) -> Any:
         """A copy in the shape and type that the environment declares."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,22 @@ from offbeat.base.files import as_path
 from offbeat.base.progress import Reporter
 from offbeat.base.settings import Settings, setting
 from offbeat.base.signals import stop_requests
-from offbeat.data.formats.minari_writer import Episode, MinariWriter
+from offbeat.data.formats.minari_writer import MinariWriter
 from offbeat.data.output import streaming_to
 from offbeat.envs.info import EnvInfo
-from offbeat.envs.make import EnvSource, make_env
-from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Simulator, episode_seed
+from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
+from offbeat.envs.simulator import (
+    LONGEST_EPISODE,
+    EnvironmentFailure,
+    Episode,
+    Simulator,
+    episode_seed,
+)
 from offbeat.policy.policy import Policy, load_policy
 from offbeat.spaces.kinds import Box, Discrete
 from offbeat.spaces.transforms import ActionTransform, action_transform
+
+logger = logging.getLogger(__name__)
 
 RANDOM = "random"
 
@@ -40,6 +48,7 @@ class CollectSettings(Settings):
     )
     seed: int = setting(0, "Decides the episodes and the noise.", at_least=0, below=2**32)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Collection:
     path: Path
     episodes: int
     steps: int
-    return_mean: float
+    return_mean: float  # without a last episode that the number of steps cut short
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -64,6 +73,7 @@ def collect(
     noise: float = CollectSettings.noise,
     seed: int = CollectSettings.seed,
     max_episode_steps: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Collection:
@@ -73,32 +83,38 @@ def collect(
     arguments are the flags of `offbeat collect`. Whatever stops it, finished episodes are kept.
     """
     settings = CollectSettings(
-        steps=steps, noise=noise, seed=seed, max_episode_steps=max_episode_steps
+        steps=steps,
+        noise=noise,
+        seed=seed,
+        max_episode_steps=max_episode_steps,
+        env_kwargs=env_kwargs,
     )
     path = as_path(out, "--out")
     actor = (
         None if policy == RANDOM else policy if isinstance(policy, Policy) else load_policy(policy)
     )
-    with closing(make_env(env, settings.max_episode_steps)) as made, stop_requests() as stop:
+    env = with_kwargs(env, settings.env_kwargs)
+    with opened(env, settings.max_episode_steps) as made, stop_requests() as stop:
         simulator = Simulator(made)
         act = _behaviour(actor, simulator.info, settings)
         name = actor.provenance.get("algorithm", "policy") if actor else RANDOM
         facts = {"algorithm_name": name, "noise": settings.noise, "env_id": simulator.info.id}
         with (
-            streaming_to(path, overwrite) as folder,
+            streaming_to(path, overwrite) as (folder, kept_at),
             Reporter("collect", "steps", 0, settings.steps, progress) as reporter,
         ):
-            writer, total = MinariWriter(folder, made, facts), 0.0
+            writer, returns = MinariWriter(folder, made, facts), []
             try:
                 for episode in _episodes(simulator, act, settings, stop):
                     writer.add(episode)
-                    total += float(episode.rewards.sum())
+                    returns.append(float(episode.rewards.sum()))
                     reporter.update(writer.steps)
             except EnvironmentFailure as error:
-                raise EnvironmentFailure(f"{error}. {_kept(writer, path)}") from error.__cause__
+                raise EnvironmentFailure(f"{error}. {_kept(writer, kept_at)}") from error.__cause__
             if writer.steps < settings.steps:
-                raise Interrupted(_kept(writer, path))
-    return Collection(path, writer.episodes, writer.steps, total / writer.episodes)
+                raise Interrupted(_kept(writer, kept_at))
+    whole = returns if simulator.ended else returns[:-1] or returns
+    return Collection(path, writer.episodes, writer.steps, float(np.mean(whole)))
 
 
 def _kept(writer: MinariWriter, path: Path) -> str:
@@ -113,29 +129,24 @@ def _episodes(
     settings: CollectSettings,
     stop: threading.Event,
 ) -> Iterator[Episode]:
+    def unless_stopped(observation: Any) -> np.ndarray:
+        if stop.is_set():
+            raise Interrupted
+        return act(observation)
+
     done = number = 0
     while done < settings.steps:
-        seed, actions, rewards = episode_seed(settings.seed, number), [], []
+        most = min(LONGEST_EPISODE, settings.steps - done)
         try:
-            observations = [simulator.reset(seed)]
-            for _ in range(min(LONGEST_EPISODE, settings.steps - done)):
-                if stop.is_set():
-                    return
-                action = simulator.as_action(act(simulator.observation))
-                outcome = simulator.step(action)
-                observations.append(outcome.observation)
-                actions.append(action.ravel())
-                rewards.append(outcome.reward)
-                done += 1
-                if outcome.terminated or outcome.truncated:
-                    break
+            episode = simulator.play(unless_stopped, episode_seed(settings.seed, number), most)
+        except Interrupted:
+            return
         except InputError as error:
             raise EnvironmentFailure(
-                f"the environment failed at step {done + 1:,}: {error}"
+                f"the environment failed at step {done + simulator.steps:,}: {error}"
             ) from error.__cause__
-        arrays = np.array(observations), np.array(actions), np.array(rewards)
-        yield Episode(*arrays, outcome.terminated, seed)
-        number += 1
+        yield episode
+        done, number = done + simulator.steps, number + 1
 
 
 def _behaviour(
@@ -146,6 +157,8 @@ def _behaviour(
     space = policy.action_space if policy else env.action_space
     if policy:
         env.check_policy(policy.observation_space, space, "the policy")
+        for warning in env.bounds_warning(space):
+            logger.warning(warning)
     elif noise:
         raise InputError("--noise does nothing to actions that are random already. Leave it out.")
     elif isinstance(space, Box) and not space.bounded:

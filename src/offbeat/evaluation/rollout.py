@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ import numpy as np
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, setting
 from offbeat.envs.d4rl import reference_scores, task_of
-from offbeat.envs.make import EnvSource, make_env
-from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Simulator
+from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
+from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
 from offbeat.policy.policy import Policy, load_policy
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ class RolloutSettings(Settings):
     episodes: int = setting(10, "Episodes to run.", at_least=1)
     seed: int = setting(0, "Episode i is reset with this seed plus i.", at_least=0, below=2**32)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
 
 
 @dataclass(frozen=True)
@@ -42,45 +43,56 @@ def evaluate(
     episodes: int = RolloutSettings.episodes,
     seed: int = RolloutSettings.seed,
     max_episode_steps: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
 ) -> Evaluation:
     """Run a policy (or a policy file, or a run folder's) in a Gymnasium environment.
 
     Episode i is reset with seed `seed + i`.
     """
-    settings = RolloutSettings(episodes=episodes, seed=seed, max_episode_steps=max_episode_steps)
+    settings = RolloutSettings(
+        episodes=episodes, seed=seed, max_episode_steps=max_episode_steps, env_kwargs=env_kwargs
+    )
     if not isinstance(policy, Policy):
         policy = load_policy(policy)
-    with closing(make_env(env, settings.max_episode_steps)) as made:
+    env = with_kwargs(env, settings.env_kwargs)
+    with opened(env, settings.max_episode_steps) as made:
         simulator = Simulator(made)
         simulator.info.check_policy(policy.observation_space, policy.action_space, "the policy")
         return roll_out(policy, simulator, settings.episodes, settings.seed)
 
 
-def roll_out(policy: Policy, simulator: Simulator, episodes: int, seed: int) -> Evaluation:
-    returns = [_episode_return(policy, simulator, seed + index) for index in range(episodes)]
+def roll_out(
+    policy: Policy,
+    simulator: Simulator,
+    episodes: int,
+    seed: int,
+    watch: Callable[[Episode], None] | None = None,
+) -> Evaluation:
+    returns = []
+    for index in range(episodes):
+        episode = _play(policy, simulator, seed + index)
+        returns.append(sum(episode.rewards.tolist()))
+        if watch:
+            watch(episode)
     mean = float(np.mean(returns))
     scores = _reference_scores(policy.provenance, simulator.info.id)
     normalized = 100 * (mean - scores[0]) / (scores[1] - scores[0]) if scores else None
     return Evaluation(returns, mean, float(np.std(returns)), normalized)
 
 
-def _episode_return(policy: Policy, simulator: Simulator, seed: int) -> float:
-    total, step = 0.0, 0
+def _play(policy: Policy, simulator: Simulator, seed: int) -> Episode:
     try:
-        simulator.reset(seed)
-        for step in range(1, LONGEST_EPISODE + 1):  # noqa: B007 (the message below needs it)
-            outcome = simulator.step(policy(simulator.observation))
-            total += outcome.reward
-            if outcome.terminated or outcome.truncated:
-                return total
+        episode = simulator.play(policy, seed)
     except InputError as error:
         raise EnvironmentFailure(
-            f"the environment failed at step {step} of the episode with seed {seed}: {error}"
+            f"the environment failed at step {simulator.steps} of the episode with seed {seed}: "
+            f"{error}"
         ) from error.__cause__
-    logger.warning(
-        f"An episode was stopped after {LONGEST_EPISODE:,} steps. Give --max-episode-steps."
-    )
-    return total
+    if simulator.steps == LONGEST_EPISODE:
+        logger.warning(
+            f"An episode was stopped after {LONGEST_EPISODE:,} steps. Give --max-episode-steps."
+        )
+    return episode
 
 
 def _reference_scores(provenance: dict[str, Any], env_id: str | None) -> tuple[float, float] | None:

@@ -1,15 +1,19 @@
 """Trainable actors. Each exports its twin in the NumPy runtime."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from offbeat.nn.distributions import SquashedGaussian, gaussian_log_density
 from offbeat.nn.mlp import MLP
-from offbeat.policy.actor import LOG_STD_RANGE, Actor
+from offbeat.policy.actor import DETERMINISTIC_NOISE, LOG_STD_RANGE, Actor, multiply
+
+_LOG_STD = "networks/actor/log_std"
 
 
 class TanhActor(eqx.Module):
@@ -70,3 +74,45 @@ class SquashedActor(eqx.Module):
 
     def export(self) -> Actor:
         return Actor("squashed", self.net.to_numpy())
+
+
+class PrimitivesActor(eqx.Module):
+    """Multiplicative compositional policies (Peng et al., 2019; arXiv 1905.09808)."""
+
+    primitives: MLP
+    gate: MLP
+    head: Literal["mcp", "mcp2"] = eqx.field(static=True)
+    frozen: bool = eqx.field(static=True)  # only the gate learns
+
+    def __call__(self, observations: Float[Array, "batch inputs"]) -> SquashedGaussian:
+        primitives = jax.lax.stop_gradient(self.primitives) if self.frozen else self.primitives
+        outputs = primitives(observations), self.gate(observations)
+        return SquashedGaussian(*multiply(*outputs, self.head == "mcp", jnp))
+
+    def export(self) -> Actor:
+        return Actor(self.head, self.primitives.to_numpy(), gate=self.gate.to_numpy())
+
+
+def with_spread_outputs(weights: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """A state's arrays, with any TanhActor made a SquashedActor that acts as it did."""
+    weight, bias = _last_layer(weights)
+    if len(weights.get(bias, ())) != size:
+        return weights
+    log_std = weights.get(_LOG_STD, np.full(size, np.log(DETERMINISTIC_NOISE), np.float32))
+    wider = np.hstack([weights[weight], np.zeros_like(weights[weight])])
+    return weights | {weight: wider, bias: np.hstack([weights[bias], log_std])}
+
+
+def without_spread_outputs(weights: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """The other way round. The spread starts from its outputs' biases."""
+    weight, bias = _last_layer(weights)
+    if len(weights.get(bias, ())) != 2 * size:
+        return weights
+    means, log_std = np.split(weights[bias], 2)
+    return weights | {weight: weights[weight][:, :size], bias: means, _LOG_STD: log_std}
+
+
+def _last_layer(weights: dict[str, np.ndarray]) -> tuple[str, str]:
+    prefix = "networks/actor/net/layers/"
+    last = sum(name.startswith(prefix) for name in weights) // 2 - 1
+    return f"{prefix}{last}/weight", f"{prefix}{last}/bias"

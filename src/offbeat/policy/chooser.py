@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from offbeat.policy.actor import without_nan
+from offbeat.policy.actor import layer_arrays, layers_from, without_nan
 from offbeat.spaces.heads import Heads
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Utilities have no spread of their own, so a sample is a random action this often.
 SAMPLE_EPSILON = 0.05
 LAYER_NORM_EPSILON = 1e-5
+_NORM = "norm_gain", "norm_bias"
 
 ChoiceHead = Literal["categorical", "utilities"]
 
@@ -84,19 +85,10 @@ class Chooser:
         return without_nan(x @ weight[member] + bias[member])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays: dict[str, np.ndarray] = {}
-        for index, (weight, bias) in enumerate(self.layers):
-            arrays |= {f"{index}/weight": weight, f"{index}/bias": bias}
-        for index, (gain, bias) in enumerate(self.norms):
-            arrays |= {f"{index}/norm_gain": gain, f"{index}/norm_bias": bias}
-        return arrays
+        return layer_arrays(self.layers) | layer_arrays(self.norms, _NORM)
 
     @classmethod
     def from_arrays(
         cls, head: ChoiceHead, heads: Heads, arrays: Mapping[str, np.ndarray]
     ) -> Chooser:
-        def pairs(first: str, second: str) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-            depth = sum(name.endswith(f"/{first}") for name in arrays)
-            return tuple((arrays[f"{i}/{first}"], arrays[f"{i}/{second}"]) for i in range(depth))
-
-        return cls(head, heads, pairs("weight", "bias"), pairs("norm_gain", "norm_bias"))
+        return cls(head, heads, layers_from(arrays), layers_from(arrays, _NORM))

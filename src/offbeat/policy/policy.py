@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,12 +71,7 @@ class Policy:
         store.write(as_path(path, "the policy file"), pack(self))
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
-        rows = self.observation_space.flatten(observation, "observation")
-        finite = np.isfinite(rows)
-        if not finite.all():
-            where = tuple(np.argwhere(~finite)[0])
-            names = self.observation_names or column_names(self.observation_space, "observation")
-            raise InputError(f"{names[where[-1]]} is {rows[where]}. A policy needs finite numbers.")
+        rows = finite_rows(self.observation_space, observation, names=self.observation_names)
         return self._observation_transform(rows)
 
     def _decide(
@@ -91,6 +86,18 @@ class Policy:
 
     def __repr__(self) -> str:
         return f"<Policy: observations {self.observation_space}, actions {self.action_space}>"
+
+
+def finite_rows(
+    space: Space, value: Any, name: str = "observation", names: Sequence[str] | None = None
+) -> Real[np.ndarray, "*batch columns"]:
+    rows = space.flatten(value, name)
+    finite = np.isfinite(rows)
+    if not finite.all():
+        where = tuple(np.argwhere(~finite)[0])
+        column = (names or column_names(space, name))[where[-1]]
+        raise InputError(f"{column} is {rows[where]}. Give finite numbers.")
+    return rows
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -109,16 +116,13 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def pack(policy: Policy) -> store.Stored:
     """The policy as arrays and JSON. A checkpoint holds the same entries beside its own."""
-    transform = policy._observation_transform
-    info = {
+    info, arrays = pack_transforms(policy._observation_transform, policy._action_transform)
+    info |= {
         "head": policy._actor.head,
-        "observation_space": policy.observation_space.to_json(),
-        "action_space": policy.action_space.to_json(),
         "observation_names": policy.observation_names,
         "action_names": policy.action_names,
         "provenance": policy.provenance,
     }
-    arrays = {"observation/mean": transform.mean, "observation/scale": transform.scale}
     return store.Stored("policy", info, arrays | store.nest("actor", policy._actor.to_arrays()))
 
 
@@ -139,6 +143,16 @@ def unpack(stored: store.Stored) -> Policy:
         action_names and tuple(action_names),
         info["provenance"],
     )
+
+
+def pack_transforms(
+    observation: ObservationTransform, action: ActionTransform | ChoiceTransform
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    info = {
+        "observation_space": observation.space.to_json(),
+        "action_space": action.space.to_json(),
+    }
+    return info, {"observation/mean": observation.mean, "observation/scale": observation.scale}
 
 
 def unpack_transforms(

@@ -10,6 +10,7 @@ import numpy as np
 
 from offbeat.base import store
 from offbeat.policy.policy import Policy, pack, unpack, unpack_transforms
+from offbeat.policy.reward import Reward, pack_network, unpack_reward
 from offbeat.runs.folder import CHECKPOINTS
 from offbeat.spaces.transforms import RewardTransform, Units
 
@@ -28,6 +29,7 @@ class Ledger:
     best_step: int | None = None
     best_return: float | None = None
     train_seconds: float = 0.0
+    online_seconds: float = 0.0  # the part of that in a simulator
     compile_seconds: float = 0.0
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -49,6 +51,7 @@ class Checkpoint:
     config: dict[str, Any]
     data_fingerprint: str
     online: OnlineState | None = None
+    reward: Reward | None = None  # one that the run is learning
 
     def write(self, path: Path) -> None:
         policy = pack(self.policy)
@@ -59,6 +62,9 @@ class Checkpoint:
             "data_fingerprint": self.data_fingerprint,
         }
         arrays = policy.arrays | store.nest("carry", self.arrays)
+        if self.reward:
+            reward = pack_network(self.reward)
+            info, arrays = info | reward.info, arrays | reward.arrays
         if self.online:
             info["online"] = self.online.info
             arrays |= store.nest("online", self.online.arrays)
@@ -79,6 +85,7 @@ class Checkpoint:
             online=OnlineState(info["online"], store.under("online", stored.arrays))
             if "online" in info
             else None,
+            reward=unpack_reward(stored),
         )
 
 

@@ -14,6 +14,7 @@ import yaml
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Field, Settings, refuse_unknown, setting
 from offbeat.data.options import DataOptions
+from offbeat.envs.make import ENV_KWARGS_HELP
 
 if TYPE_CHECKING:
     from offbeat.core.algorithm import Algorithm
@@ -43,11 +44,15 @@ class RunSettings(Settings):
     init_from: str | None = setting(
         None, "Start from the weights of a run, a checkpoint or a CORL checkpoint."
     )
+    reward_from: str | None = setting(
+        None, "Learn from the reward of an airl run, in place of the simulator's or the logs' own."
+    )
     eval_every: int = setting(
         5000, "Steps between evaluations in --env. 0 evaluates only at the end.", at_least=0
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation. 0 turns them off.", at_least=0)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
     checkpoint_every: int = setting(
         5000, "Steps between checkpoints. 0 saves only at the start and the end.", at_least=0
     )

@@ -16,6 +16,7 @@ import yaml
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.policy.policy import POLICY_FILE, Policy, load_policy
+from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.config import read_yaml
 
 CONFIG_FILE = "config.yaml"
@@ -24,7 +25,7 @@ SUMMARY_FILE = "summary.json"
 DATA_FILE = "data.safetensors"
 CHECKPOINTS = "checkpoints"
 # The config goes last, so that a folder half cleared still counts as a run.
-_RUN_FILES = SUMMARY_FILE, POLICY_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
+_RUN_FILES = SUMMARY_FILE, POLICY_FILE, REWARD_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
 
 
 class Run:

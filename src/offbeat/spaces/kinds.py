@@ -221,6 +221,12 @@ def covers(space: Box | Discrete, part: Discrete) -> bool:
     )
 
 
+def knows_values(known: Space, met: Space) -> bool:
+    """Whether each discrete column of `known` has all the values that it will meet in `met`."""
+    columns = zip(column_choices(known), column_choices(met), strict=True)
+    return all(not ours or (theirs and set(theirs) <= set(ours)) for ours, theirs in columns)
+
+
 def same_layout(first: Space, second: Space) -> bool:
     """Whether flat rows of the two spaces hold the same parts in the same columns."""
 

@@ -33,14 +33,19 @@ class ObservationTransform:
 
     @classmethod
     def fit(
-        cls, space: Space, rows: Real[np.ndarray, "rows columns"], epsilon: float = 0.0
+        cls,
+        space: Space,
+        rows: Real[np.ndarray, "rows columns"],
+        epsilon: float = 0.0,
+        ignore_offsets: bool = False,
     ) -> ObservationTransform:
         mean, std = mean_and_std(rows)
         if epsilon > 0:
             return cls(space, mean, std + epsilon)
         # A column that never moved may move once deployed. Its own size keeps that input small.
         constant = std <= np.finfo(rows.dtype).eps * np.abs(mean)
-        return cls(space, mean, np.where(constant, np.maximum(np.abs(mean), 1.0), std))
+        size = 1.0 if ignore_offsets else np.maximum(np.abs(mean), 1.0)
+        return cls(space, mean, np.where(constant, size, std))
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -175,15 +180,16 @@ class RewardTransform:
     center: float = 0.0
     scale: float = 1.0
     offset: float = 0.0
+    after_end: float = 0.0  # the reward of each step after a termination, where one was learned
 
     def __call__(
         self, rewards: Float[np.ndarray, "rows"], terminated: np.ndarray, discount: float
     ) -> Float[np.ndarray, "rows"]:
         center = self.center if discount < 1 else 0.0
         result = (rewards - center) * self.scale + self.offset
-        if center:
-            # The zero rewards after a termination must be centred too, or ending would pay.
-            result[terminated] -= center * self.scale * discount / (1 - discount)
+        if center or self.after_end:
+            # The rewards after a termination must be centred too, or ending would pay.
+            result[terminated] += (self.after_end - center) * self.scale * discount / (1 - discount)
         return result.astype(np.float32)
 
 

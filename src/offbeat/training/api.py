@@ -18,13 +18,14 @@ from offbeat.data.formats import stored
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
-from offbeat.envs.make import EnvSource
+from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.policy.reward import REWARD_FILE, load_reward
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config, OnlineSettings, RunSettings
 from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, Run
 from offbeat.training.job import Job, prepare
-from offbeat.training.logs import gather_logs
+from offbeat.training.logs import gather_logs, with_saved_reward
 from offbeat.training.offline import OfflineLoop
 from offbeat.training.online import OnlineLoop
 from offbeat.training.plan import learns_online
@@ -43,6 +44,8 @@ def train(
     steps: int | None = None,
     seed: int = RunSettings.seed,
     init_from: PathLike | None = None,
+    reward_from: PathLike | None = None,
+    env_kwargs: dict[str, Any] | None = None,
     eval_every: int = RunSettings.eval_every,
     eval_episodes: int = RunSettings.eval_episodes,
     max_episode_steps: int | None = None,
@@ -68,6 +71,8 @@ def train(
         steps: gradient updates on logs, or steps in `env` for a run that learns there from the
             start. By default 50,000, or 0 before fine-tuning.
         init_from: a run, a checkpoint or a CORL checkpoint whose weights to start from.
+        reward_from: an airl run or a reward file, whose reward replaces that of `env` and `data`.
+        env_kwargs: settings for the environment's constructor.
         online_steps: fine-tune for this many steps in `env`.
         overwrite: replace a run that `out` already holds.
         progress: show progress on standard error.
@@ -87,6 +92,8 @@ def train(
         "steps": steps,
         "seed": seed,
         "init_from": init_from,
+        "reward_from": reward_from,
+        "env_kwargs": env_kwargs,
         "eval_every": eval_every,
         "eval_episodes": eval_episodes,
         "max_episode_steps": max_episode_steps,
@@ -121,19 +128,28 @@ def start(
 ) -> Run:
     """Run `config`. A `dataset` or `env` stands in for the config's own."""
     folder.check_free(out, overwrite)
-    env = config.run.env if env is None else env
+    env = with_kwargs(config.run.env if env is None else env, config.run.env_kwargs)
     if env is None and config.run.max_episode_steps:
         raise InputError("--max-episode-steps is a simulator's limit. Give --env, or --time-limit.")
-    if config.run.init_from is not None:
-        source = as_path(config.run.init_from, "--init-from").resolve()
-        if source == out.resolve() or source.is_relative_to(out.resolve() / folder.CHECKPOINTS):
-            raise InputError("--init-from is the run that would be replaced. Give another --out.")
-        config = config.with_run(init_from=str(source))
+    for name in "init_from", "reward_from":
+        if (given := getattr(config.run, name)) is not None:
+            source, inside = as_path(given, flag(name)).resolve(), out.resolve()
+            if source in (inside, inside / REWARD_FILE) or source.is_relative_to(
+                inside / folder.CHECKPOINTS
+            ):
+                raise InputError(
+                    f"{flag(name)} is the run that would be replaced. Give another --out."
+                )
+            config = config.with_run(**{name: str(source)})
+    config, reward = with_saved_reward(config), None
+    if config.run.reward_from:
+        with about("--reward-from"):
+            reward = load_reward(config.run.reward_from)
 
     already_shown = dataset.warnings if dataset else []
     info = _describe(config, env)
     config, data = gather_logs(config, dataset, env, info)
-    job = prepare(config, data, env, info)
+    job = prepare(config, data, env, info, reward=reward)
     job.warnings[:0] = notes
     for warning in job.warnings:
         if warning not in already_shown:
@@ -146,6 +162,8 @@ def start(
             stored.write(data, out / DATA_FILE)
         del data  # the device has its own copy
         folder.write_config(out, job.config.to_dict())
+        if reward:  # a copy, so that resuming does not depend on the other run
+            reward.save(out / REWARD_FILE)
         run = Run(out)
         _loop(job)(job, run, None).finish(stop, progress)
     return run
@@ -167,6 +185,7 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
             config = Config.from_dict(algorithm_class(values.get("algorithm")), values)
         checkpoint = load_latest(run.path)
         env = config.run.env if env is None else env
+        env = env and with_kwargs(env, config.run.env_kwargs)
         online = learns_online(config, has_logs=bool(config.run.data))
         if not online and not config.run.data:
             raise InputError(f"{run.path / CONFIG_FILE} names no data. Set `data` to the logs.")
@@ -177,7 +196,12 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
             )
         info = _describe(config, env)
         data = load(run.path / config.run.data, config.data, info) if config.run.data else None
-        job = prepare(config, data, env, info, checkpoint.units if checkpoint else None)
+        reward = None
+        if config.run.reward_from:
+            if not (run.path / REWARD_FILE).exists():  # killed before it was copied
+                load_reward(config.run.reward_from).save(run.path / REWARD_FILE)
+            reward = load_reward(run.path)
+        job = prepare(config, data, env, info, checkpoint.units if checkpoint else None, reward)
         del data
         if checkpoint:
             _check_unchanged(checkpoint, job.config, job.data_facts.get("sha256", ""), run)

@@ -48,10 +48,10 @@ class Experience:
         return Step(*map(np.array, zip(*self.waiting, strict=True)))
 
     def flush(
-        self, units: Units, discount: float, priorities: Priorities | None
+        self, raw: Step, units: Units, discount: float, priorities: Priorities | None
     ) -> Priorities | None:
-        """Move the waiting steps into the ring. Consumes the priorities, and returns new ones."""
-        raw, count = self.columns(), len(self.waiting)
+        """Move the waiting steps, given as `raw`, into the ring. Returns the priorities anew."""
+        count = len(self.waiting)
         steps: tuple[Any, ...] = (
             units.observation.standardize(raw.observations),
             raw.actions.astype(np.float32),

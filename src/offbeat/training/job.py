@@ -10,19 +10,23 @@ from offbeat.base.errors import InputError, count
 from offbeat.base.version import __version__
 from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
 from offbeat.core.state import State
+from offbeat.data.checks import NO_REWARDS
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.stored import fingerprint
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.policy import Policy
+from offbeat.policy.reward import Reward
 from offbeat.replay.buffer import Replay
 from offbeat.replay.fill import fill_replay, value_range
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Discrete
 from offbeat.spaces.transforms import ChoiceTransform, Units
+from offbeat.training import labels
+from offbeat.training.demos import as_demonstrations
 from offbeat.training.plan import Plan, make_plan
 from offbeat.training.task import Task
-from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics
+from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics, with_ending
 from offbeat.training.warm_start import Start, warm_start
 
 
@@ -38,6 +42,7 @@ class Job:
     replay: Replay | None  # the logs
     weights: dict[str, np.ndarray]  # saved weights to start from
     env: EnvSource | None
+    given_reward: Reward | None  # --reward-from's
     data_facts: dict[str, Any]
     column_names: tuple[tuple[str, ...] | None, tuple[str, ...] | None]
     value_range: tuple[float, float] | None  # of Q, in network units
@@ -57,6 +62,10 @@ class Job:
         actor, units = self.config.algorithm.policy(state), self.units
         return Policy(actor, units.observation, units.action, *self.column_names, provenance)
 
+    def learned_reward(self, state: State) -> Reward | None:
+        network = self.config.algorithm.reward(state)
+        return Reward(network, self.units.observation, self.units.action) if network else None
+
 
 def prepare(
     config: Config,
@@ -64,6 +73,7 @@ def prepare(
     env: EnvSource | None,
     info: EnvInfo | None = None,
     units: Units | None = None,
+    reward: Reward | None = None,
 ) -> Job:
     """Check the job and put any logs on the device. A resumed run brings its own `units`."""
     config, plan = make_plan(config, has_logs=data is not None)
@@ -71,10 +81,22 @@ def prepare(
         raise InputError(
             f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
         )
-    drawn = _drawn_steps(config.algorithm, data) if data else None
-    task = Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
+    logs, task = data, Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
+    if reward:
+        labels.check_use(reward, config.algorithm, task)
+    if data:
+        if reward:
+            data = labels.labelled(data, reward)
+        if config.algorithm.imitates:
+            assumed = (None, info.time_limit, info.limit_override) if info else (None,)
+            given = bool(config.data.time_limit) or data.time_limit not in assumed
+            data = as_demonstrations(data, limit_given=given)
+        drawn = _drawn_steps(config.algorithm, data, config.run.seed)
+        subset = config.algorithm.changed("num_demos", "subsample")
+        task = dataclasses.replace(task, data=data, rows=drawn if subset else task.rows)
     start = Start(config.algorithm, units) if units else _start(config, task, plan)
-    units, warm = start.units, bool(config.run.init_from)
+    units = with_ending(start.units, (reward and reward.absorbing_reward) or 0.0)
+    warm = bool(config.run.init_from)
     if info:
         info.check_policy(units.observation.space, units.action.space, "the policy")
     spec = Spec(
@@ -82,19 +104,27 @@ def prepare(
         action_size=units.action.space.size,
         steps=plan.updates,
         warm=warm,
+        warm_critics=any(name.startswith("networks/critics") for name in start.weights),
         heads=units.action.heads,
         env_steps=plan.env_steps,
+        mixed=plan.from_logs > 0 and not config.algorithm.imitates,
         offline_steps=plan.offline_steps,
     )
     algorithm = start.algorithm.resolved(spec)
 
     replay, bounds, warnings = None, None, []
-    if data and drawn is not None:
+    if data:
+        # Again, because saved weights may have brought a --subsample of their own.
+        drawn = _drawn_steps(algorithm, data, config.run.seed)
         replay, bounds = _fill(algorithm, data, units, drawn)
         if warm and data.action_source == "data":
             # Saved weights bring their own bounds, so the warnings must be about those.
             data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
-        warnings = [*data.warnings, *_rounding_warning(data, units)]
+        warnings = [w for w in data.warnings if w != NO_REWARDS] + _rounding_warning(data, units)
+    if plan.online and info:
+        warnings += info.bounds_warning(units.action.space)
+    if getattr(algorithm, "needs_returns", False) and not (plan.offline_steps or plan.from_logs):
+        warnings.append("--cal-ql bounds values on logged steps only, and this run draws none.")
     if plan.env_steps and plan.updates == plan.offline_steps:
         warnings.append(
             f"No update falls in the {plan.env_steps:,} steps in the simulator. Lower "
@@ -109,7 +139,8 @@ def prepare(
         replay=replay,
         weights=start.weights,
         env=env,
-        data_facts=_facts(data) if data else {},
+        given_reward=reward,
+        data_facts=_facts(logs) if logs else {},
         column_names=(data.origin.observation_names, data.origin.action_names)
         if data
         else (None, None),
@@ -140,7 +171,7 @@ def _fill(
     algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
 ) -> tuple[Replay, tuple[float, float] | None]:
     """The logs on the device, and the range of Q that their rewards allow."""
-    if not isinstance(algorithm, ValueAlgorithm):
+    if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
         return fill_replay(data, units, drawn, discount=None), None
     replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
     return replay, value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
@@ -162,13 +193,14 @@ def _rounding_warning(data: Dataset, units: Units) -> list[str]:
     ]
 
 
-def _drawn_steps(algorithm: Algorithm, data: Dataset) -> np.ndarray:
+def _drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
     """Which steps the algorithm can learn from; an error if it can use none."""
     drawn = np.ones(data.num_steps, bool)
     if isinstance(algorithm, ValueAlgorithm):
-        if data.rewards is None:
+        if data.rewards is None and algorithm.needs_rewards:
             raise InputError(
-                f"{algorithm.name} needs rewards, and the data has none. Add them, or train bc."
+                f"{algorithm.name} needs rewards, and the data has none. Add them, label it with "
+                "--reward-from, or train bc or airl."
             )
         drawn = data.usable()
         if not drawn.any():
@@ -176,8 +208,13 @@ def _drawn_steps(algorithm: Algorithm, data: Dataset) -> np.ndarray:
                 "the data has no transitions: no step terminates or has a known next observation. "
                 "Log next observations or longer episodes, or train bc."
             )
-    episodes = algorithm.choose_episodes(None if data.rewards is None else data.episode_returns)
-    return drawn if episodes is None else drawn & np.repeat(episodes, data.episode_lengths)
+    returns = None if data.rewards is None else data.episode_returns
+    chosen = algorithm.choose_steps(data.episode_lengths, returns, seed)
+    if chosen is not None and not (drawn := drawn & chosen).any():
+        raise InputError(
+            "no transition is left to learn from. Lower --subsample, or use more episodes."
+        )
+    return drawn
 
 
 def _facts(data: Dataset) -> dict[str, Any]:

@@ -1,18 +1,25 @@
 """Finding a run's logs, and a way for the run to find them again."""
 
 import dataclasses
+import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, listing
+from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
+from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.config import Config
 from offbeat.runs.folder import DATA_FILE
-from offbeat.training.warm_start import saved_checkpoint
+from offbeat.training.warm_start import run_of, saved_checkpoint
+
+logger = logging.getLogger(__name__)
 
 
 def gather_logs(
@@ -21,12 +28,14 @@ def gather_logs(
     """Any logs, and a config that finds them again: in their file if possible, else in the run."""
     algorithm = config.algorithm
     fine_tuning = config.run.init_from and config.online.online_steps is not None
-    if fine_tuning and dataset is None and not config.run.data:
-        config = _with_saved_logs(config)
+    if dataset is None and (fine_tuning or (algorithm.imitates and config.run.init_from)):
+        config = (_read_as_before if config.run.data else _with_saved_logs)(config)
     if dataset is not None:
         data = adapt(dataset, DataOptions(), info)
     elif config.run.data:
         data = load(config.run.data, config.data, info)
+    elif algorithm.imitates:
+        raise InputError(f"{algorithm.name} learns from demonstrations. Give them with --data.")
     elif algorithm.learns_from == "logs" and not fine_tuning:
         raise InputError(f"{algorithm.name} learns from logs. Give them with --data.")
     elif algorithm.learns_from == "either" and env is None:
@@ -40,6 +49,17 @@ def gather_logs(
     return dataclasses.replace(config.with_run(data=DATA_FILE), data=DataOptions()), data
 
 
+def with_saved_reward(config: Config) -> Config:
+    """Fine-tuning goes on with the learned reward that the `--init-from` run was given, if any."""
+    run = config.run
+    if not run.init_from or run.reward_from or config.online.online_steps is None:
+        return config
+    checkpoint = saved_checkpoint(run.init_from)
+    if not checkpoint or not checkpoint.config.get("reward_from") or config.algorithm.imitates:
+        return config
+    return config.with_run(reward_from=str(run_of(Path(run.init_from)) / REWARD_FILE))
+
+
 def _with_saved_logs(config: Config) -> Config:
     """The config with the logs of the `--init-from` run, read as that run read them."""
     source = Path(str(config.run.init_from))
@@ -48,14 +68,35 @@ def _with_saved_logs(config: Config) -> Config:
     checkpoint = saved_checkpoint(str(source))
     if checkpoint is None or not checkpoint.config["data"]:
         return config
-    path = (source if source.is_dir() else source.parent.parent) / checkpoint.config["data"]
+    # Demonstrations are not logs to learn values from, nor the other way round.
+    if config.algorithm.imitates != bool(checkpoint.reward):
+        return config
+    path = run_of(source) / checkpoint.config["data"]
     if not path.exists():
         raise InputError(
             f"--init-from {source} learned from {path}, which is gone. Give the logs with --data, "
             "or fine-tune without them with --logs-share 0."
         )
+    return _with_options(config.with_run(data=str(path)), checkpoint.config)
+
+
+def _read_as_before(config: Config) -> Config:
+    """If `--data` names the saved run's logs again, perhaps in a new place, read them as it did."""
+    checkpoint = saved_checkpoint(str(config.run.init_from))
+    saved = checkpoint.config if checkpoint else {}
+    if Path(saved.get("data") or "").name == Path(str(config.run.data)).name:
+        return _with_options(config, saved)
+    options = DataOptions.pick(saved)
+    if lost := [n for n in options.changed(*options.fields()) if not config.data.changed(n)]:
+        logger.warning(
+            f"The saved run read its logs with {listing(map(flag, lost))}. Give that again if "
+            "these logs need it too."
+        )
+    return config
+
+
+def _with_options(config: Config, saved: Mapping[str, Any]) -> Config:
     given = {
-        name: getattr(config.data, name) for name in config.data.changed(*DataOptions.fields())
+        name: getattr(config.data, name) for name in config.data.changed(*config.data.fields())
     }
-    options = DataOptions.pick(checkpoint.config | given)
-    return dataclasses.replace(config.with_run(data=str(path)), data=options)
+    return dataclasses.replace(config, data=DataOptions.pick({**saved, **given}))

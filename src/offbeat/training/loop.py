@@ -6,22 +6,24 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
-from offbeat.base.errors import DivergedError, Interrupted
+from offbeat.base.errors import DivergedError, InputError, Interrupted
 from offbeat.base.progress import Reporter
 from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.core.block import first_carry
 from offbeat.core.cache import enable_compilation_cache, healing_cache
 from offbeat.core.state import to_arrays, with_arrays
-from offbeat.envs.make import make_env
-from offbeat.envs.simulator import EnvironmentFailure, Simulator
+from offbeat.envs.make import opened
+from offbeat.envs.simulator import EnvironmentFailure, Episode, Simulator
 from offbeat.evaluation.rollout import roll_out
 from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.policy.reward import REWARD_FILE, of_rows
 from offbeat.replay.sampling import Source
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, Ledger, save_best, save_latest
@@ -45,6 +47,7 @@ class Loop(ABC):
         self.job, self.run, self.settings = job, run, job.config.run
         self.ledger = checkpoint.ledger if checkpoint else Ledger(warnings=list(job.warnings))
         self.saved: Path | None = None
+        self.simulators: list[Simulator] = []
 
         started = time.perf_counter()
         enable_compilation_cache()
@@ -72,17 +75,26 @@ class Loop(ABC):
     def open(self, stack: ExitStack) -> None:  # noqa: B027 (most loops need nothing)
         """Start what learning needs, to be closed by `stack`."""
 
+    def open_simulator(self, stack: ExitStack) -> Simulator:
+        assert self.job.env is not None
+        env = stack.enter_context(opened(self.job.env, self.settings.max_episode_steps))
+        if any(env.unwrapped is other.env.unwrapped for other in self.simulators):
+            raise InputError(
+                "env returned the same environment twice, and its episodes would get mixed up. "
+                "Make a new one in each call; with only one, use num_envs=1 and eval_episodes=0."
+            )
+        self.simulators.append(Simulator(env))
+        return self.simulators[-1]
+
     def finish(self, stop: threading.Event, progress: bool) -> None:
         """Train to the last step, and write the policy and the summary."""
         ledger, settings, steps = self.ledger, self.settings, self.job.plan.steps
         folder.rewind_metrics(self.run, ledger.logged_step)
         with ExitStack() as stack:
             self.open(stack)
+            scored = self.job.env is not None and settings.eval_episodes
+            env = self.open_simulator(stack) if scored else None
             self.save()
-            env = None
-            if self.job.env is not None and settings.eval_episodes:
-                made = make_env(self.job.env, settings.max_episode_steps)
-                env = Simulator(stack.enter_context(closing(made)))
             name = self.job.config.algorithm.name
             reporter = stack.enter_context(Reporter(name, self.unit, ledger.step, steps, progress))
             every = settings.log_every, settings.checkpoint_every, settings.eval_every if env else 0
@@ -101,9 +113,13 @@ class Loop(ABC):
                 self.advance(min([steps, *((step // n + 1) * n for n in every if n)]))
                 if not self.carry.is_finite():
                     raise self.divergence()
-                ledger.train_seconds += time.perf_counter() - started
+                seconds = time.perf_counter() - started
+                ledger.train_seconds += seconds
+                ledger.online_seconds += seconds if self.env_steps else 0.0
                 advanced = True
         self.policy().save(self.run.path / POLICY_FILE)
+        if reward := self.job.learned_reward(self.carry.state):
+            reward.save(self.run.path / REWARD_FILE)
         folder.write_summary(self.run.path, self.summary())
 
     def policy(self) -> Policy:
@@ -152,29 +168,44 @@ class Loop(ABC):
         folder.append_metrics(self.run.path, row)
         ledger.logged_step = ledger.step
         self.check_values(row)
-        if scores and (ledger.best_return is None or row["return_mean"] > ledger.best_return):
+        if scores and (ledger.best_return is None or row["return_mean"] >= ledger.best_return):
             ledger.best_step, ledger.best_return = ledger.step, row["return_mean"]
             save_best(self.run.path, self.weights())
         return row
 
     def evaluate(self, env: Simulator) -> dict[str, Any]:
+        reward = self.job.given_reward or self.job.learned_reward(self.carry.state)
+        episodes, learned = self.settings.eval_episodes, []
+
+        def score(episode: Episode) -> None:
+            assert reward is not None
+            ended = (
+                np.arange(len(episode.rewards)) == len(episode.rewards) - 1
+            ) & episode.terminated
+            rows = episode.observations
+            learned.append(of_rows(reward, rows[:-1], episode.actions, rows[1:], ended).sum())
+
         try:
-            result = roll_out(self.policy(), env, self.settings.eval_episodes, EVALUATION_SEED)
+            result = roll_out(
+                self.policy(), env, episodes, EVALUATION_SEED, score if reward else None
+            )
         except EnvironmentFailure as error:
             what = f"evaluating after {self.ledger.step:,} {self.unit}, {error}"
             raise self.failure(what) from error.__cause__
         scores = {"return_mean": result.return_mean, "return_std": result.return_std}
         if result.normalized_score is not None:
             scores["normalized_score"] = result.normalized_score
-        return scores
+        return scores | ({"learned_return_mean": float(np.mean(learned))} if learned else {})
 
     def check_values(self, row: dict[str, Any]) -> None:
-        algorithm, warnings = self.job.config.algorithm, self.ledger.warnings
+        algorithm = self.job.config.algorithm
         if not isinstance(algorithm, ValueAlgorithm) or self.job.value_range is None:
             return
-        warning = watch.value_warning(algorithm, row, self.job.value_range)
-        if warning and not any(earlier.startswith(watch.PREFIX) for earlier in warnings):
-            warnings.append(warning)
+        self.warn_once(watch.PREFIX, watch.value_warning(algorithm, row, self.job.value_range))
+
+    def warn_once(self, prefix: str, warning: str | None) -> None:
+        if warning and not any(earlier.startswith(prefix) for earlier in self.ledger.warnings):
+            self.ledger.warnings.append(warning)
             logger.warning(warning)
 
     def checkpoint(self) -> Checkpoint:
@@ -190,6 +221,7 @@ class Loop(ABC):
             arrays=to_arrays(self.carry),
             ledger=self.ledger,
             config=job.config.to_dict(),
+            reward=job.learned_reward(self.carry.state),
             data_fingerprint=job.data_facts.get("sha256", ""),
         )
 
@@ -198,6 +230,8 @@ class Loop(ABC):
 
     @property
     def resume_hint(self) -> str:
+        if self.job.plan.online and not self.settings.env:
+            return f"Go on with: offbeat.resume({str(self.run.path)!r}, env=...)"
         return f"Go on with: offbeat resume {self.run.path}"
 
     def summary(self) -> dict[str, Any]:
@@ -212,7 +246,7 @@ class Loop(ABC):
             "compile_seconds": ledger.compile_seconds,
             "train_seconds": ledger.train_seconds,
             "updates_per_second": updates / seconds,
-            "env_steps_per_second": self.env_steps / seconds,
+            "env_steps_per_second": self.env_steps / (ledger.online_seconds or math.inf),
             "logged_return_mean": self.job.data_facts.get("return_mean"),
             **{key: final.get(key) for key in ("return_mean", "return_std", "normalized_score")},
             "best_step": ledger.best_step,

@@ -3,25 +3,27 @@
 import dataclasses
 import logging
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any, cast
 
 import numpy as np
-from jaxtyping import Real
+from jaxtyping import Float, Real
 
 from offbeat.base import store
 from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.core.block import compile_block
 from offbeat.envs.fleet import Fleet
-from offbeat.envs.make import make_env
-from offbeat.envs.simulator import EnvironmentFailure, Simulator
+from offbeat.envs.simulator import EnvironmentFailure
+from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.ring import Ring
 from offbeat.replay.sampling import Mixture
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
+from offbeat.training import watch
 from offbeat.training.experience import Experience, Step
 from offbeat.training.job import Job
+from offbeat.training.labels import NO_ENDING
 from offbeat.training.loop import BLOCK_SECONDS
 from offbeat.training.offline import OfflineLoop
 from offbeat.training.units import fit_to_warmup
@@ -69,15 +71,7 @@ class OnlineLoop(OfflineLoop):
         return cast(dict[str, Priorities], self.carry.priorities or {})
 
     def open(self, stack: ExitStack) -> None:
-        assert self.job.env is not None
-        simulators = [
-            Simulator(
-                stack.enter_context(
-                    closing(make_env(self.job.env, self.settings.max_episode_steps))
-                )
-            )
-            for _ in range(self.job.config.online.num_envs)
-        ]
+        simulators = [self.open_simulator(stack) for _ in range(self.job.config.online.num_envs)]
         self.fleet = Fleet(simulators, self.settings.seed)
         if self.restored:
             arrays = store.under("fleet", self.restored.arrays)
@@ -148,20 +142,31 @@ class OnlineLoop(OfflineLoop):
 
     def learn(self, updates: int) -> None:
         """Put the waiting steps into the replay, and update until `updates` are done."""
+        steps, priorities = self.experience.columns(), self.priorities
+        if self.job.given_reward:
+            steps = steps._replace(rewards=self.label(steps, self.job.given_reward))
         if self.job.unfitted:
-            self.fit_units()
-        priorities = self.priorities
-        fresh = self.experience.flush(
-            self.job.units, self.algorithm.discount, priorities.get("ring")
-        )
+            self.fit_units(steps)
+        units, discount = self.job.units, self.algorithm.discount
+        if self.algorithm.normalize_observations:
+            self.warn_once(watch.DRIFT, watch.drift_warning(units.observation, steps.observations))
+        fresh = self.experience.flush(steps, units, discount, priorities.get("ring"))
         if fresh:
             self.carry = dataclasses.replace(self.carry, priorities=priorities | {"ring": fresh})
         self.carry = self.block(self.carry, self.source(), updates)
         if int(self.carry.state.step) < updates:
             raise self.divergence()
 
-    def fit_units(self) -> None:
-        job, steps = self.job, self.experience.columns()
+    def label(self, steps: Step, reward: Reward) -> Float[np.ndarray, "steps"]:
+        if steps.terminated.any() and reward.absorbing_reward is None:
+            self.warn_once(NO_ENDING, NO_ENDING)
+        actions = self.job.units.action.to_plant(steps.actions).reshape(steps.actions.shape)
+        return of_rows(
+            reward, steps.observations, actions, steps.next_observations, steps.terminated
+        )
+
+    def fit_units(self, steps: Step) -> None:
+        job = self.job
         statistics = steps.observations, steps.rewards, bool(steps.terminated.any())
         units = fit_to_warmup(self.algorithm, job.units, job.unfitted, *statistics)
         self.job = dataclasses.replace(job, units=units, unfitted=())

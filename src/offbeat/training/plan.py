@@ -87,6 +87,11 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
                 "the simulator. Give one of them."
             )
     share = online.logs_share
+    if algorithm.imitates and share is not None:
+        raise InputError(
+            f"{algorithm.name} always takes as many demonstrations as steps of its own. "
+            "Leave --logs-share out."
+        )
     if share and not has_logs:
         raise InputError("--logs-share needs logs. Give them with --data, or leave it out.")
     if share is None:
@@ -100,7 +105,7 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
         round=online.update_every or whole_turns,
         ratio=online.updates_per_step,
         capacity=max(1, min(online.replay_size, env_steps)),
-        from_logs=min(round(share * algorithm.batch_size), algorithm.batch_size - 1),
+        from_logs=min(round(share * algorithm.batch_rows), algorithm.batch_rows - 1),
     )
     if max(plan.updates, plan.steps) > MOST_STEPS:
         raise InputError(
@@ -108,6 +113,9 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
             "or the number of steps."
         )
     online = dataclasses.replace(
-        online, warmup_steps=plan.warmup, update_every=plan.round, logs_share=share
+        online,
+        warmup_steps=plan.warmup,
+        update_every=plan.round,
+        logs_share=share if has_logs and not algorithm.imitates else None,
     )
     return dataclasses.replace(config.with_run(steps=steps), online=online), plan

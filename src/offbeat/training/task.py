@@ -1,6 +1,8 @@
 """What a run is to control: the spaces, from the logs or else from the simulator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
@@ -19,6 +21,8 @@ class Task:
     action_source: str  # as in Dataset
     owner: str  # whose spaces they are, for messages
     data: Dataset | None
+    # The logged steps that the units are fitted to. Demonstrations left out must not help.
+    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
     @classmethod
     def of_data(cls, data: Dataset) -> "Task":
@@ -53,7 +57,9 @@ class Task:
             kind, mend = "discrete", f"{mend}, or train {'iql' if self.data else 'sac'}."
         else:
             kind, mend = "continuous", "Train decqn or revalued."
-            if self.data and algorithm.learns_from == "logs":
+            if algorithm.imitates:
+                mend = "Train bc, which learns discrete ones too."
+            elif self.data and algorithm.learns_from == "logs":
                 mend = "Train iql or cql, which learn discrete ones too."
             if self.action_source == "data":
                 mend += " If they are continuous, give --action-type continuous."

@@ -22,7 +22,7 @@ SHORTEST_WARMUP = 100
 
 def fit_units(algorithm: Algorithm, task: Task) -> Units:
     """Without logs, those that need statistics leave values as they are, until `fit_to_warmup`."""
-    rows = task.data.observations if task.data else None
+    rows = task.data.observations[task.rows] if task.data else None
     return Units(
         _fit_observation(algorithm, task.observation_space, rows),
         action_transform(task.actions_for(algorithm)),
@@ -52,8 +52,13 @@ def fit_to_warmup(
         units = dataclasses.replace(units, observation=transform)
     if "reward" in unfitted:
         assert isinstance(algorithm, ValueAlgorithm)
-        units = dataclasses.replace(units, reward=_standard_reward(algorithm, rewards, terminates))
+        reward = _standard_reward(algorithm, rewards, terminates)
+        units = with_ending(dataclasses.replace(units, reward=reward), units.reward.after_end)
     return units
+
+
+def with_ending(units: Units, after_end: float) -> Units:
+    return dataclasses.replace(units, reward=dataclasses.replace(units.reward, after_end=after_end))
 
 
 def fit_reward(algorithm: Algorithm, data: Dataset | None) -> RewardTransform:
@@ -80,7 +85,8 @@ def _fit_observation(
 ) -> ObservationTransform:
     if rows is None or not algorithm.normalize_observations:
         return ObservationTransform.identity(space)
-    return ObservationTransform.fit(space, rows, algorithm.observation_epsilon)
+    # A discriminator must see a column move that the expert held still, wherever its zero is.
+    return ObservationTransform.fit(space, rows, algorithm.observation_epsilon, algorithm.imitates)
 
 
 def _standard_reward(

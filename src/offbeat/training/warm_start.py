@@ -17,15 +17,19 @@ from offbeat.core.state import shapes
 from offbeat.data.columns import check_choices
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
+from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
-from offbeat.spaces.kinds import Box, Discrete, column_choices, same_layout
+from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
 from offbeat.spaces.transforms import ActionTransform, Units
+from offbeat.training.plan import learns_online
 from offbeat.training.task import Task, can_learn
 from offbeat.training.units import fit_reward, fit_units, needing_statistics
 
 _OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"
 _REWARD_SETTINGS = "reward_normalization", "reward_scale", "reward_offset"
+# These are about how a run begins, so the next run does not take them over.
+_START_SETTINGS = "bc_iters", "critic_warmup", "anchor", "epsilon_steps", "freeze_primitives"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ def saved_checkpoint(source: str) -> Checkpoint | None:
     return checkpoint
 
 
+def run_of(source: Path) -> Path:
+    """The run that a folder or one of its checkpoints belongs to."""
+    return source if source.is_dir() else source.parent.parent
+
+
 def warm_start(config: Config, task: Task) -> Start:
     """Saved weights, with the architecture and the units that they were learned in.
 
@@ -69,23 +78,35 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     # Most other algorithms' critics mean something else, even where their shapes agree.
     same = saved["algorithm"] == config.algorithm.name
     whole = same or saved["algorithm"] in config.algorithm.kin
-    algorithm, notes = _inherit(config, saved, whole)
-    notes += _check_actions(units.action.space, algorithm, task)
+    online = learns_online(config, has_logs=task.data is not None)
+    algorithm, notes = _inherit(config, saved, whole, carrying_on=same and online)
+    notes += _check_actions(units.action.space, saved["algorithm"], algorithm, task)
 
     def differs(name: str) -> bool:
-        return saved.get(name) != getattr(algorithm, name, None)
+        return name in algorithm.fields() and saved.get(name) != getattr(algorithm, name)
 
     unfitted = tuple(checkpoint.online.info["unfitted"]) if checkpoint.online else ()
     if unfitted:
         raise InputError("it stopped in its warm-up, and has learned nothing. Resume it first.")
-    if not whole or any(map(differs, _REWARD_SETTINGS)):
+    # The saved run's copy of a reward is that reward.
+    own = str(run_of(Path(str(config.run.init_from))) / REWARD_FILE)
+    learned = bool(saved.get("reward_from") or checkpoint.reward)
+    other_reward = config.run.reward_from not in (
+        (saved.get("reward_from") or own, own) if learned else (None,)
+    )
+    if learned and not config.run.reward_from and algorithm.needs_rewards:
+        notes.append(
+            "The saved run had a learned reward, but this one learns from the true one. To keep "
+            f"the learned one, give --reward-from {own}."
+        )
+    if not whole or other_reward or any(map(differs, _REWARD_SETTINGS)):
         units = dataclasses.replace(units, reward=fit_reward(algorithm, task.data))
         if not task.data and "reward" in needing_statistics(algorithm):
             unfitted = ("reward",)
     weights = under("state", checkpoint.arrays)
     if not whole:
         notes.append(f"The saved run is {saved['algorithm']}, so only its actor is loaded.")
-    if not same:
+    if not same and not units.action.heads:
         weights = algorithm.adopt(weights, units.action.space.size)
     loaded = ("networks/", "targets/") if whole else "networks/actor/"
     set_anew = tuple(
@@ -110,8 +131,7 @@ def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
     ):
         fits = same_layout(theirs, ours)
         if fits and not data and what == "observations":
-            columns = zip(column_choices(theirs), column_choices(ours), strict=True)
-            fits = all(not known or (met and set(met) <= set(known)) for known, met in columns)
+            fits = knows_values(theirs, ours)
         if not fits:
             raise InputError(
                 f"its {what} are {theirs}, and those of {task.owner} are {ours}. "
@@ -129,13 +149,15 @@ def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
             raise InputError(f"its columns are {saved_names}, not {names}. Use the same, in order.")
 
 
-def _check_actions(saved: Box | Discrete, algorithm: Algorithm, task: Task) -> list[str]:
+def _check_actions(
+    saved: Box | Discrete, saved_name: str, algorithm: Algorithm, task: Task
+) -> list[str]:
     """The saved actions stay, because the weights assume them. Returns any note about that."""
-    ours = algorithm.actions_for(task.action_space)
+    ours = task.action_space
+    ours = algorithm.actions_for(ours) if isinstance(ours, Box) else ours
     if not can_learn(algorithm, saved):
-        others = "sac, iql or cql" if isinstance(saved, Box) else "decqn, iql or cql"
         raise InputError(
-            f"its actions are {saved}, which {algorithm.name} cannot learn. Train {others}."
+            f"its actions are {saved}, which {algorithm.name} cannot learn. Train {saved_name}."
         )
     if isinstance(saved, Box) and isinstance(ours, Discrete) and task.action_source != "data":
         raise InputError(
@@ -206,14 +228,21 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
     )
 
 
-def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Algorithm, list[str]]:
-    """Fill the settings that the user left open with those that the saved weights assume."""
+def _inherit(
+    config: Config, saved: Mapping[str, Any], whole: bool, carrying_on: bool = False
+) -> tuple[Algorithm, list[str]]:
+    """Fill the settings that the user left open with those that the saved weights assume.
+
+    A run that is `carrying_on` in a simulator takes the rest of its settings too.
+    """
     algorithm, fields = config.algorithm, config.algorithm.fields()
     binding = (*algorithm.actor_architecture, *_OBSERVATION_SETTINGS)
     if whole:
         binding = (*binding, *algorithm.critic_architecture)
+    assumed = (*binding, *((*_REWARD_SETTINGS, "discount") if whole else ()))
+    rest = [name for name in fields if name not in (*assumed, *_START_SETTINGS) and carrying_on]
     taken: dict[str, Any] = {}
-    for name in (*binding, *(_REWARD_SETTINGS if whole else ())):
+    for name in (*assumed, *rest):
         if name not in saved or name not in fields:
             continue
         value = fields[name].convert(saved[name])
@@ -222,6 +251,8 @@ def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Alg
             value = 0.0
         if value == getattr(algorithm, name):
             continue
+        if name in rest and not _allowed(algorithm, taken | {name: value}):
+            continue  # it gives way to what the user chose, as a saved --tau to --target-period
         if name not in config.chosen:
             taken[name] = value
         elif name in binding:
@@ -232,6 +263,14 @@ def _inherit(config: Config, saved: Mapping[str, Any], whole: bool) -> tuple[Alg
     settings = ", ".join(f"{name} {value}" for name, value in taken.items())
     notes = [f"Taken from the saved weights: {settings}."] if taken else []
     return dataclasses.replace(algorithm, **taken), notes
+
+
+def _allowed(algorithm: Algorithm, changes: Mapping[str, Any]) -> bool:
+    try:
+        dataclasses.replace(algorithm, **changes)
+    except InputError:
+        return False
+    return True
 
 
 def _keep_what_fits(start: Start) -> Start:

@@ -1,14 +1,21 @@
-"""Noticing Q-values that no policy could earn."""
+"""Noticing Q-values that no policy could earn, and inputs that no network could use."""
 
 import math
 from collections.abc import Mapping
 
+import numpy as np
+from jaxtyping import Float
+
 from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.spaces.kinds import column_names
+from offbeat.spaces.transforms import ObservationTransform
 
 PREFIX = "Q-values have left their possible range"
 # Networks overshoot a little, and a few samples more than the mean. As shares of the range:
 MEAN_MARGIN = 0.05
 EXTREME_MARGIN = 0.5
+DRIFT = "An observation has left the range that it was standardised in"
+LARGEST_INPUT = 1000
 
 
 def value_warning(
@@ -32,3 +39,17 @@ def value_warning(
                 f"Try {algorithm.value_advice(too_high=row[name] > high)}."
             )
     return None
+
+
+def drift_warning(
+    transform: ObservationTransform, rows: Float[np.ndarray, "steps columns"]
+) -> str | None:
+    """A warning if a column that hardly moved at first now swamps the others."""
+    sizes = np.where(transform.widths, 0, np.abs(transform.standardize(rows)).max(axis=0))
+    if sizes.max() < LARGEST_INPUT:
+        return None
+    return (
+        f"{DRIFT}: {column_names(transform.space, 'observation')[sizes.argmax()]} reaches the "
+        f"networks as {sizes.max():,.0f}. If learning suffers, start again with "
+        "--observation-epsilon 0.1 or --no-normalize-observations."
+    )

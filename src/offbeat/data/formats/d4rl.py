@@ -33,7 +33,7 @@ def read_hdf5(path: Path) -> Log:
                 "this is a d3rlpy file, whose episode ends and rewards mean something other than "
                 "D4RL's. Load it with d3rlpy and pass its arrays to offbeat.Dataset.from_arrays."
             )
-        return _read(list(file), lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
+        return read_arrays(list(file), lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
 
 
 def read_npz(path: Path) -> Log:
@@ -43,17 +43,21 @@ def read_npz(path: Path) -> Log:
             if name not in file:
                 keys = _members(list(file), f"{name}/")
                 return hdf5.dict_or_tuple(keys, lambda key: read_tree(f"{name}/{key}"))
-            try:
-                return file[name]
-            except ValueError as error:
-                if "allow_pickle" not in str(error):
-                    raise
-                raise InputError(
-                    f"{name} holds pickled objects, which offbeat does not run. Save an array of "
-                    f"numbers; for dict observations, one named {name}/KEY for each key."
-                ) from None
+            return npz_array(file, name)
 
-        return _read(_members(list(file), ""), read_tree, "d4rl-npz")
+        return read_arrays(_members(list(file), ""), read_tree, "d4rl-npz")
+
+
+def npz_array(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    try:
+        return file[name]
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise InputError(
+            f"{name} holds pickled objects, which offbeat does not run. Save an array of "
+            f"numbers; for dict observations, one named {name}/KEY for each key."
+        ) from None
 
 
 def write_hdf5(data: Dataset, path: Path) -> None:
@@ -100,7 +104,7 @@ def _members(paths: list[str], prefix: str) -> list[str]:
     return sorted({p.removeprefix(prefix).split("/")[0] for p in paths if p.startswith(prefix)})
 
 
-def _read(present: list[str], read_tree: Callable[[str], Tree], format: str) -> Log:
+def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: str) -> Log:
     chosen = {
         column: next((name for name in names if name in present), None)
         for column, names in _NAMES.items()

@@ -1,6 +1,7 @@
 """Finding a dataset and telling its format from its content."""
 
 import os
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,10 +11,14 @@ import h5py
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import as_path, in_number_order
 from offbeat.data.dataset import Dataset
-from offbeat.data.formats import d4rl, minari, rllib, stored
+from offbeat.data.formats import d4rl, demos, minari, rllib, stored
 from offbeat.data.log import Log
+from offbeat.envs.info import EnvInfo
 
-KNOWN = "Minari datasets, D4RL HDF5 and .npz files, and RLlib logs (JSON lines, zip, Parquet)"
+KNOWN = (
+    "Minari datasets, D4RL HDF5 and .npz files, RLlib logs (JSON lines, zip, Parquet), and "
+    "demonstrations (imitation, Stable-Baselines, pickled paths, expert_traj.npy)"
+)
 # What the libraries underneath raise for a file that is cut off or scrambled.
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
@@ -32,12 +37,12 @@ def find(source: str | os.PathLike[str]) -> Path:
     )
 
 
-def read(path: Path) -> Log | Dataset:
+def read(path: Path, env: EnvInfo | None) -> Log | Dataset:
     try:
         if path.is_file() and _kind(path) == "safetensors":
             return stored.read(path)
         with about(path):
-            return _read_folder(path) if path.is_dir() else _read_file(path)
+            return _read_folder(path) if path.is_dir() else _read_file(path, env)
     except InputError:
         raise
     except PermissionError:
@@ -48,12 +53,16 @@ def read(path: Path) -> Log | Dataset:
         ) from error
 
 
-def _read_file(path: Path) -> Log:
+def _read_file(path: Path, env: EnvInfo | None) -> Log:
     kind = _kind(path)
     if kind == "hdf5":
         return minari.read(path.parent, path) if minari.is_hdf5(path) else d4rl.read_hdf5(path)
     if kind == "npz":
-        return d4rl.read_npz(path)
+        return demos.read_npz(path) or d4rl.read_npz(path)
+    if kind == "pickle":
+        return demos.read_pickle(path)
+    if kind == "npy":
+        return demos.read_table(path, env)
     if kind in rllib.KINDS:
         return rllib.read([(path, kind)])
     if kind == "empty":
@@ -64,6 +73,8 @@ def _read_file(path: Path) -> Log:
 def _read_folder(path: Path) -> Log:
     if folder := minari.data_folder(path):
         return minari.read(folder)
+    if demos.is_imitation_folder(path):
+        return demos.read_imitation_folder(path)
     # Names that start with . or _ are markers, such as Spark's _SUCCESS.
     files = [
         file
@@ -100,4 +111,9 @@ def _kind(path: Path) -> str:
             return "npz" if any(name.endswith(".npy") for name in archive.namelist()) else "zip"
     if start[4:10] == b'\0\0\0\0{"':
         return "safetensors"
+    if start.startswith(b"\x93NUMPY"):
+        return "npy"
+    # Protocols 2 to 5 announce themselves. The older ones begin a list or dict like this.
+    if re.match(rb"\x80[\x02-\x05]|\([ld]p[01]\n|[\]}]q[\x00\x01]", start):
+        return "pickle"
     return "json" if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{") else "unknown"

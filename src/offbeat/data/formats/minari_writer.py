@@ -10,7 +10,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,23 +18,13 @@ import numpy as np
 import polars as pl
 
 from offbeat.base.files import PARTIAL, replacing, write_text
+from offbeat.envs.simulator import Episode
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+    from jaxtyping import Real
 
 # The oldest release that reads this layout and all of these spaces.
 MINARI_VERSION = "0.5.2"
-
-
-@dataclass(frozen=True)
-class Episode:
-    """Flat rows, as in a Dataset. An episode that did not terminate was truncated."""
-
-    observations: Float[np.ndarray, "steps_plus_one columns"]
-    actions: Real[np.ndarray, "steps action"]
-    rewards: Float[np.ndarray, "steps"]
-    terminated: bool
-    seed: int
 
 
 class MinariWriter:

@@ -1,0 +1,100 @@
+"""AIRL's discriminator: a reward g and a shaping h, scored against the policy's density."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
+
+from offbeat.nn.mlp import MLP
+from offbeat.policy.reward import RewardInputs
+
+
+class Transitions(eqx.Module):
+    """What the discriminator sees. With absorbing states, each state ends in an indicator."""
+
+    states: Float[Array, "batch inputs"]
+    actions: Float[Array, "batch action"]
+    next_states: Float[Array, "batch inputs"]
+    discounts: Float[Array, "batch"]
+    log_densities: Float[Array, "batch"]  # log π(a|s), which carries no gradient
+
+    def absorbed(self, discount: float) -> "Transitions":
+        """With the indicator added, and each termination leading to the absorbing state."""
+        ended, state = self.discounts == 0, _absorbing_state(self.states.shape[1] + 1)
+        states, next_states = (
+            jnp.pad(x, ((0, 0), (0, 1))) for x in (self.states, self.next_states)
+        )
+        next_states = jnp.where(ended[:, None], state[None], next_states)
+        discounts = jnp.full_like(self.discounts, discount)
+        return Transitions(states, self.actions, next_states, discounts, self.log_densities)
+
+    def loop(self) -> "Transitions":
+        """A batch of one: the absorbing state's step to itself, in which nothing is chosen."""
+        state = _absorbing_state(self.states.shape[1])[None]
+        action = jnp.zeros_like(self.actions[:1])
+        return Transitions(state, action, state, self.discounts[:1], jnp.zeros(1))
+
+    def with_loops(self, key: PRNGKeyArray) -> "Transitions":
+        """As if the data held one such step after each termination."""
+        share = self.next_states[:, -1].mean()
+        return self.where(
+            jax.random.bernoulli(key, share / (1 + share), self.discounts.shape), self.loop()
+        )
+
+    def where(self, rows: Bool[Array, "batch"], other: "Transitions") -> "Transitions":
+        return jax.tree.map(lambda x, y: jnp.where(_by_row(rows, x), y, x), self, other)
+
+    def mixed(self, other: "Transitions", shares: Float[Array, "batch"]) -> "Transitions":
+        """A point on the line between each pair of rows. One share serves all parts of a row."""
+        return jax.tree.map(lambda x, y: x + _by_row(shares, x) * (y - x), self, other)
+
+
+class Discriminator(eqx.Module):
+    """f = g + γ·h(s') - h(s), and D = sigmoid(f - log π)."""
+
+    reward: MLP
+    shaping: MLP | None
+    next_shaping: MLP | None  # for s', if that has a network of its own
+    inputs: RewardInputs = eqx.field(static=True)
+
+    def g(self, x: Transitions) -> Float[Array, "batch"]:
+        rest = {"state": [], "state-action": [x.actions], "state-next-state": [x.next_states]}
+        return self.reward(jnp.concatenate([x.states, *rest[self.inputs]], axis=1))[:, 0]
+
+    def f(self, x: Transitions) -> Float[Array, "batch"]:
+        if self.shaping is None:
+            return self.g(x)
+        after = (self.next_shaping or self.shaping)(x.next_states)[:, 0]
+        return self.g(x) + x.discounts * after - self.shaping(x.states)[:, 0]
+
+    def logits(self, x: Transitions) -> Float[Array, "batch"]:
+        return self.f(x) - x.log_densities
+
+    def losses(self, expert: Transitions, replay: Transitions) -> dict[str, Scalar]:
+        """The logistic loss and the accuracy on each side."""
+        both = jax.tree.map(lambda *parts: jnp.concatenate(parts), expert, replay)
+        for_expert, for_replay = jnp.split(self.logits(both), [len(expert.states)])
+        return {
+            "expert_loss": jax.nn.softplus(-for_expert).mean(),
+            "replay_loss": jax.nn.softplus(for_replay).mean(),
+            "expert_accuracy": (for_expert > 0).mean(),
+            "replay_accuracy": (for_replay < 0).mean(),
+        }
+
+    def penalty(self, x: Transitions, norm: float, size: int) -> Scalar:
+        """The mean squared distance of ‖∂logit/∂s‖ from `norm`, for the first `size` inputs."""
+
+        def total(states: Float[Array, "batch inputs"]) -> Scalar:
+            return self.logits(eqx.tree_at(lambda x: x.states, x, states)).sum()
+
+        slopes = jax.grad(total)(x.states)[:, :size]
+        lengths = jnp.sqrt(jnp.square(slopes).sum(axis=1) + 1e-12)
+        return jnp.square(lengths - norm).mean()
+
+
+def _absorbing_state(size: int) -> Float[Array, "size"]:
+    return jnp.zeros(size).at[-1].set(1)
+
+
+def _by_row(values: Array, like: Array) -> Array:
+    return values.reshape(-1, *[1] * (like.ndim - 1))

@@ -1,0 +1,51 @@
+"""A point that must go round a wall to a goal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+GOAL = np.array([0.0, 0.6])
+SPEED = 0.1
+# The wall lies along y = 0, from one side of the room to this far past its middle.
+WALL_END = 0.3
+
+
+class PointMaze(gym.Env):
+    """The room is [-1, 1]². The point sees its position, and an action is its velocity.
+
+    It starts below the wall, and each step costs its distance to the goal.
+    """
+
+    def __init__(self, gap: str = "right") -> None:
+        if gap not in ("left", "right"):
+            raise ValueError(f"gap must be left or right, not {gap!r}")
+        self._side = 1 if gap == "right" else -1
+        self.observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+        self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Float[np.ndarray, "2"], dict[str, Any]]:
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform([-0.5, -0.8], [0.5, -0.4])
+        return self.position.astype(np.float32), {}
+
+    def step(
+        self, action: Float[np.ndarray, "2"]
+    ) -> tuple[Float[np.ndarray, "2"], float, bool, bool, dict[str, Any]]:
+        (x, y), moved = (
+            self.position,
+            np.clip(self.position + SPEED * np.clip(action, -1, 1), -1, 1),
+        )
+        if (y < 0) != (moved[1] < 0):
+            crossing = x + (moved[0] - x) * y / (y - moved[1])
+            if self._side * crossing < WALL_END:
+                moved[1] = y  # it slides along the wall
+        self.position = moved
+        return moved.astype(np.float32), -float(np.linalg.norm(moved - GOAL)), False, False, {}

@@ -1,0 +1,183 @@
+"""A learned reward: raw observations and actions in, a reward out. It runs on NumPy alone."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from offbeat.base import store
+from offbeat.base.errors import InputError
+from offbeat.base.files import as_path
+from offbeat.policy.actor import Layers, forward, layer_arrays, layers_from
+from offbeat.policy.policy import finite_rows, pack_transforms, unpack_transforms
+from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
+from offbeat.spaces.transforms import ActionTransform, ChoiceTransform, ObservationTransform
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+REWARD_FILE = "reward.safetensors"
+
+RewardInputs = Literal["state", "state-action", "state-next-state"]
+
+
+@dataclass(frozen=True, eq=False)
+class RewardNetwork:
+    """A ReLU network in network units. With `absorbing`, each state ends in an indicator."""
+
+    inputs: RewardInputs
+    absorbing: bool
+    discount: float  # that it was learned with
+    layers: Layers
+
+
+class Reward:
+    """A reward function that was learned from demonstrations. Get one from `load_reward`."""
+
+    def __init__(
+        self,
+        network: RewardNetwork,
+        observation_transform: ObservationTransform,
+        action_transform: ActionTransform | ChoiceTransform,
+    ) -> None:
+        self._network = network
+        self._observation_transform = observation_transform
+        self._action_transform = action_transform
+
+    @property
+    def inputs(self) -> RewardInputs:
+        """What it depends on: "state", "state-action" or "state-next-state"."""
+        return self._network.inputs
+
+    @property
+    def observation_space(self) -> Space:
+        return self._observation_transform.space
+
+    @property
+    def discount(self) -> float:
+        return self._network.discount
+
+    @property
+    def absorbing_reward(self) -> float | None:
+        """The reward of each step after a termination, or None if that was not learned."""
+        network = self._network
+        # The indicator's weights are still zero if nothing ever terminated.
+        if (
+            not network.absorbing
+            or not network.layers[0][0][self._observation_transform.size].any()
+        ):
+            return None
+        state = self._absorbing_state()
+        action = np.zeros(self._action_transform.space.size, np.float32)
+        rest = {"state": [], "state-action": [action], "state-next-state": [state]}[self.inputs]
+        return float(forward(self._network.layers, np.concatenate([state, *rest]))[0])
+
+    def __call__(
+        self,
+        observation: Any,
+        action: Any = None,
+        next_observation: Any = None,
+        terminated: Any = False,
+    ) -> Float[np.ndarray, "*batch"]:
+        """The reward of one step, or of each of a batch. What it does not depend on is ignored."""
+        rows, actions, following = finite_rows(self.observation_space, observation), None, None
+        if self.inputs != "state":
+            name = "action" if self.inputs == "state-action" else "next_observation"
+            given = action if name == "action" else next_observation
+            if given is None:
+                raise InputError(f"this is a {self.inputs} reward. Pass the {name} too.")
+            space = self._action_transform.space if name == "action" else self.observation_space
+            actions = following = finite_rows(space, given, name)
+            if actions.shape[:-1] != rows.shape[:-1]:
+                raise InputError(f"observation and {name} differ in batch size. Make them equal.")
+        return of_rows(self, rows, actions, following, terminated)[()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the reward to one file."""
+        info, arrays = pack_transforms(self._observation_transform, self._action_transform)
+        own = pack_network(self)
+        stored = store.Stored("reward", info | own.info, arrays | own.arrays)
+        store.write(as_path(path, "the reward file"), stored)
+
+    def _absorbing_state(self) -> Float[np.ndarray, "inputs"]:
+        return np.append(np.zeros(self._observation_transform.size, np.float32), np.float32(1))
+
+    def __repr__(self) -> str:
+        return f"<Reward: {self.inputs}, observations {self.observation_space}>"
+
+
+def of_rows(
+    reward: Reward,
+    observations: Real[np.ndarray, "*batch columns"],
+    actions: Any,
+    next_observations: Any,
+    terminated: Any,
+) -> Float[np.ndarray, "*batch"]:
+    """The reward of flat rows in the plant's units."""
+    network = reward._network
+
+    def state(rows: np.ndarray) -> np.ndarray:
+        inputs = reward._observation_transform(rows)
+        indicator = np.zeros((*inputs.shape[:-1], int(network.absorbing)), np.float32)
+        return np.concatenate([inputs, indicator], axis=-1)
+
+    parts = [state(observations)]
+    if network.inputs == "state-action":
+        parts.append(reward._action_transform.to_network(actions))
+    elif network.inputs == "state-next-state":
+        parts.append(state(next_observations))
+        if network.absorbing:
+            ended = np.asarray(terminated, bool)[..., None]
+            parts[1] = np.where(ended, reward._absorbing_state(), parts[1])
+    try:
+        return forward(network.layers, np.concatenate(parts, axis=-1))[..., 0]
+    except FloatingPointError:
+        raise InputError(
+            "the observation is so large that the reward overflows. Check it."
+        ) from None
+
+
+def check_fit(reward: Reward, observations: Space, actions: Box | Discrete, owner: str) -> None:
+    """Refuse the spaces of `owner` unless the reward can read them."""
+    pairs = [("observations", reward.observation_space, observations)]
+    if reward.inputs == "state-action":
+        pairs.append(("actions", reward._action_transform.space, actions))
+    for what, ours, theirs in pairs:
+        if not (same_layout(ours, theirs) and (what == "actions" or knows_values(ours, theirs))):
+            raise InputError(
+                f"the reward is for other {what}, {ours}; those of {owner} are {theirs}. "
+                "Give a reward that was learned on the same."
+            )
+
+
+def load_reward(path: str | os.PathLike[str]) -> Reward:
+    """Open a reward file, an AIRL checkpoint, or a run folder's reward."""
+    file = as_path(path, "the reward")
+    if file.is_dir():
+        folder, file = file, file / REWARD_FILE
+        if not file.exists():
+            raise InputError(f"{folder} has no {REWARD_FILE}. Give a finished airl run.")
+    stored = store.read(file, "reward", "checkpoint")
+    reward = unpack_reward(stored)
+    if reward is None:
+        raise InputError(f"{file} holds no learned reward. Give a checkpoint of an airl run.")
+    return reward
+
+
+def pack_network(reward: Reward) -> store.Stored:
+    """The entries that go beside the transforms, in a reward file and in a checkpoint alike."""
+    network = reward._network
+    info = {"inputs": network.inputs, "absorbing": network.absorbing, "discount": network.discount}
+    return store.Stored(
+        "reward", {"reward": info}, store.nest("reward", layer_arrays(network.layers))
+    )
+
+
+def unpack_reward(stored: store.Stored) -> Reward | None:
+    if "reward" not in stored.info:
+        return None
+    layers = layers_from(store.under("reward", stored.arrays))
+    return Reward(RewardNetwork(**stored.info["reward"], layers=layers), *unpack_transforms(stored))

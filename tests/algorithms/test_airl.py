@@ -1,0 +1,290 @@
+"""AIRL's discriminator and relabelling, worked out by hand; and what may not reach its weights."""
+
+import dataclasses
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import (
+    PLANT,
+    SMALL,
+    assert_close,
+    final_arrays,
+    finish,
+    linear,
+    make_batch,
+    same_arrays,
+    spawn,
+)
+from plants import tank_demos
+
+import offbeat
+from offbeat import AIRL, BC, Dataset, InputError
+from offbeat.algorithms.discriminator import Discriminator, Transitions
+from offbeat.base.store import under
+from offbeat.core.algorithm import Spec
+from offbeat.data.load import load
+from offbeat.data.options import DataOptions
+from offbeat.envs.info import EnvInfo
+from offbeat.nn.actors import SquashedActor
+from offbeat.nn.critics import q_values
+from offbeat.runs.config import Config, RunSettings
+from offbeat.training.job import prepare
+
+KEY = jax.random.key(0)
+# Two steps from s = 1 to s = 2, with the action 0. The second terminates.
+BATCH = make_batch([[1], [1]], [[0], [0]], [99, 99], [[2], [2]], [0.5, 0])
+LOG_DENSITY = -0.5 * np.log(2 * np.pi)
+
+
+def transitions(log_densities=(0, 0)):
+    parts = BATCH.observations, BATCH.actions + 4, BATCH.next_observations, BATCH.discounts
+    return Transitions(*parts, jnp.array(log_densities, jnp.float32))
+
+
+def state_with(algorithm, **networks):
+    """π is tanh N(0, 1), and the named networks are as given."""
+    state = algorithm.init(KEY, Spec(1, 1, 10))
+    networks = state.networks | {"actor": SquashedActor(linear([[0, 0]]))} | networks
+    return type(state).init(networks, 10, list(state.targets))
+
+
+def test_a_reward_equal_to_the_log_density_cannot_tell_the_sides_apart():
+    x = transitions(log_densities=(3, 3))
+    losses = Discriminator(linear([3]), None, None, "state").losses(x, x)
+    assert_close(losses["expert_loss"] + losses["replay_loss"], 2 * np.log(2))
+
+
+def test_the_expert_is_the_positive_side():
+    losses = Discriminator(linear([2]), None, None, "state").losses(
+        transitions(), transitions((0, 5))
+    )
+    assert_close(losses["expert_loss"], np.log1p(np.exp(-2)))
+    assert_close(losses["replay_loss"], np.log1p(np.exp([2, -3])).mean())
+    assert (losses["expert_accuracy"], losses["replay_accuracy"]) == (1, 0.5)
+
+
+def test_shaping_uses_the_discount_and_a_constant_in_it_lowers_f():
+    def f(constant):
+        return Discriminator(linear([3]), linear([10], constant), None, "state").f(transitions())
+
+    assert_close(f(0), np.array([3 + 0.5 * 20 - 10, 3 - 10]))
+    assert_close(f(0)[0] - f(6)[0], (1 - 0.5) * 6)
+
+
+@pytest.mark.parametrize(("inputs", "value"), [("state-action", 41), ("state-next-state", 21)])
+def test_what_the_reward_is_given(inputs, value):
+    assert Discriminator(linear([1, 10]), None, None, inputs).g(transitions())[0] == value
+
+
+@pytest.mark.parametrize(("norm", "expected"), [(1, 160), (0, 250)])
+def test_the_penalty_of_a_linear_logit(norm, expected):
+    # ∂logit/∂s is the reward's slope less the shaping's: (3, 4), of length 5.
+    algorithm = AIRL(absorbing=False, penalty_norm=norm)
+    state = state_with(algorithm, reward=linear([4, 4]), shaping=linear([1, 0]))
+    x = Transitions(
+        jnp.ones((2, 2)), BATCH.actions, jnp.ones((2, 2)), BATCH.discounts, jnp.zeros(2)
+    )
+    assert_close(algorithm.move_discriminator(state, x, x, KEY)[1]["penalty_loss"], expected)
+
+
+def test_a_row_is_mixed_with_one_share_in_all_its_parts():
+    zeros = jax.tree.map(jnp.zeros_like, transitions())
+    mixed = zeros.mixed(jax.tree.map(jnp.ones_like, zeros), jnp.array([0.25, 1]))
+    assert all(part.ravel().tolist() == [0.25, 1] for part in jax.tree.leaves(mixed))
+
+
+def test_an_action_on_the_bound_has_a_bounded_log_density():
+    algorithm = AIRL(log_density_bound=7)
+    batch = dataclasses.replace(BATCH, actions=jnp.array([[1.0], [0]]))
+    found = algorithm.transitions(state_with(algorithm), batch).log_densities
+    assert_close(found, np.array([-7, LOG_DENSITY]))
+
+
+def test_each_termination_leads_to_the_absorbing_state_and_adds_a_step_there():
+    x = transitions(log_densities=(-3, -3)).absorbed(0.5)
+    assert x.states.tolist() == [[1, 0], [1, 0]] and x.next_states.tolist() == [[2, 0], [0, 1]]
+    assert x.discounts.tolist() == [0.5, 0.5]
+    many = jax.tree.map(lambda a: jnp.repeat(a, 6000, axis=0), x).with_loops(KEY)
+    columns = many.states, many.actions, many.next_states, many.log_densities[:, None]
+    kinds, counts = np.unique(np.hstack(columns), axis=0, return_counts=True)
+    assert kinds[0].tolist() == [0, 1, 0, 0, 1, 0]
+    np.testing.assert_allclose(counts / 12_000, [1 / 3] * 3, atol=0.015)
+
+
+# g is 3s, or 5 when absorbed; h is 10s, or 2. For each: the first step's reward, the terminating
+# step's own, and the absorbing state's.
+F = np.array([3 + 0.5 * 20 - 10, 3 + 0.5 * 2 - 10, 5 + 0.5 * 2 - 2])
+LOGITS = F - [LOG_DENSITY, LOG_DENSITY, 0]
+
+
+@pytest.mark.parametrize(
+    ("quantity", "parts"),
+    [("g", [3, 3, 5]), ("f", F), ("logit", LOGITS), ("softplus", np.log1p(np.exp(LOGITS)))],
+)
+def test_what_the_generator_learns_from(quantity, parts):
+    algorithm = AIRL(generator_reward=quantity, discount=0.5)
+    state = state_with(algorithm, reward=linear([3, 5]), shaping=linear([10, 2]))
+    rewards = algorithm.relabel(state, algorithm.transitions(state, BATCH))
+    assert_close(rewards, np.array([parts[0], parts[1] + parts[2] * 0.5 / (1 - 0.5)]))
+
+
+@pytest.mark.parametrize(
+    ("absorbing", "constant", "expected"),
+    [(True, 1, [2, 2]), (True, -1, [-2, -2]), (False, 1, [2, 1])],
+)
+def test_with_absorbing_states_neither_surviving_nor_dying_pays(absorbing, constant, expected):
+    settings = {"alpha": 0, "discount": 0.5, "tau": 0.1, "critic_lr": 0.003, "hidden": (16,)}
+    algorithm = AIRL(absorbing=absorbing, discriminator_lr=1e-12, **settings)
+    state = state_with(algorithm, reward=linear([0] * (1 + absorbing), constant))
+    # The policy always takes the action that goes on. The other one ends the episode.
+    state.networks["actor"] = SquashedActor(linear([[9, -20]]))
+    batch = make_batch([[1]] * 4, [[1], [-1]] * 2, [0] * 4, [[1]] * 4, [0.5, 0] * 2)
+    update = lambda _, state: algorithm.update(state, batch, KEY)[0]  # noqa: E731
+    state = jax.jit(lambda state: jax.lax.fori_loop(0, 4000, update, state))(state)
+    q = q_values(state.networks["critics"], batch.observations[:2], batch.actions[:2])
+    np.testing.assert_allclose(q, [expected] * 2, atol=0.03)
+
+
+def test_empowerment_is_trained_by_its_own_loss_alone_and_costs_the_generator():
+    algorithm = AIRL(shaping="empowerment", absorbing=False, empowerment_weight=0.1, tau=0.5)
+    # q is N(0, e⁻²), so log q - log π = 1; and Φ = 4.
+    inverse = SquashedActor(linear([[0, -1], [0, 0]]))
+    state = state_with(algorithm, reward=linear([3]), shaping=linear([4]), inverse=inverse)
+    state.targets["shaping"] = linear([6])
+    x = algorithm.transitions(state, BATCH)
+    assert_close(algorithm.discriminator(state.networks, state).f(x)[0], 3 + 0.5 * 12 - 4)
+    assert_close(algorithm.relabel(state, x), np.full(2, 3 - 0.1 * 9))
+
+    after, metrics = algorithm.move_discriminator(state, x, x, KEY)
+    assert_close([metrics["empowerment_loss"], metrics["inverse_loss"]], [9, -LOG_DENSITY - 1])
+    gradients = {name: optimizer.mu for name, optimizer in after.optimizers.items()}
+    assert_close(10 * gradients["shaping"].layers[0].bias, np.array([6]))
+    assert_close(10 * gradients["inverse"].net.layers[0].bias, np.array([0, 1]))
+    assert_close(after.targets["shaping"].layers[0].weight, np.array([[5]]), 1e-3)
+
+
+def job_of(algorithm, data, seed=0, **options):
+    config = Config(algorithm, RunSettings(steps=10, seed=seed), DataOptions(**options))
+    return prepare(config, data, PLANT, EnvInfo.probe(PLANT))
+
+
+def test_bc_and_airl_take_the_same_whole_transitions_from_the_first_episodes():
+    logs = tank_demos()
+    data, chosen = Dataset.from_arrays(**logs, env=PLANT), {"num_demos": 8, "subsample": 5}
+    job = job_of(AIRL(**chosen), data)
+    rows = np.array(job.replay.rows).reshape(8, 2)
+    assert (rows // 10 == np.arange(8)[:, None]).all() and (np.diff(rows) == 5).all()
+    assert len(set(rows[:, 0] % 10)) > 1
+    batch = job.replay.gather(jnp.arange(16), 0.9)
+    assert_close(
+        batch.next_observations, job.units.observation(logs["next_observations"][rows.ravel()])
+    )
+    # What was left out has not helped with the units either.
+    assert_close(batch.observations.mean(axis=0), np.zeros(2))
+    assert job_of(BC(**chosen), data).replay.rows.tolist() == rows.ravel().tolist()
+    assert job_of(BC(**chosen), data, seed=1).replay.rows.tolist() != rows.ravel().tolist()
+    with pytest.raises(InputError, match="has 30 episodes"):
+        job_of(AIRL(num_demos=31), data)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "options", "terminations"),
+    [
+        ([10, 10], {}, 0),
+        ([7, 7], {}, 0),
+        ([7, 7], {"time_limit": 8}, 2),
+        ([10, 4, 6], {}, 2),
+        ([7, 4, 7], {}, 1),
+    ],
+)
+def test_a_time_limit_marked_as_a_termination_is_not_absorbed(lengths, options, terminations):
+    logs = {name: a[: sum(lengths)] for name, a in tank_demos().items() if name != "timeouts"}
+    logs["terminals"] = np.isin(np.arange(sum(lengths)) + 1, np.cumsum(lengths))
+    logs["episode_ids"] = np.repeat(np.arange(len(lengths)), lengths)
+    data = Dataset.from_arrays(**logs, env=PLANT, **options)
+    assert job_of(AIRL(), data).replay.terminated.sum() == terminations
+
+
+def test_a_longer_limit_for_the_simulator_does_not_make_the_old_one_an_ending(tmp_path):
+    logs = tank_demos()
+    np.savez(tmp_path / "demos.npz", terminals=logs.pop("timeouts"), **logs)
+    info = dataclasses.replace(EnvInfo.probe(PLANT), limit_override=20)
+    assert not load(tmp_path / "demos.npz", DataOptions(), info).episode_terminated.any()
+
+
+def test_going_on_from_a_run_keeps_its_share_of_the_demonstrations(tmp_path):
+    data, settings = (
+        Dataset.from_arrays(**tank_demos(), env=PLANT),
+        {"steps": 0, "eval_episodes": 0},
+    )
+    offbeat.train(AIRL(**SMALL, num_demos=2), data=data, env=PLANT, out=tmp_path, **settings)
+    config = Config(AIRL(), RunSettings(init_from=tmp_path), DataOptions())
+    assert prepare(config, data, PLANT, EnvInfo.probe(PLANT)).replay.size == 20
+
+
+def train_briefly(out, logs, env):
+    data = Dataset.from_arrays(**logs, env=env)
+    run = offbeat.train(AIRL(**SMALL), data=data, env=env, steps=200, out=out, progress=False)
+    return run, under("state", final_arrays(out))
+
+
+def test_the_true_reward_never_reaches_learning(tmp_path):
+    rng = np.random.default_rng(0)
+    noisy = lambda: gym.wrappers.TransformReward(gym.make(PLANT), lambda _: rng.normal() * 1e30)  # noqa: E731
+    run, weights = train_briefly(tmp_path / "a", tank_demos(), PLANT)
+    other, same = train_briefly(
+        tmp_path / "b", tank_demos() | {"rewards": rng.normal(size=300)}, noisy
+    )
+    assert same_arrays(weights, same)
+    assert run.metrics[-1]["return_mean"] != other.metrics[-1]["return_mean"]
+    assert any("on a bound" in warning for warning in run.summary["warnings"])
+
+
+def test_an_offset_in_an_observation_changes_nothing(tmp_path):
+    logs, offset = tank_demos(), np.array([0, 1000])
+    moved = logs | {name: logs[name] + offset for name in ("observations", "next_observations")}
+
+    def env():
+        plain = gym.make(PLANT)
+        return gym.wrappers.TransformObservation(
+            plain, lambda x: x + offset, plain.observation_space
+        )
+
+    (first, _), (second, _) = (
+        train_briefly(tmp_path / "a", logs, PLANT),
+        train_briefly(tmp_path / "b", moved, env),
+    )
+    for read in offbeat.load_reward, offbeat.load_policy:
+        assert_close(read(first)(logs["observations"]), read(second)(moved["observations"]), 1e-3)
+
+
+def test_learns_that_ending_is_bad_when_the_expert_never_does(tmp_path):
+    def cliff():
+        env = gym.make(PLANT)
+        step = env.step
+
+        def falling(action):
+            observation, reward, _, truncated, info = step(action)
+            return observation, reward, np.abs(env.unwrapped.levels).max() > 1.1, truncated, info
+
+        env.step = falling
+        return env
+
+    algorithm = AIRL(hidden=(32, 32), batch_size=64, discount=0.8, tau=0.02, discriminator_lr=1e-3)
+    data = Dataset.from_arrays(**tank_demos(), env=PLANT)
+    run = offbeat.train(algorithm, data=data, env=cliff, steps=2000, out=tmp_path, progress=False)
+    reward = offbeat.load_reward(run)
+    assert reward.absorbing_reward < np.median(reward(data.observations)) - 0.5
+    assert run.metrics[-1]["episode_length"] > 9.5
+
+
+def test_imitates_rllibs_pendulum_expert_with_default_settings(public_data, tmp_path):
+    data = public_data / "rllib-pendulum-zip/pendulum_expert_sac_50eps.zip"
+    flags = "--normalized-actions", "--num-demos", 4, "--env", "Pendulum-v1", "--steps", 12_000
+    # In a process of its own, which compiles for speed.
+    assert finish(spawn("train", "airl", "--data", data, *flags, "--out", tmp_path)).status == 0
+    assert offbeat.evaluate(tmp_path, env="Pendulum-v1", episodes=30).return_mean > -200
+    assert offbeat.Run(tmp_path).metrics[-1]["reward_correlation"] > 0.85
