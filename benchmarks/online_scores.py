@@ -62,7 +62,7 @@ def factored(out):
 
     def score(case, core):
         name, seed = case
-        run, flags = out / f"{name}-{seed}", ("--action-type", "discrete", "--steps", 15_000)
+        run, flags = out / f"{name}-{seed}", ("--action-type", "discrete", "--steps", 30_000)
         train(run, name, "--data", logs, *flags, "--seed", seed, core=core)
         return evaluate(run, WALKER, 10, core)
 
@@ -81,7 +81,7 @@ def fine_tuning(out):
         train(start, names[0], "--data", logs, "--steps", 10_000, core=core)
         for name in names:
             flags = "--env", env, "--online-steps", 20_000, "--eval-every", 1000
-            train(out / name, name, "--init-from", start, *flags, "--eval-episodes", 5, core=core)
+            train(out / name, name, "--init-from", start, *flags, core=core)
             curves[f"{name}, from {names[0]}"] = curve(out / name)
         return curves
 

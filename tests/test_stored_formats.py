@@ -9,10 +9,12 @@ from helpers import TESTS
 import offbeat
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
+ONLINE = sorted(config.parent for config in TESTS.glob("fixtures/format-*/online/*/config.yaml"))
 
 
 def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
+    assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -33,3 +35,25 @@ def test_policy_dataset_and_checkpoint_open(folder, tmp_path):
     np.testing.assert_allclose(run.policy(observations), actions, atol=1e-4)
     assert run.metrics[-1].keys() >= rows[-1].keys()
     assert run.metrics[-1]["actor_loss"] == pytest.approx(rows[-1]["actor_loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize("folder", ONLINE, ids=lambda run: f"{run.parents[1].name}-{run.name}")
+def test_online_runs_and_rewards_open_and_resume(folder, tmp_path, caplog):
+    expected = np.load(folder.parent / "expected.npz")
+    observations = expected["observations"]
+    run = offbeat.Run(shutil.copytree(folder, tmp_path / "run"))
+    rows = run.metrics
+
+    def check(tolerance):
+        np.testing.assert_allclose(run.policy(observations), expected[folder.name], atol=tolerance)
+        if folder.name == "airl":
+            reward = offbeat.load_reward(run)
+            np.testing.assert_allclose(reward(observations), expected["reward"], atol=tolerance)
+            assert reward.absorbing_reward == pytest.approx(expected["absorbing_reward"], abs=tolerance)
+
+    check(1e-6)
+    (run.path / "policy.safetensors").unlink()
+    offbeat.resume(run, progress=False)
+    check(1e-4)
+    assert "new episode" not in caplog.text
+    assert run.metrics[-1]["mean_td_error"] == pytest.approx(rows[-1]["mean_td_error"], abs=1e-3)

@@ -61,7 +61,7 @@ def test_the_actor_climbs_the_lower_critic_and_moves_nothing_else():
     assert changed(before, after) == {"actor"}
 
 
-@pytest.mark.parametrize(("step", "pull"), [(0, 2), (5, 1), (10, 0)])
+@pytest.mark.parametrize(("step", "pull"), [(0, 2), (5000, 1), (95_000, 0.1)])
 def test_the_anchor_pulls_the_mean_to_the_batchs_actions_and_fades(step, pull):
     state = dataclasses.replace(make_state(alpha=0), step=jnp.int32(step))
     after, _ = SAC(alpha=0, anchor=4).move_actor(state, BATCH, jnp.zeros((2, 1)))

@@ -29,7 +29,7 @@ from offbeat.replay.buffer import Batch
 
 # For an actor that was trained with no entropy bonus. The usual 1 would soon make it random.
 ADOPTED_ALPHA = 0.02
-ANCHORED = 50_000  # updates
+ANCHOR_HALVED = 5000  # after this many updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +117,8 @@ class SAC(SoftActorCritic):
 
     anchor: float | None = setting(
         None,
-        "How tightly the actor is held to the batch's actions at first. It falls to zero over the "
-        "run, or in 50,000 updates. By default 5 when fine-tuning with logs, else 0.",
+        "How tightly the actor is held to the batch's actions at first. It is halved after 5,000 "
+        "updates, and goes on falling. By default 5 when fine-tuning with logs, else 0.",
         at_least=0,
     )
 
@@ -220,8 +220,8 @@ class SAC(SoftActorCritic):
             if self.anchor:
                 # Scaled so, a mean settles about 1 / (2 × anchor) from the batch's action,
                 # whatever the rewards' units.
-                left = 1 - state.step.astype("f") / jnp.minimum(state.steps, ANCHORED).astype("f")
-                weight = self.anchor * jnp.maximum(left, 0) * jnp.linalg.norm(slopes, axis=1).mean()
+                anchor = self.anchor / (1 + state.step.astype("f") / ANCHOR_HALVED)
+                weight = anchor * jnp.linalg.norm(slopes, axis=1).mean()
                 costs += weight * jnp.square(jnp.tanh(policy.mean) - batch.actions).sum(axis=1)
             return costs.mean(), (alpha * log_densities.mean() - total / len(costs), log_densities)
 
