@@ -58,16 +58,44 @@ def transfer(out, demos, env, changed, steps):
     print_table(["", env], [[n, over_seeds([r[n] for r in results], d)] for n, d in digits.items()])
 
 
-def pendulum(out):
+def pendulum_demos():
     file = public("rllib-pendulum-zip/pendulum_expert_sac_50eps.zip")
-    demos = file, "--normalized-actions", "--num-demos", 4
-    transfer(out, demos, "Pendulum-v1", "offbeat/ShiftedPendulum-v0", 15_000)
+    return file, "--normalized-actions", "--num-demos", 4
+
+
+def pendulum(out):
+    transfer(out, pendulum_demos(), "Pendulum-v1", "offbeat/ShiftedPendulum-v0", 15_000)
+
+
+def options(out):
+    cases = [
+        *(f"--reward-inputs {inputs}" for inputs in ("state-action", "state-next-state")),
+        *(f"--shaping {shaping}" for shaping in ("none", "empowerment")),
+        *(f"--generator-reward {quantity}" for quantity in ("f", "logit", "softplus")),
+        *("--actor mcp", "--actor mcp2", "--alpha 0.2", "--gradient-penalty 0"),
+    ]
+
+    def score(case, core):
+        run, flags = (
+            out / case.strip("-").replace(" ", "-"),
+            ("--steps", 12_000, "--batch-size", 128),
+        )
+        demos = "--data", *pendulum_demos(), "--env", "Pendulum-v1", "--eval-episodes", 0
+        train(run, "airl", *demos, *flags, *case.split(), core=core)
+        return (
+            f"{evaluate(run, 'Pendulum-v1', 50, core):.0f}",
+            f"{curve(run, 'reward_correlation')[12_000]:.2f}",
+        )
+
+    rows = [[case, *cells] for case, cells in on_cores(score, cases).items()]
+    print_table(["", "Return", "Correlation"], rows)
 
 
 def maze(out):
     demos, expert = expert_demos(out, "offbeat/PointMaze-v0", 15_000, 20 * 50)
     print(f"The demonstrations' return is {expert:.1f}.")
-    transfer(out, [demos], "offbeat/PointMaze-v0", "offbeat/ShiftedMaze-v0", 15_000)
+    demos = demos, "--discount", 0.95, "--log-density-bound", 2, "--observation-epsilon", 0.3
+    transfer(out, demos, "offbeat/PointMaze-v0", "offbeat/ShiftedMaze-v0", 15_000)
 
 
 def cheetah(out):
@@ -114,4 +142,4 @@ def ant(out, steps=60_000):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs/airl", pendulum, maze, cheetah, ant)
+    run_parts(__doc__, "runs/airl", pendulum, options, maze, cheetah, ant)

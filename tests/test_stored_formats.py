@@ -49,7 +49,9 @@ def test_online_runs_and_rewards_open_and_resume(folder, tmp_path, caplog):
         if folder.name == "airl":
             reward = offbeat.load_reward(run)
             np.testing.assert_allclose(reward(observations), expected["reward"], atol=tolerance)
-            assert reward.absorbing_reward == pytest.approx(expected["absorbing_reward"], abs=tolerance)
+            assert reward.absorbing_reward == pytest.approx(
+                expected["absorbing_reward"], abs=tolerance
+            )
 
     check(1e-6)
     (run.path / "policy.safetensors").unlink()

@@ -132,6 +132,12 @@ def test_discrete_weights_carry_over_between_algorithms(tmp_path):
     assert third.config["epsilon_steps"] == 0 and third.config["data"] is None
 
 
+def test_a_clone_of_logs_without_rewards_goes_on_without_them(tmp_path):
+    clone = train(BC(**SMALL), tmp_path / "a", data=tank_file(tmp_path, rewards=None), steps=0)
+    config = train(SAC(), tmp_path / "b", init_from=clone, online_steps=0).config
+    assert (config["data"], config["anchor"]) == (None, 5)
+
+
 def test_logs_that_are_gone_are_named_and_can_be_done_without(cli, tmp_path):
     (tmp_path / "logs").mkdir()
     train(BC(**SMALL), tmp_path / "a", data=tank_file(tmp_path / "logs"), steps=0)

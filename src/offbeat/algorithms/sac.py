@@ -118,7 +118,7 @@ class SAC(SoftActorCritic):
     anchor: float | None = setting(
         None,
         "How tightly the actor is held to the batch's actions at first. It is halved after 5,000 "
-        "updates, and goes on falling. By default 5 when fine-tuning with logs, else 0.",
+        "updates, and goes on falling. By default 5 when fine-tuning, else 0.",
         at_least=0,
     )
 
@@ -141,7 +141,7 @@ class SAC(SoftActorCritic):
         usual = min(spec.steps // 10, 5000) if spec.warm else 0
         warm_up = usual if self.critic_warmup is None else self.critic_warmup
         # Critics of narrow logs are wrong about all other actions, until those have been tried.
-        anchor = 5.0 * (spec.warm and spec.mixed) if self.anchor is None else self.anchor
+        anchor = 5.0 * spec.fine_tuning if self.anchor is None else self.anchor
         return dataclasses.replace(super().resolved(spec), critic_warmup=warm_up, anchor=anchor)
 
     @property

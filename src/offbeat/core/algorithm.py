@@ -34,7 +34,7 @@ class Spec:
     warm_critics: bool = False  # and so do the critics
     heads: Heads | None = None  # for discrete actions
     env_steps: int = 0  # steps planned in a simulator
-    mixed: bool = False  # logs are mixed into those steps' batches
+    fine_tuning: bool = False  # those steps carry on from saved weights, on the same task
     offline_steps: int = 0  # the updates that come before those
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 GOAL = np.array([0.0, 0.6])
-SPEED = 0.1
+SPEED = 0.2
 # The wall lies along y = 0, from one side of the room to this far past its middle.
 WALL_END = 0.3
 
@@ -19,7 +19,8 @@ WALL_END = 0.3
 class PointMaze(gym.Env):
     """The room is [-1, 1]². The point sees its position, and an action is its velocity.
 
-    It starts below the wall, and each step costs its distance to the goal.
+    Each step costs its distance to the goal. It starts anywhere below the wall, so that random
+    steps find the gap, and a comparison of rewards is not one of luck in exploring.
     """
 
     def __init__(self, gap: str = "right") -> None:
@@ -33,7 +34,7 @@ class PointMaze(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Float[np.ndarray, "2"], dict[str, Any]]:
         super().reset(seed=seed)
-        self.position = self.np_random.uniform([-0.5, -0.8], [0.5, -0.4])
+        self.position = self.np_random.uniform([-0.9, -0.9], [0.9, -0.2])
         return self.position.astype(np.float32), {}
 
     def step(

@@ -133,10 +133,9 @@ def start(
         raise InputError("--max-episode-steps is a simulator's limit. Give --env, or --time-limit.")
     for name in "init_from", "reward_from":
         if (given := getattr(config.run, name)) is not None:
-            source, inside = as_path(given, flag(name)).resolve(), out.resolve()
-            if source in (inside, inside / REWARD_FILE) or source.is_relative_to(
-                inside / folder.CHECKPOINTS
-            ):
+            source, run_path = as_path(given, flag(name)).resolve(), out.resolve()
+            replaced = source in (run_path, run_path / REWARD_FILE)
+            if replaced or source.is_relative_to(run_path / folder.CHECKPOINTS):
                 raise InputError(
                     f"{flag(name)} is the run that would be replaced. Give another --out."
                 )

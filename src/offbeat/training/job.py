@@ -8,22 +8,17 @@ import numpy as np
 
 from offbeat.base.errors import InputError, count
 from offbeat.base.version import __version__
-from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
+from offbeat.core.algorithm import Algorithm, Spec
 from offbeat.core.state import State
-from offbeat.data.checks import NO_REWARDS
-from offbeat.data.dataset import Dataset
-from offbeat.data.formats.stored import fingerprint
+from offbeat.data.dataset import Dataset, Origin
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.policy import Policy
 from offbeat.policy.reward import Reward
 from offbeat.replay.buffer import Replay
-from offbeat.replay.fill import fill_replay, value_range
 from offbeat.runs.config import Config
-from offbeat.spaces.kinds import Discrete
-from offbeat.spaces.transforms import ChoiceTransform, Units
-from offbeat.training import labels
-from offbeat.training.demos import as_demonstrations
+from offbeat.spaces.transforms import Units
+from offbeat.training import labels, lessons
 from offbeat.training.plan import Plan, make_plan
 from offbeat.training.task import Task
 from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics, with_ending
@@ -81,22 +76,14 @@ def prepare(
         raise InputError(
             f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
         )
-    logs, task = data, Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
+    task = Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
     if reward:
         labels.check_use(reward, config.algorithm, task)
-    if data:
-        if reward:
-            data = labels.labelled(data, reward)
-        if config.algorithm.imitates:
-            assumed = (None, info.time_limit, info.limit_override) if info else (None,)
-            given = bool(config.data.time_limit) or data.time_limit not in assumed
-            data = as_demonstrations(data, limit_given=given)
-        drawn = _drawn_steps(config.algorithm, data, config.run.seed)
-        subset = config.algorithm.changed("num_demos", "subsample")
-        task = dataclasses.replace(task, data=data, rows=drawn if subset else task.rows)
+    task = lessons.ready(task, config, info, reward)
     start = Start(config.algorithm, units) if units else _start(config, task, plan)
     units = with_ending(start.units, (reward and reward.absorbing_reward) or 0.0)
     warm = bool(config.run.init_from)
+    fine_tuning = config.online.online_steps is not None or plan.from_logs > 0
     if info:
         info.check_policy(units.observation.space, units.action.space, "the policy")
     spec = Spec(
@@ -107,29 +94,18 @@ def prepare(
         warm_critics=any(name.startswith("networks/critics") for name in start.weights),
         heads=units.action.heads,
         env_steps=plan.env_steps,
-        mixed=plan.from_logs > 0 and not config.algorithm.imitates,
+        fine_tuning=warm and fine_tuning and not config.algorithm.imitates,
         offline_steps=plan.offline_steps,
     )
     algorithm = start.algorithm.resolved(spec)
 
-    replay, bounds, warnings = None, None, []
-    if data:
-        # Again, because saved weights may have brought a --subsample of their own.
-        drawn = _drawn_steps(algorithm, data, config.run.seed)
-        replay, bounds = _fill(algorithm, data, units, drawn)
-        if warm and data.action_source == "data":
-            # Saved weights bring their own bounds, so the warnings must be about those.
-            data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
-        warnings = [w for w in data.warnings if w != NO_REWARDS] + _rounding_warning(data, units)
-    if plan.online and info:
-        warnings += info.bounds_warning(units.action.space)
-    if getattr(algorithm, "needs_returns", False) and not (plan.offline_steps or plan.from_logs):
-        warnings.append("--cal-ql bounds values on logged steps only, and this run draws none.")
-    if plan.env_steps and plan.updates == plan.offline_steps:
-        warnings.append(
-            f"No update falls in the {plan.env_steps:,} steps in the simulator. Lower "
-            "--warmup-steps, or raise --updates-per-step or the number of steps."
-        )
+    replay, bounds, warnings = None, None, _online_warnings(algorithm, plan, units, info)
+    if task.data:
+        # Drawn again, because saved weights may have brought a --subsample of their own.
+        drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
+        replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
+        warnings[:0] = lessons.warnings(task.data, units, warm)
+    origin = data.origin if data else Origin()
     return Job(
         config=dataclasses.replace(config, algorithm=algorithm),
         plan=plan,
@@ -140,10 +116,8 @@ def prepare(
         weights=start.weights,
         env=env,
         given_reward=reward,
-        data_facts=_facts(logs) if logs else {},
-        column_names=(data.origin.observation_names, data.origin.action_names)
-        if data
-        else (None, None),
+        data_facts=lessons.facts(data) if data else {},
+        column_names=(origin.observation_names, origin.action_names),
         # A simulator can pay more than the logs ever did.
         value_range=None if plan.online else bounds,
         warnings=[*warnings, *start.notes, *algorithm.cautions(spec)],
@@ -167,63 +141,17 @@ def _start(config: Config, task: Task, plan: Plan) -> Start:
     return dataclasses.replace(start, unfitted=(), notes=[*start.notes, note])
 
 
-def _fill(
-    algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
-) -> tuple[Replay, tuple[float, float] | None]:
-    """The logs on the device, and the range of Q that their rewards allow."""
-    if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
-        return fill_replay(data, units, drawn, discount=None), None
-    replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
-    return replay, value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
-
-
-def _rounding_warning(data: Dataset, units: Units) -> list[str]:
-    """Continuous logs are learned from as if each action had been its nearest choice."""
-    if not isinstance(units.action, ChoiceTransform) or isinstance(data.action_space, Discrete):
+def _online_warnings(
+    algorithm: Algorithm, plan: Plan, units: Units, info: EnvInfo | None
+) -> list[str]:
+    if not plan.online or info is None:
         return []
-    logged = data.actions[:: -(-data.num_steps // 10_000)]
-    nearest = units.action.to_plant(units.action.to_network(logged).astype(int))
-    spans = np.array([choices[-1] - choices[0] for choices in units.action.space.choices])
-    moved = (np.abs(nearest.reshape(logged.shape) - logged) > 0.01 * spans).any(axis=1)
-    if not moved.any():
-        return []
-    return [
-        f"{moved.mean():.0%} of the logged actions lie between the policy's choices, and are "
-        "learned from as if they were the nearest. More --bins bring them closer."
-    ]
-
-
-def _drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
-    """Which steps the algorithm can learn from; an error if it can use none."""
-    drawn = np.ones(data.num_steps, bool)
-    if isinstance(algorithm, ValueAlgorithm):
-        if data.rewards is None and algorithm.needs_rewards:
-            raise InputError(
-                f"{algorithm.name} needs rewards, and the data has none. Add them, label it with "
-                "--reward-from, or train bc or airl."
-            )
-        drawn = data.usable()
-        if not drawn.any():
-            raise InputError(
-                "the data has no transitions: no step terminates or has a known next observation. "
-                "Log next observations or longer episodes, or train bc."
-            )
-    returns = None if data.rewards is None else data.episode_returns
-    chosen = algorithm.choose_steps(data.episode_lengths, returns, seed)
-    if chosen is not None and not (drawn := drawn & chosen).any():
-        raise InputError(
-            "no transition is left to learn from. Lower --subsample, or use more episodes."
+    warnings = info.bounds_warning(units.action.space)
+    if getattr(algorithm, "needs_returns", False) and not (plan.offline_steps or plan.from_logs):
+        warnings.append("--cal-ql bounds values on logged steps only, and this run draws none.")
+    if plan.env_steps and plan.updates == plan.offline_steps:
+        warnings.append(
+            f"No update falls in the {plan.env_steps:,} steps in the simulator. Lower "
+            "--warmup-steps, or raise --updates-per-step or the number of steps."
         )
-    return drawn
-
-
-def _facts(data: Dataset) -> dict[str, Any]:
-    scores = data.origin.reference_scores
-    return {
-        "sha256": fingerprint(data),
-        "episodes": data.num_episodes,
-        "steps": data.num_steps,
-        "return_mean": None if data.rewards is None else float(data.episode_returns.mean()),
-        "env": data.origin.env_id,
-        "reference_scores": scores and list(scores),
-    }
+    return warnings

@@ -71,6 +71,9 @@ def _with_saved_logs(config: Config) -> Config:
     # Demonstrations are not logs to learn values from, nor the other way round.
     if config.algorithm.imitates != bool(checkpoint.reward):
         return config
+    rewarded = checkpoint.policy.provenance["data"]["return_mean"] is not None
+    if config.algorithm.needs_rewards and not (rewarded or config.run.reward_from):
+        return config
     path = run_of(source) / checkpoint.config["data"]
     if not path.exists():
         raise InputError(

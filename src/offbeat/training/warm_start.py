@@ -1,16 +1,13 @@
 """Starting from saved weights: an offbeat run, one of its checkpoints, or CORL's."""
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from offbeat.base.errors import InputError, about
-from offbeat.base.settings import flag
 from offbeat.base.store import under
 from offbeat.core.algorithm import Algorithm, Spec, deciding_network
 from offbeat.core.state import shapes
@@ -22,14 +19,10 @@ from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
 from offbeat.spaces.transforms import ActionTransform, Units
+from offbeat.training.inherit import REWARD_SETTINGS, inherit
 from offbeat.training.plan import learns_online
 from offbeat.training.task import Task, can_learn
 from offbeat.training.units import fit_reward, fit_units, needing_statistics
-
-_OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"
-_REWARD_SETTINGS = "reward_normalization", "reward_scale", "reward_offset"
-# These are about how a run begins, so the next run does not take them over.
-_START_SETTINGS = "bc_iters", "critic_warmup", "anchor", "epsilon_steps", "freeze_primitives"
 
 
 @dataclass(frozen=True)
@@ -79,7 +72,7 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     same = saved["algorithm"] == config.algorithm.name
     whole = same or saved["algorithm"] in config.algorithm.kin
     online = learns_online(config, has_logs=task.data is not None)
-    algorithm, notes = _inherit(config, saved, whole, carrying_on=same and online)
+    algorithm, notes = inherit(config, saved, whole, carrying_on=same and online)
     notes += _check_actions(units.action.space, saved["algorithm"], algorithm, task)
 
     def differs(name: str) -> bool:
@@ -88,18 +81,17 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     unfitted = tuple(checkpoint.online.info["unfitted"]) if checkpoint.online else ()
     if unfitted:
         raise InputError("it stopped in its warm-up, and has learned nothing. Resume it first.")
-    # The saved run's copy of a reward is that reward.
+    # The saved run's own copy of a learned reward is that same reward.
     own = str(run_of(Path(str(config.run.init_from))) / REWARD_FILE)
     learned = bool(saved.get("reward_from") or checkpoint.reward)
-    other_reward = config.run.reward_from not in (
-        (saved.get("reward_from") or own, own) if learned else (None,)
-    )
+    same_rewards = {own, saved.get("reward_from") or own} if learned else {None}
+    other_reward = config.run.reward_from not in same_rewards
     if learned and not config.run.reward_from and algorithm.needs_rewards:
         notes.append(
             "The saved run had a learned reward, but this one learns from the true one. To keep "
             f"the learned one, give --reward-from {own}."
         )
-    if not whole or other_reward or any(map(differs, _REWARD_SETTINGS)):
+    if not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
         units = dataclasses.replace(units, reward=fit_reward(algorithm, task.data))
         if not task.data and "reward" in needing_statistics(algorithm):
             unfitted = ("reward",)
@@ -187,7 +179,7 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
                 "a CORL checkpoint needs the continuous logs that it was trained on. "
                 "Give them with --data."
             )
-        algorithm, notes = _inherit(config, checkpoint.settings, whole=True)
+        algorithm, notes = inherit(config, checkpoint.settings, whole=True)
         units = fit_units(algorithm, task)
         theirs = checkpoint.observation_size, checkpoint.action_size
         ours = units.observation.size, data.action_space.size
@@ -226,51 +218,6 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
     return Start(
         algorithm, dataclasses.replace(units, action=action), checkpoint.weights(action), notes
     )
-
-
-def _inherit(
-    config: Config, saved: Mapping[str, Any], whole: bool, carrying_on: bool = False
-) -> tuple[Algorithm, list[str]]:
-    """Fill the settings that the user left open with those that the saved weights assume.
-
-    A run that is `carrying_on` in a simulator takes the rest of its settings too.
-    """
-    algorithm, fields = config.algorithm, config.algorithm.fields()
-    binding = (*algorithm.actor_architecture, *_OBSERVATION_SETTINGS)
-    if whole:
-        binding = (*binding, *algorithm.critic_architecture)
-    assumed = (*binding, *((*_REWARD_SETTINGS, "discount") if whole else ()))
-    rest = [name for name in fields if name not in (*assumed, *_START_SETTINGS) and carrying_on]
-    taken: dict[str, Any] = {}
-    for name in (*assumed, *rest):
-        if name not in saved or name not in fields:
-            continue
-        value = fields[name].convert(saved[name])
-        normalizing = taken.get("normalize_observations", algorithm.normalize_observations)
-        if name == "observation_epsilon" and not normalizing:
-            value = 0.0
-        if value == getattr(algorithm, name):
-            continue
-        if name in rest and not _allowed(algorithm, taken | {name: value}):
-            continue  # it gives way to what the user chose, as a saved --tau to --target-period
-        if name not in config.chosen:
-            taken[name] = value
-        elif name in binding:
-            raise InputError(
-                f"it was trained with {name} {saved[name]}, not {algorithm.to_dict()[name]}. "
-                f"Leave {flag(name)} out."
-            )
-    settings = ", ".join(f"{name} {value}" for name, value in taken.items())
-    notes = [f"Taken from the saved weights: {settings}."] if taken else []
-    return dataclasses.replace(algorithm, **taken), notes
-
-
-def _allowed(algorithm: Algorithm, changes: Mapping[str, Any]) -> bool:
-    try:
-        dataclasses.replace(algorithm, **changes)
-    except InputError:
-        return False
-    return True
 
 
 def _keep_what_fits(start: Start) -> Start:

@@ -1,0 +1,107 @@
+"""What a run takes from its logs: which steps, with which rewards, and what to say about them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from offbeat.base.errors import InputError
+from offbeat.core.algorithm import Algorithm, ValueAlgorithm
+from offbeat.data.checks import NO_REWARDS
+from offbeat.data.dataset import Dataset
+from offbeat.data.formats.stored import fingerprint
+from offbeat.envs.info import EnvInfo
+from offbeat.policy.reward import Reward
+from offbeat.replay.buffer import Replay
+from offbeat.replay.fill import fill_replay, value_range
+from offbeat.runs.config import Config
+from offbeat.spaces.kinds import Discrete
+from offbeat.spaces.transforms import ChoiceTransform, Units
+from offbeat.training import labels
+from offbeat.training.demos import as_demonstrations
+from offbeat.training.task import Task
+
+
+def ready(task: Task, config: Config, info: EnvInfo | None, reward: Reward | None) -> Task:
+    """The task, with its logs as the algorithm will see them."""
+    algorithm, data = config.algorithm, task.data
+    if data is None:
+        return task
+    if reward:
+        data = labels.labelled(data, reward)
+    if algorithm.imitates:
+        assumed = (None, info.time_limit, info.limit_override) if info else (None,)
+        given = bool(config.data.time_limit) or data.time_limit not in assumed
+        data = as_demonstrations(data, limit_given=given)
+    drawn = drawn_steps(algorithm, data, config.run.seed)
+    subset = algorithm.changed("num_demos", "subsample")
+    return dataclasses.replace(task, data=data, rows=drawn if subset else task.rows)
+
+
+def warnings(data: Dataset, units: Units, warm: bool) -> list[str]:
+    if warm and data.action_source == "data":
+        # Saved weights bring their own bounds, so the warnings must be about those.
+        data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
+    return [w for w in data.warnings if w != NO_REWARDS] + _rounding_warning(data, units)
+
+
+def fill(
+    algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
+) -> tuple[Replay, tuple[float, float] | None]:
+    """The logs on the device, and the range of Q that their rewards allow."""
+    if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
+        return fill_replay(data, units, drawn, discount=None), None
+    replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
+    return replay, value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
+
+
+def _rounding_warning(data: Dataset, units: Units) -> list[str]:
+    """Continuous logs are learned from as if each action had been its nearest choice."""
+    if not isinstance(units.action, ChoiceTransform) or isinstance(data.action_space, Discrete):
+        return []
+    logged = data.actions[:: -(-data.num_steps // 10_000)]
+    nearest = units.action.to_plant(units.action.to_network(logged).astype(int))
+    spans = np.array([choices[-1] - choices[0] for choices in units.action.space.choices])
+    moved = (np.abs(nearest.reshape(logged.shape) - logged) > 0.01 * spans).any(axis=1)
+    if not moved.any():
+        return []
+    return [
+        f"{moved.mean():.0%} of the logged actions lie between the policy's choices, and are "
+        "learned from as if they were the nearest. More --bins bring them closer."
+    ]
+
+
+def drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
+    """Which steps the algorithm can learn from; an error if it can use none."""
+    drawn = np.ones(data.num_steps, bool)
+    if isinstance(algorithm, ValueAlgorithm):
+        if data.rewards is None and algorithm.needs_rewards:
+            raise InputError(
+                f"{algorithm.name} needs rewards, and the data has none. Add them, label it with "
+                "--reward-from, or train bc or airl."
+            )
+        drawn = data.usable()
+        if not drawn.any():
+            raise InputError(
+                "the data has no transitions: no step terminates or has a known next observation. "
+                "Log next observations or longer episodes, or train bc."
+            )
+    returns = None if data.rewards is None else data.episode_returns
+    chosen = algorithm.choose_steps(data.episode_lengths, returns, seed)
+    if chosen is not None and not (drawn := drawn & chosen).any():
+        raise InputError(
+            "no transition is left to learn from. Lower --subsample, or use more episodes."
+        )
+    return drawn
+
+
+def facts(data: Dataset) -> dict[str, Any]:
+    scores = data.origin.reference_scores
+    return {
+        "sha256": fingerprint(data),
+        "episodes": data.num_episodes,
+        "steps": data.num_steps,
+        "return_mean": None if data.rewards is None else float(data.episode_returns.mean()),
+        "env": data.origin.env_id,
+        "reference_scores": scores and list(scores),
+    }
