@@ -20,7 +20,7 @@ from common import (
 )
 
 SEEDS = 0, 1, 2
-LOCOMOTION = "--discount", 0.97, "--discriminator-delay", 2
+LOCOMOTION = "--discount", 0.97
 
 
 def public(name):
@@ -78,7 +78,7 @@ def options(out):
     def score(case, core):
         run, flags = (
             out / case.strip("-").replace(" ", "-"),
-            ("--steps", 12_000, "--batch-size", 128),
+            ("--steps", 12_000),
         )
         demos = "--data", *pendulum_demos(), "--env", "Pendulum-v1", "--eval-episodes", 0
         train(run, "airl", *demos, *flags, *case.split(), core=core)
@@ -94,7 +94,7 @@ def options(out):
 def maze(out):
     demos, expert = expert_demos(out, "offbeat/PointMaze-v0", 15_000, 20 * 50)
     print(f"The demonstrations' return is {expert:.1f}.")
-    demos = demos, "--discount", 0.95, "--log-density-bound", 2, "--observation-epsilon", 0.3
+    demos = demos, "--discount", 0.95, "--log-density-bound", 2
     transfer(out, demos, "offbeat/PointMaze-v0", "offbeat/ShiftedMaze-v0", 15_000)
 
 
@@ -102,7 +102,7 @@ def cheetah(out):
     demos = public("cs285-mujoco-experts/expert_data_HalfCheetah-v4.pkl")
     flags = "--data", demos, "--env", "HalfCheetah-v5", "--subsample", 20
     schedules = {
-        "airl": (*LOCOMOTION, "--steps", 100_000, "--eval-every", 10_000, "--eval-episodes", 5),
+        "airl": (*LOCOMOTION, "--steps", 60_000, "--eval-every", 10_000, "--eval-episodes", 5),
         "bc": ("--steps", 10_000, "--eval-episodes", 0),
     }
 
@@ -113,7 +113,7 @@ def cheetah(out):
     print_table(
         ["", "Final return"], [[n, f"{r:.0f}"] for n, r in on_cores(score, schedules).items()]
     )
-    print_curves({"airl": curve(out / "airl")}, (10_000, *range(20_000, 100_001, 20_000)))
+    print_curves({"airl": curve(out / "airl")}, range(10_000, 60_001, 10_000))
 
 
 def ant(out, steps=60_000):

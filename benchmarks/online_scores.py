@@ -64,7 +64,7 @@ def factored(out):
         name, seed = case
         run, flags = out / f"{name}-{seed}", ("--action-type", "discrete", "--steps", 30_000)
         train(run, name, "--data", logs, *flags, "--seed", seed, core=core)
-        return evaluate(run, WALKER, 10, core)
+        return evaluate(run, WALKER, 50, core)
 
     names = "bc", "iql", "cql"
     scores = on_cores(score, itertools.product(names, SEEDS))

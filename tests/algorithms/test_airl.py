@@ -30,6 +30,7 @@ from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
+from offbeat.runs.checkpoints import load_latest
 from offbeat.runs.config import Config, RunSettings
 from offbeat.training.job import prepare
 
@@ -227,8 +228,24 @@ def test_going_on_from_a_run_keeps_its_share_of_the_demonstrations(tmp_path):
 
 def train_briefly(out, logs, env):
     data = Dataset.from_arrays(**logs, env=env)
-    run = offbeat.train(AIRL(**SMALL), data=data, env=env, steps=200, out=out, progress=False)
+    run = offbeat.train(
+        AIRL(**SMALL), data=data, env=env, steps=300, warmup_steps=100, out=out, progress=False
+    )
     return run, under("state", final_arrays(out))
+
+
+def test_the_units_weigh_the_demonstrations_and_the_warm_up_alike_and_survive_a_resume(tmp_path):
+    data = Dataset.from_arrays(**tank_demos(), env=PLANT)
+    schedule = {"steps": 340, "warmup_steps": 300, "checkpoint_every": 310, "eval_episodes": 0}
+    run = offbeat.train(AIRL(**SMALL), data=data, env=PLANT, out=tmp_path, **schedule)
+    checkpoint = load_latest(tmp_path)
+    warm_up = checkpoint.online.arrays["experience/ring/observations"][:300]
+    both = np.concatenate([warm_up, checkpoint.units.observation(data.observations)])
+    assert_close([both.mean(axis=0), both.std(axis=0)], [np.zeros(2), np.ones(2)])
+
+    (tmp_path / "summary.json").unlink()
+    max((tmp_path / "checkpoints").iterdir()).unlink()
+    assert same_arrays(final_arrays(offbeat.resume(run).path), checkpoint.arrays)
 
 
 def test_the_true_reward_never_reaches_learning(tmp_path):

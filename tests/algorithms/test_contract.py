@@ -35,7 +35,7 @@ VARIANTS = {
     "rebrac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 7},
     "sac": {"prioritized_replay": True, "n_step": 2, "policy_delay": 3, "layer_norm": True},
     "revalued": {"members": 3, "target": "redq", "target_period": 7, "regularizer": 0.5},
-    "airl": {"actor": "mcp2", "shaping": "empowerment", "discriminator_delay": 2, "subsample": 2},
+    "airl": {"actor": "mcp2", "shaping": "empowerment", "discriminator_delay": 1, "subsample": 2},
 }
 
 

@@ -39,7 +39,7 @@ OTHER_VALUES = {
     "reward_inputs": "state-action", "reward_hidden": (3,), "shaping": "none",
     "shaping_hidden": (3,), "empowerment_weight": 1, "generator_reward": "f", "absorbing": False,
     "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
-    "discriminator_delay": 2,
+    "discriminator_delay": 1,
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,

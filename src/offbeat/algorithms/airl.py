@@ -70,8 +70,9 @@ class AIRL(Imitation, SAC):
     log_density_bound: float = setting(10.0, "log π is clipped to ± this in the logit.", at_least=0)
     discriminator_lr: float = setting(3e-4, "The discriminator's learning rate.", above=0)
     discriminator_delay: int = setting(
-        1, "The discriminator moves once in this many updates.", at_least=1, at_most=1000
+        2, "The discriminator moves once in this many updates.", at_least=1, at_most=1000
     )
+    batch_size: int = SAC.default("batch_size", 128)
     initial_alpha: float = SAC.default("initial_alpha", 0.2)
 
     # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.

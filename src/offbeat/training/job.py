@@ -27,7 +27,7 @@ from offbeat.training.warm_start import Start, warm_start
 
 @dataclass(frozen=True)
 class Job:
-    """It holds no Dataset, so a file's arrays can be freed once they are on the device."""
+    """It holds no logs' Dataset, so a file's arrays can be freed once they are on the device."""
 
     config: Config
     plan: Plan
@@ -35,6 +35,7 @@ class Job:
     units: Units
     unfitted: tuple[str, ...]  # the units that the warm-up in the simulator is yet to fit
     replay: Replay | None  # the logs
+    demos: Task | None  # kept, because the warm-up changes the units that they are held in
     weights: dict[str, np.ndarray]  # saved weights to start from
     env: EnvSource | None
     given_reward: Reward | None  # --reward-from's
@@ -113,6 +114,7 @@ def prepare(
         units=units,
         unfitted=start.unfitted,
         replay=replay,
+        demos=task if algorithm.imitates else None,
         weights=start.weights,
         env=env,
         given_reward=reward,
@@ -129,7 +131,9 @@ def _start(config: Config, task: Task, plan: Plan) -> Start:
     if config.run.init_from:
         start = warm_start(config, task)
     else:
-        unfitted = () if task.data else needing_statistics(algorithm)
+        # A discriminator sees the policy's states too, which spread far beyond an expert's.
+        pooled = algorithm.imitates and plan.warmup >= SHORTEST_WARMUP
+        unfitted = needing_statistics(algorithm) if pooled or not task.data else ()
         start = Start(algorithm, fit_units(algorithm, task), unfitted=unfitted)
     if not start.unfitted or plan.warmup >= SHORTEST_WARMUP:
         return start

@@ -20,7 +20,7 @@ from offbeat.replay.ring import Ring
 from offbeat.replay.sampling import Mixture
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
-from offbeat.training import watch
+from offbeat.training import lessons, watch
 from offbeat.training.experience import Experience, Step
 from offbeat.training.job import Job
 from offbeat.training.labels import NO_ENDING
@@ -166,10 +166,22 @@ class OnlineLoop(OfflineLoop):
         )
 
     def fit_units(self, steps: Step) -> None:
-        job = self.job
-        statistics = steps.observations, steps.rewards, bool(steps.terminated.any())
-        units = fit_to_warmup(self.algorithm, job.units, job.unfitted, *statistics)
-        self.job = dataclasses.replace(job, units=units, unfitted=())
+        job, observations = self.job, steps.observations
+        data = job.demos.data if job.demos else None
+        if job.demos and data:
+            shown = data.observations[job.demos.rows]
+            # As many rows of each, so that neither side outweighs the other.
+            spread = np.linspace(0, len(shown) - 1, len(observations)).round().astype(int)
+            observations = np.concatenate([observations, shown[spread]])
+        statistics = observations, steps.rewards, bool(steps.terminated.any())
+        units, replay = (
+            fit_to_warmup(self.algorithm, job.units, job.unfitted, *statistics),
+            job.replay,
+        )
+        if data:
+            drawn = lessons.drawn_steps(self.algorithm, data, self.settings.seed)
+            replay, _ = lessons.fill(self.algorithm, data, units, drawn)
+        self.job = dataclasses.replace(job, units=units, replay=replay, unfitted=())
 
     def take_metrics(self) -> dict[str, float]:
         counted = {"updates": int(self.carry.state.step)}
