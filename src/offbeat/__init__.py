@@ -1,4 +1,4 @@
-"""offbeat: turn logs into a deployable controller with off-policy reinforcement learning.
+"""offbeat: turn experience into a deployable controller with off-policy reinforcement learning.
 
 Names are imported on first use, so that running a policy needs only NumPy and safetensors.
 """

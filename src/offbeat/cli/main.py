@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> None:
     command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help"):
-        print("usage: offbeat COMMAND ...\n\nTurn logs into a controller.\n\ncommands:")
+        print("usage: offbeat COMMAND ...\n\nTurn experience into a controller.\n\ncommands:")
         print("\n".join(f"  {name:<10}{line}" for name, line in COMMANDS.items()))
         print("\n`offbeat COMMAND --help` lists a command's flags. --version prints the version.")
     elif command == "--version":
