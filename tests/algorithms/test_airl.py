@@ -161,6 +161,7 @@ def test_empowerment_is_trained_by_its_own_loss_alone_and_costs_the_generator():
 
     after, metrics = algorithm.move_discriminator(state, x, x, KEY)
     assert_close([metrics["empowerment_loss"], metrics["inverse_loss"]], [9, -LOG_DENSITY - 1])
+    assert_close(metrics["penalty_loss"], 10 * (3 - 1) ** 2)  # g's slope, without Φ's
     gradients = {name: optimizer.mu for name, optimizer in after.optimizers.items()}
     assert_close(10 * gradients["shaping"].layers[0].bias, np.array([6]))
     assert_close(10 * gradients["inverse"].net.layers[0].bias, np.array([0, 1]))

@@ -83,9 +83,11 @@ class Discriminator(eqx.Module):
 
     def penalty(self, x: Transitions, norm: float, size: int) -> Scalar:
         """The mean squared distance of ‖∂logit/∂s‖ from `norm`, for the first `size` inputs."""
+        # The reward would have to copy a shaping that is trained elsewhere, to cancel its slope.
+        score = self.g if self.next_shaping else self.logits
 
         def total(states: Float[Array, "batch inputs"]) -> Scalar:
-            return self.logits(eqx.tree_at(lambda x: x.states, x, states)).sum()
+            return score(eqx.tree_at(lambda x: x.states, x, states)).sum()
 
         slopes = jax.grad(total)(x.states)[:, :size]
         lengths = jnp.sqrt(jnp.square(slopes).sum(axis=1) + 1e-12)
