@@ -59,16 +59,16 @@ def walker(out):
 def factored(out):
     operator = "decqn", *WALKER_FLAGS, "--steps", 25_000
     logs, logged = make_logs(out, operator, WALKER, noise=0.3, steps=100_000)
+    cases = {"bc": (), "iql": (), "cql": ("--layer-norm", "--min-q-weight", 1)}
 
     def score(case, core):
         name, seed = case
         run, flags = out / f"{name}-{seed}", ("--action-type", "discrete", "--steps", 30_000)
-        train(run, name, "--data", logs, *flags, "--seed", seed, core=core)
+        train(run, name, "--data", logs, *flags, *cases[name], "--seed", seed, core=core)
         return evaluate(run, WALKER, 50, core)
 
-    names = "bc", "iql", "cql"
-    scores = on_cores(score, itertools.product(names, SEEDS))
-    rows = [[name, over_seeds([scores[name, seed] for seed in SEEDS])] for name in names]
+    scores = on_cores(score, itertools.product(cases, SEEDS))
+    rows = [[name, over_seeds([scores[name, seed] for seed in SEEDS])] for name in cases]
     print_table(["", "Return"], [["the logs", f"{logged:.0f}"], *rows])
 
 

@@ -125,6 +125,15 @@ def test_discrete_cql_is_double_dqn_with_squared_errors():
     assert_close(metrics["critic_loss"], 9)
 
 
+@pytest.mark.parametrize(("schedule", "step"), [("cosine", 0.05), ("constant", 0.1)])
+def test_discrete_cqls_rate_follows_the_actors_schedule(schedule, step):
+    state = state_of(members_of([1, 5], sizes=(2,)))
+    halfway = dataclasses.replace(state, step=jnp.int32(5), steps=jnp.int32(10))
+    batch = make_batch([[1]], [[0]], [9], [[1]], [0])
+    after, _ = CQL(critic_lr=0.1, actor_schedule=schedule).update(halfway, batch, KEY)
+    assert_close(after.networks["critics"].nets.layers[0].weight[0, 0, 0], 1 + step)
+
+
 def test_the_regularizer_holds_doubtful_heads_near_their_slow_copies():
     online = members_of([1, 0, 0, 3], sizes=(2, 2))
     target = members_of([1.5, 0, 0, 0], sizes=(2, 2))

@@ -31,7 +31,7 @@ from offbeat.replay.buffer import Batch
 LARGEST_MULTIPLIER = 1e6
 _CONTINUOUS_ONLY = (
     *("num_actions", "penalty_gradient", "penalty_draws", "cal_ql", "bc_iters", "twin_q"),
-    *("actor_lr", "actor_schedule", "actor_hidden", "initial_alpha", "target_entropy", "alpha_lr"),
+    *("actor_lr", "actor_hidden", "initial_alpha", "target_entropy", "alpha_lr"),
 )
 
 
@@ -155,7 +155,9 @@ class CQL(SoftActorCritic):
             noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
             loss = functools.partial(self.loss, state=state, batch=batch, noise=noise)
         gradients, metrics = jax.grad(loss, has_aux=True)(state.networks)
-        state = state.descend("critics", gradients["critics"], self.critic_lr, clip)
+        # Without an actor the critics are the policy, which settles only if their rate falls.
+        rate = self.critic_lr if "actor" in gradients else self.scheduled(self.critic_lr, state)
+        state = state.descend("critics", gradients["critics"], rate, clip)
         if self.lagrangian:
             gradient = gradients["log_multiplier"]
             state = state.descend("log_multiplier", gradient, self.critic_lr, clip)

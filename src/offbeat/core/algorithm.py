@@ -165,10 +165,12 @@ class ActorAlgorithm(Algorithm):
 
     def step_actor(self, state: State, gradient: Any, clip: float | None = None) -> State:
         """Move the actor at its scheduled rate."""
-        rate: float | Scalar = self.actor_lr
+        return state.descend("actor", gradient, self.scheduled(self.actor_lr, state), clip)
+
+    def scheduled(self, rate: float, state: State) -> float | Scalar:
         if self.actor_schedule == "cosine":
-            rate = rate * 0.5 * (1 + jnp.cos(math.pi * state.progress))
-        return state.descend("actor", gradient, rate, clip)
+            return rate * 0.5 * (1 + jnp.cos(math.pi * state.progress))
+        return rate
 
 
 @dataclass(frozen=True, kw_only=True)
