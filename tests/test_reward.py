@@ -35,6 +35,8 @@ from offbeat.spaces.transforms import ActionTransform, ObservationTransform
 from offbeat.training.job import prepare
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}
+# The expert's pumps are often at a bound, where the default clip on log π makes learning swing.
+STEADY = {"discriminator_lr": 1e-3, "discriminator_delay": 1, "log_density_bound": 2}
 REVERSED = "plants:ReversedTank-v0"
 
 
@@ -44,7 +46,7 @@ def train(algorithm, out, **settings):
 
 @pytest.fixture(scope="module")
 def airl(tmp_path_factory):
-    data, algorithm = Dataset.from_arrays(**tank_demos()), AIRL(**LEARNING, discriminator_lr=1e-3)
+    data, algorithm = Dataset.from_arrays(**tank_demos()), AIRL(**LEARNING, **STEADY)
     return train(algorithm, tmp_path_factory.mktemp("airl"), data=data, steps=3000)
 
 

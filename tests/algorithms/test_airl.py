@@ -138,7 +138,7 @@ def test_what_the_generator_learns_from(quantity, parts):
 )
 def test_with_absorbing_states_neither_surviving_nor_dying_pays(absorbing, constant, expected):
     settings = {"alpha": 0, "discount": 0.5, "tau": 0.1, "critic_lr": 0.003, "hidden": (16,)}
-    algorithm = AIRL(absorbing=absorbing, discriminator_lr=1e-12, **settings)
+    algorithm = AIRL(absorbing=absorbing, discriminator_lr=1e-12, actor_lr=1e-12, **settings)
     state = state_with(algorithm, reward=linear([0] * (1 + absorbing), constant))
     # The policy always takes the action that goes on. The other one ends the episode.
     state.networks["actor"] = SquashedActor(linear([[9, -20]]))

@@ -186,7 +186,7 @@ def test_warm_up_ends_inside_one_compiled_program():
 def test_warm_up_follows_the_length_of_the_run():
     assert [CQL().resolved(Spec(3, 1, n)).bc_iters for n in (5000, 10**6)] == [500, 20_000]
     assert CQL(bc_iters=0).resolved(Spec(3, 1, 5000)).bc_iters == 0
-    assert CQL().resolved(Spec(3, 1, 5000, warm=True)).bc_iters == 0
+    assert CQL().resolved(Spec(3, 1, 5000, warm=True, warm_critics=True)).bc_iters == 0
     assert "only clone" in CQL(bc_iters=5000).cautions(Spec(3, 1, 5000))[0]
     assert CQL(bc_iters=4999).cautions(Spec(3, 1, 5000)) == []
 

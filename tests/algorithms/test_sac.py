@@ -69,6 +69,12 @@ def test_the_anchor_pulls_the_mean_to_the_batchs_actions_and_fades(step, pull):
     assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias[0], -1 - pull)
 
 
+def test_the_anchor_leaves_the_logs_actions_out():
+    batch = dataclasses.replace(BATCH, logged=jnp.array([True, False]))
+    after, _ = SAC(alpha=0, anchor=4).move_actor(make_state(alpha=0), batch, jnp.zeros((2, 1)))
+    assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias[0], -1)
+
+
 @pytest.mark.parametrize(("target", "direction"), [(None, -1), (0.9, -1), (0.95, 1)])
 def test_the_temperature_rises_while_entropy_is_under_its_target(target, direction):
     state, metrics = SAC(target_entropy=target).move_actor(make_state(), BATCH, jnp.zeros((2, 1)))

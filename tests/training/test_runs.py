@@ -256,7 +256,7 @@ def test_init_from_another_algorithm_takes_its_actor(tmp_path):
     copy = train(tmp_path / "iql", IQL(), init_from=source, steps=0)
     np.testing.assert_array_equal(copy.policy(observations), source.policy(observations))
     with pytest.raises(InputError, match="same algorithm"):
-        train(tmp_path / "cql", CQL(), init_from=source)
+        train(tmp_path / "sac", offbeat.SAC(actor="mcp"), init_from=source, env=PLANT)
 
 
 def test_init_from_refuses_what_does_not_fit(tmp_path):

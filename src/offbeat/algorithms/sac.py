@@ -117,7 +117,7 @@ class SAC(SoftActorCritic):
 
     anchor: float | None = setting(
         None,
-        "How tightly the actor is held to the batch's actions at first. It is halved after 5,000 "
+        "How tightly the actor is held to its own replayed actions at first. It is halved after 5,000 "
         "updates, and goes on falling. By default 5 when fine-tuning, else 0.",
         at_least=0,
     )
@@ -222,6 +222,8 @@ class SAC(SoftActorCritic):
                 # whatever the rewards' units.
                 anchor = self.anchor / (1 + state.step.astype("f") / ANCHOR_HALVED)
                 weight = anchor * jnp.linalg.norm(slopes, axis=1).mean()
+                if batch.logged is not None:  # the policy may well be better than its logs
+                    weight *= ~batch.logged / jnp.maximum((~batch.logged).mean(), 1e-6)
                 costs += weight * jnp.square(jnp.tanh(policy.mean) - batch.actions).sum(axis=1)
             return costs.mean(), (alpha * log_densities.mean() - total / len(costs), log_densities)
 

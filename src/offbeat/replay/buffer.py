@@ -24,6 +24,7 @@ class Batch(eqx.Module):
     next_actions: Float[Array, "batch action"]  # the action logged at `next_observations`...
     has_next_action: Bool[Array, "batch"]  # ...where there is one
     returns: Float[Array, "batch"] | None = None  # the logged discounted return from here
+    logged: Bool[Array, "batch"] | None = None  # in a simulator: the rows that are from logs
 
 
 def sum_rewards(

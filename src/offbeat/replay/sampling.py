@@ -1,6 +1,6 @@
 """Drawing batches from logs, from a simulator's steps, or from both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import equinox as eqx
@@ -55,7 +55,8 @@ class Sampler:
             )
             for name, rows in self._parts(source).items()
         ]
-        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+        batch, slots = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+        return replace(batch, logged=jnp.arange(self.batch_size) < source.from_logs), slots
 
     def prioritize(
         self,
