@@ -117,8 +117,8 @@ class SAC(SoftActorCritic):
 
     anchor: float | None = setting(
         None,
-        "How tightly the actor is held to its own replayed actions at first. It is halved after 5,000 "
-        "updates, and goes on falling. By default 5 when fine-tuning, else 0.",
+        "How tightly the actor is held to its own replayed actions at first. It is halved after "
+        "5,000 updates, and goes on falling. By default 5 when fine-tuning, else 0.",
         at_least=0,
     )
 
