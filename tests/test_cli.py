@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from helpers import PLANT, SMALL_FLAGS, TESTS, final_arrays, same_arrays, tank_f
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.base.settings import flag
-from offbeat.runs.config import OnlineSettings, config_fields
+from offbeat.runs.config import OnlineSettings, config_fields, idle_settings
 
 PENDULUM_POLICY = TESTS / "fixtures/format-1/iql"
 
@@ -99,7 +101,7 @@ def test_bad_config_files_are_refused(train, tmp_path, text, words):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("bc", "airl")])
+@pytest.mark.parametrize("algorithm", ["iql", "cql", "rebrac", "sac", "decqn", "revalued"])
 def test_data_that_the_algorithm_cannot_take(train, tmp_path, algorithm):
     refused = train("--env", PLANT, algorithm=algorithm, rewards=None)
     refused.assert_refused("needs rewards", "--reward-from", "train bc")
@@ -183,7 +185,9 @@ def test_help_lists_every_setting(cli, name):
     result = cli("train", name, "--help")
     assert result.status == 0
     for field in config_fields(algorithm_class(name)).values():
-        assert field.help and flag(field.name) in result.out
+        idle = field.name in idle_settings(algorithm_class(name))
+        listed = re.search(rf"^  {flag(field.name)} ", result.out, re.MULTILINE)
+        assert field.help and bool(listed) != idle
 
 
 def test_demo_beats_its_logs(cli, tmp_path, monkeypatch):

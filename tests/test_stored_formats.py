@@ -10,11 +10,13 @@ import offbeat
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
 ONLINE = sorted(config.parent for config in TESTS.glob("fixtures/format-*/online/*/config.yaml"))
+META = sorted(config.parent for config in TESTS.glob("fixtures/format-*/meta/*/config.yaml"))
 
 
 def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
     assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
+    assert {run.name for run in META} >= {"diayn", "kant", "pearl"}
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -59,3 +61,26 @@ def test_online_runs_and_rewards_open_and_resume(folder, tmp_path, caplog):
     check(1e-4)
     assert "new episode" not in caplog.text
     assert run.metrics[-1]["mean_td_error"] == pytest.approx(rows[-1]["mean_td_error"], abs=1e-3)
+
+
+@pytest.mark.parametrize("folder", META, ids=lambda run: f"{run.parents[1].name}-{run.name}")
+def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path):
+    expected = np.load(folder.parent / "expected.npz")
+    observations, actions = expected["observations"], expected["actions"]
+    run = offbeat.Run(shutil.copytree(folder, tmp_path / "run"))
+
+    def check(tolerance):
+        policy, skill = run.policy, {"skill": 1} if folder.name == "diayn" else {}
+        if not skill:
+            policy.observe(observations, actions, actions[:, 0], observations[::-1], done=True)
+            np.testing.assert_allclose(
+                policy.belief, expected[f"{folder.name}_belief"], atol=tolerance
+            )
+        np.testing.assert_allclose(
+            policy(observations, **skill), expected[folder.name], atol=tolerance
+        )
+
+    check(1e-6)
+    (run.path / "policy.safetensors").unlink()
+    offbeat.resume(run, progress=False)
+    check(1e-4)

@@ -14,18 +14,25 @@ if TYPE_CHECKING:
     from offbeat.algorithms.bc import BC
     from offbeat.algorithms.cql import CQL
     from offbeat.algorithms.decqn import DecQN
+    from offbeat.algorithms.diayn import DIAYN
     from offbeat.algorithms.iql import IQL
+    from offbeat.algorithms.kant import Kant
+    from offbeat.algorithms.pearl import PEARL
     from offbeat.algorithms.rebrac import ReBRAC
     from offbeat.algorithms.revalued import REValueD
     from offbeat.algorithms.sac import SAC
     from offbeat.base.errors import DivergedError, InputError
     from offbeat.data.dataset import Dataset
     from offbeat.data.load import load_dataset
+    from offbeat.envs.family import TaskFamily
     from offbeat.evaluation.collect import collect
     from offbeat.evaluation.rollout import Evaluation, evaluate
     from offbeat.evaluation.wrapper import LearnedRewardWrapper
-    from offbeat.policy.policy import Policy, load_policy
+    from offbeat.policy.adaptive import AdaptivePolicy
+    from offbeat.policy.load import load_policy
+    from offbeat.policy.policy import Policy
     from offbeat.policy.reward import Reward, load_reward
+    from offbeat.policy.skills import SkillPolicy
     from offbeat.replay.path_buffer import PathBuffer
     from offbeat.runs.folder import Run
     from offbeat.training.api import resume, train
@@ -34,13 +41,17 @@ __all__ = [
     "AIRL",
     "BC",
     "CQL",
+    "DIAYN",
     "IQL",
+    "PEARL",
     "SAC",
+    "AdaptivePolicy",
     "Dataset",
     "DecQN",
     "DivergedError",
     "Evaluation",
     "InputError",
+    "Kant",
     "LearnedRewardWrapper",
     "PathBuffer",
     "Policy",
@@ -48,6 +59,8 @@ __all__ = [
     "ReBRAC",
     "Reward",
     "Run",
+    "SkillPolicy",
+    "TaskFamily",
     "__version__",
     "collect",
     "evaluate",
@@ -75,7 +88,13 @@ _MODULES = {
     "collect": "evaluation.collect",
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
-    "load_policy": "policy.policy",
+    "load_policy": "policy.load",
+    "SkillPolicy": "policy.skills",
+    "AdaptivePolicy": "policy.adaptive",
+    "DIAYN": "algorithms.diayn",
+    "Kant": "algorithms.kant",
+    "PEARL": "algorithms.pearl",
+    "TaskFamily": "envs.family",
     "AIRL": "algorithms.airl",
     "LearnedRewardWrapper": "evaluation.wrapper",
     "Reward": "policy.reward",

@@ -24,6 +24,9 @@ from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.training.loop import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}
+# Policies that take a skill or infer a task meet the same terms in test_diayn.py and
+# test_meta_runs.py.
+PLAIN = [name for name in ALGORITHMS if not algorithm_class(name).given]
 # The others' learning tests, which need a simulator or discrete actions, are in their own files.
 OFFLINE = [name for name in ALGORITHMS if algorithm_class(name).learns_from == "logs"]
 LEARNERS = [name for name in OFFLINE if issubclass(algorithm_class(name), ValueAlgorithm)]
@@ -40,7 +43,7 @@ VARIANTS = {
 
 
 @pytest.fixture(
-    params=[*((name, {}) for name in ALGORITHMS), *VARIANTS.items()],
+    params=[*((name, {}) for name in PLAIN), *VARIANTS.items()],
     ids=lambda case: case[0] + ("-options" if case[1] else ""),
 )
 def algorithm(request):

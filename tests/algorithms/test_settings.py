@@ -51,7 +51,9 @@ NEEDS = {
 }
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
 # own code must pass it on.
-OWNERS = {field: name for name in reversed(ALGORITHMS) for field in algorithm_class(name).fields()}
+# DIAYN's, PEARL's and Kant's need other batches, and are tried beside their other tests.
+PLAIN = [name for name in ALGORITHMS if not algorithm_class(name).given]
+OWNERS = {field: name for name in reversed(PLAIN) for field in algorithm_class(name).fields()}
 del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
 REPEATS = [
     *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),

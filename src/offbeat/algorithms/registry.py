@@ -20,6 +20,9 @@ ALGORITHMS = {
     "decqn": ("DecQN", "Q-learning for many discrete knobs, in a simulator or from logs"),
     "revalued": ("REValueD", "DecQN with an ensemble: steadier with very many knobs"),
     "airl": ("AIRL", "learn a reward and a policy from demonstrations, in a simulator"),
+    "diayn": ("DIAYN", "find distinct skills in a simulator, with no reward"),
+    "kant": ("Kant", "adapt to a new task in a few episodes, by picking among skills"),
+    "pearl": ("PEARL", "the same without skills: it gives the motor actions itself"),
 }
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+_active: list[threading.Event] = []
+
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
@@ -15,14 +17,20 @@ def stop_requests() -> Iterator[threading.Event]:
         yield requested  # only the main thread can handle signals
         return
 
+    if _active:  # a run inside another must not use up the request
+        yield _active[0]
+        return
+
     def handle(number: int, _: FrameType | None) -> None:
         if requested.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         requested.set()
 
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    _active.append(requested)
     try:
         yield requested
     finally:
+        _active.clear()
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,11 +1,10 @@
 """`offbeat evaluate`."""
 
-import dataclasses
-
+from offbeat.base.errors import count
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import number, print_json, print_table
+from offbeat.cli.output import number, numbers, print_json, print_table
 from offbeat.evaluation.rollout import RolloutSettings, evaluate
-from offbeat.policy.policy import load_policy
+from offbeat.policy.load import load_policy
 
 
 def run(arguments: list[str]) -> None:
@@ -20,12 +19,21 @@ def run(arguments: list[str]) -> None:
     policy = load_policy(values["policy"])
     result = evaluate(policy, env=values["env"], **settings.to_dict())
     if values["json"]:
-        print_json(dataclasses.asdict(result))
+        adaptation = {"adaptation": result.adaptation} if result.adaptation else {}
+        print_json({k: v for k, v in vars(result).items() if k != "adaptation"} | adaptation)
         return
+    played = f"{len(result.returns):,}"
+    if result.adaptation:
+        played = (
+            f"{len(result.adaptation):,} on each of {count(len(result.returns), 'held-out task')}"
+        )
     print_table(
         {
-            "episodes": f"{settings.episodes:,}, from seed {settings.seed}",
-            "return": f"{number(result.return_mean)} ± {number(result.return_std)}",
+            "episodes": f"{played}, from seed {settings.seed}",
+            "return by episode": numbers(result.adaptation),
+            "last return"
+            if result.adaptation
+            else "return": f"{number(result.return_mean)} ± {number(result.return_std)}",
             "D4RL score": number(result.normalized_score),
             "logs' return": number(policy.provenance.get("data", {}).get("return_mean")),
         }

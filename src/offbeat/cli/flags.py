@@ -3,7 +3,7 @@
 import argparse
 import re
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 from offbeat.base.errors import InputError, suggest
@@ -23,6 +23,7 @@ class Parser(argparse.ArgumentParser):
         # Before Python 3.14, argparse takes -1e-3 for a flag.
         self._negative_number_matcher = re.compile(r"-(\.?[0-9]|inf$)")
         self._required: list[tuple[str, str]] = []
+        self.unlisted: Collection[str] = ()  # settings to leave out of the help
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See: {self.prog} --help")
@@ -46,6 +47,7 @@ class Parser(argparse.ArgumentParser):
             others = [flag(alias) for alias, own in (aliases or {}).items() if own == name]
             shown = "" if field.default is None else f" Default: {_spell(field.default)}."
             text = (field.help + shown).replace("%", "%%")
+            text = argparse.SUPPRESS if name in self.unlisted else text
             group.add_argument(flag(name), *others, dest=name, help=text, **_shape(field))
             if field.kind is bool:
                 negation = "--no-" + flag(name)[2:]

@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +33,10 @@ def number(value: float | None) -> str | None:
     if value is None:
         return None
     return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def numbers(values: Sequence[float] | None) -> str | None:
+    return "  ".join(str(number(value)) for value in values) if values else None
 
 
 class _Warnings(logging.Handler):

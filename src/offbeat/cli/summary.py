@@ -1,6 +1,6 @@
 """The closing summary of a run."""
 
-from offbeat.cli.output import number, print_json, print_table
+from offbeat.cli.output import number, numbers, print_json, print_table
 from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
@@ -27,11 +27,14 @@ def print_summary(run: Run, as_json: bool) -> None:
             f"{number(summary['best_return_mean'])} at step {summary['best_step']:,}, "
             f"in {run.path / CHECKPOINTS / BEST}"
         )
+    accuracy = summary.get("skill_accuracy")
     print_table(
         {
             "trained": trained,
             "logs' return": number(summary["logged_return_mean"]),
             "policy's return": policy_return,
+            "by episode": numbers(summary.get("adaptation")),
+            "skills told apart": None if accuracy is None else f"{accuracy:.0%} of the time",
             "D4RL score": number(summary["normalized_score"]),
             "best evaluation": best,
             "policy": run.path / POLICY_FILE,

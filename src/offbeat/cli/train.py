@@ -15,9 +15,28 @@ from offbeat.envs import d4rl
 from offbeat.importers import corl_config
 from offbeat.importers.config_file import read_config
 from offbeat.importers.imported import Imported
-from offbeat.runs.config import Config, OnlineSettings, RunSettings, config_fields
+from offbeat.runs.config import (
+    Config,
+    OnlineSettings,
+    RunSettings,
+    SkillSettings,
+    config_fields,
+    idle_settings,
+)
 
 USAGE = "offbeat train ALGORITHM [--data DATA] [--env ID] --out RUN [flags]"
+# The names in Kant's reference of settings that other algorithms have too.
+META_ALIASES = {
+    "controller_lr": "actor_lr",
+    "qf_lr": "critic_lr",
+    "vf_lr": "value_lr",
+    "soft_target_tau": "tau",
+    "tasks_adapt_reward_scale": "reward_scale",
+    "optimizer_class": "optimizer",
+    "replay_buffer_size": "replay_size",
+    "max_path_length": "max_episode_steps",
+    "num_eval_trajs": "eval_episodes",
+}
 
 
 def run(arguments: list[str]) -> None:
@@ -61,8 +80,12 @@ def make_parser(name: str) -> Parser:
     )
     parser.add_json()
     aliases = corl_config.RENAMED if name == "iql" else {}
+    aliases = META_ALIASES if algorithm.given == "task" else aliases
+    parser.unlisted = idle_settings(algorithm)
     parser.add_settings("run", RunSettings.fields(), aliases)
-    parser.add_settings("learning in a simulator", OnlineSettings.fields())
+    parser.add_settings("learning in a simulator", OnlineSettings.fields(), aliases)
+    if algorithm.picks_skills:
+        parser.add_settings("skills", SkillSettings.fields())
     parser.add_settings("data", DataOptions.fields())
     parser.add_settings(name, algorithm.fields(), aliases)
     if name == "iql":

@@ -36,6 +36,15 @@ class Spec:
     env_steps: int = 0  # steps planned in a simulator
     fine_tuning: bool = False  # those steps carry on from saved weights, on the same task
     offline_steps: int = 0  # the updates that come before those
+    # The length of each observation column's one-hot vector; 0 for a continuous column.
+    columns: tuple[int, ...] = ()
+    time_limit: int | None = None  # the simulator's
+
+    def sizes(self) -> "Spec":
+        """Only what the first weights depend on, so that runs of any length share one program."""
+        return Spec(
+            self.observation_size, self.action_size, 1, heads=self.heads, columns=self.columns
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +58,10 @@ class Algorithm(Settings, ABC):
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "logs"
     # It sets demonstrations against its own steps: they are the first half of each batch.
     imitates: ClassVar[bool] = False
+    # What its policy is given beside the observation: a skill to follow, or a code for the task.
+    given: ClassVar[Literal["skill", "task"] | None] = None
+    picks_skills: ClassVar[bool] = False
+    usual_steps: ClassVar[int] = 50_000
     # Other algorithms whose critics it can carry on from.
     kin: ClassVar[tuple[str, ...]] = ()
     # The settings that decide the networks' shapes, which saved weights must share.
@@ -98,6 +111,11 @@ class Algorithm(Settings, ABC):
     @property
     def needs_rewards(self) -> bool:
         return False
+
+    @property
+    def usual_episodes(self) -> int:
+        """Of an evaluation."""
+        return 10
 
     @property
     def batch_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import equinox as eqx
@@ -35,17 +35,20 @@ class Carry(eqx.Module):
         return all(np.isfinite(array).all() for array in arrays)
 
 
-def first_carry(algorithm: Algorithm, spec: Spec, replay: Source, seed: int) -> Carry:
-    # Only the sizes matter to the first weights, so runs of any length share one program.
-    sizes = Spec(spec.observation_size, spec.action_size, steps=1, heads=spec.heads)
-    state = _init(algorithm, sizes, np.uint32(seed))
+def first_carry(
+    algorithm: Algorithm, spec: Spec, replay: Source, seed: int, others: Sequence[Source] = ()
+) -> Carry:
+    """`others` are the sources of any further blocks, whose updates have metrics of their own."""
+    state = _init(algorithm, spec.sizes(), np.uint32(seed))
     first_online = jax.device_put(np.int32(spec.offline_steps)) if spec.env_steps else None
     steps = jax.device_put(np.int32(spec.steps))
     state = dataclasses.replace(state, steps=steps, first_online=first_online)
     prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
     priorities = first_priorities(replay) if prioritized else None
     update = functools.partial(_sample_and_update, algorithm)
-    *_, metrics = jax.eval_shape(update, state, priorities, replay, np.uint32(seed))
+    metrics: dict[str, object] = {}
+    for source in replay, *others:
+        metrics |= jax.eval_shape(update, state, priorities, source, np.uint32(seed))[2]
     return Carry(state, priorities, Totals.empty(metrics))
 
 

@@ -50,7 +50,7 @@ class Totals(eqx.Module):
         return cls(*jax.device_put((values, {name: np.int32(0) for name in names})))
 
     def add(self, metrics: Metrics) -> "Totals":
-        values, counts = {}, {}
+        values, counts = dict(self.values), dict(self.counts)
         for name, metric in metrics.items():
             if not isinstance(metric, Occasional):
                 metric = Occasional(metric, jnp.array(True))

@@ -25,12 +25,19 @@ class State(eqx.Module):
     first_online: Int[Array, ""] | None = None  # the first update with a simulator's steps, if any
 
     @classmethod
-    def init(cls, networks: dict[str, Any], steps: int, targets: Sequence[str] = ()) -> "State":
-        """`targets` names the networks that get a slow copy."""
+    def init(
+        cls,
+        networks: dict[str, Any],
+        steps: int,
+        targets: Sequence[str] = (),
+        optimizers: Mapping[str, optax.GradientTransformation] | None = None,
+    ) -> "State":
+        """`targets` names the networks that get a slow copy. `optimizers` replace their Adam."""
+        own = optimizers or {}
         return cls(
             networks=networks,
             targets={name: jax.tree.map(jnp.copy, networks[name]) for name in targets},
-            optimizers={name: _ADAM.init(network) for name, network in networks.items()},
+            optimizers={name: own.get(name, _ADAM).init(net) for name, net in networks.items()},
             step=jnp.zeros((), jnp.int32),
             steps=jnp.asarray(steps, jnp.int32),
         )
@@ -43,6 +50,16 @@ class State(eqx.Module):
             gradient, _ = optax.clip_by_global_norm(clip).update(gradient, optax.EmptyState())
         direction, optimizer = _ADAM.update(gradient, self.optimizers[name])
         network = jax.tree.map(lambda w, d: w - rate * d, self.networks[name], direction)
+        return self._moved(name, network, optimizer)
+
+    def optimize(
+        self, name: str, gradient: Any, optimizer: optax.GradientTransformation
+    ) -> "State":
+        """One step of the optimiser that `init` was given for this network."""
+        change, memory = optimizer.update(gradient, self.optimizers[name], self.networks[name])
+        return self._moved(name, optax.apply_updates(self.networks[name], change), memory)
+
+    def _moved(self, name: str, network: Any, optimizer: optax.OptState) -> "State":
         return dataclasses.replace(
             self,
             networks={**self.networks, name: network},

@@ -8,6 +8,10 @@ for _name, _class, _steps, _kwargs in (
     ("ShiftedMaze", "maze:PointMaze", 50, {"gap": "left"}),
     ("CustomAnt", "ant:CustomAnt", 1000, {"disabled": False}),
     ("DisabledAnt", "ant:CustomAnt", 1000, {"disabled": True}),
+    ("PointGoal", "point:PointGoal", 20, {}),
+    ("SparsePointGoal", "point:PointGoal", 20, {"sparse": True}),
+    ("HalfCheetahVel", "cheetah:HalfCheetahVel", 200, {}),
+    ("HalfCheetahDir", "cheetah:HalfCheetahDir", 200, {}),
 ):
     gym.register(
         f"offbeat/{_name}-v0", f"offbeat.envs.{_class}", max_episode_steps=_steps, kwargs=_kwargs

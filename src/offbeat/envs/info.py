@@ -67,10 +67,7 @@ class EnvInfo:
 
     def bounds_warning(self, actions: Box | Discrete) -> list[str]:
         """A warning if a policy with these bounds can go beyond the environment's."""
-        if isinstance(actions, Discrete) or not actions.low or not actions.high:
-            return []
-        ends = Discrete(actions.shape, tuple(zip(actions.low, actions.high, strict=True)))
-        if kinds.covers(self.action_space, ends):
+        if isinstance(actions, Discrete) or kinds.within(actions, self.action_space):
             return []
         return [
             f"The policy's actions are {actions}, beyond those of {self.name}, "

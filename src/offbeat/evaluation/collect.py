@@ -28,7 +28,9 @@ from offbeat.envs.simulator import (
     Simulator,
     episode_seed,
 )
-from offbeat.policy.policy import Policy, load_policy
+from offbeat.evaluation.rollout import SKILL_HELP, for_episode, take_in, with_own_state, with_skill
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
 from offbeat.spaces.kinds import Box, Discrete
 from offbeat.spaces.transforms import ActionTransform, action_transform
 
@@ -46,6 +48,7 @@ class CollectSettings(Settings):
         "range. For discrete ones, the chance that each knob is set at random.",
         at_least=0,
     )
+    skill: int | None = setting(None, SKILL_HELP, at_least=0)
     seed: int = setting(0, "Decides the episodes and the noise.", at_least=0, below=2**32)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
@@ -74,6 +77,7 @@ def collect(
     seed: int = CollectSettings.seed,
     max_episode_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    skill: int | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Collection:
@@ -88,11 +92,16 @@ def collect(
         seed=seed,
         max_episode_steps=max_episode_steps,
         env_kwargs=env_kwargs,
+        skill=skill,
     )
     path = as_path(out, "--out")
     actor = (
         None if policy == RANDOM else policy if isinstance(policy, Policy) else load_policy(policy)
     )
+    if actor:
+        actor = with_own_state(with_skill(actor, settings.skill), settings.seed)
+    elif settings.skill is not None:
+        raise InputError("--skill does nothing to random actions. Leave it out.")
     env = with_kwargs(env, settings.env_kwargs)
     with opened(env, settings.max_episode_steps) as made, stop_requests() as stop:
         simulator = Simulator(made)
@@ -105,7 +114,7 @@ def collect(
         ):
             writer, returns = MinariWriter(folder, made, facts), []
             try:
-                for episode in _episodes(simulator, act, settings, stop):
+                for episode in _episodes(simulator, actor, act, settings, stop):
                     writer.add(episode)
                     returns.append(float(episode.rewards.sum()))
                     reporter.update(writer.steps)
@@ -125,20 +134,24 @@ def _kept(writer: MinariWriter, path: Path) -> str:
 
 def _episodes(
     simulator: Simulator,
-    act: Callable[[Any], np.ndarray],
+    policy: Policy | None,
+    act: Callable[[Any, Any], np.ndarray],
     settings: CollectSettings,
     stop: threading.Event,
 ) -> Iterator[Episode]:
     def unless_stopped(observation: Any) -> np.ndarray:
         if stop.is_set():
             raise Interrupted
-        return act(observation)
+        return act(acting, observation)
 
     done = number = 0
     while done < settings.steps:
         most = min(LONGEST_EPISODE, settings.steps - done)
+        acting = policy and for_episode(policy, number)
         try:
             episode = simulator.play(unless_stopped, episode_seed(settings.seed, number), most)
+            if policy:
+                take_in(policy, episode)
         except Interrupted:
             return
         except InputError as error:
@@ -151,8 +164,8 @@ def _episodes(
 
 def _behaviour(
     policy: Policy | None, env: EnvInfo, settings: CollectSettings
-) -> Callable[[Any], np.ndarray]:
-    """A function from an observation to the action to take."""
+) -> Callable[[Any, Any], np.ndarray]:
+    """A function from the episode's policy and an observation to the action to take."""
     noise, rng = settings.noise, np.random.default_rng(settings.seed)
     space = policy.action_space if policy else env.action_space
     if policy:
@@ -170,14 +183,14 @@ def _behaviour(
         raise InputError(f"for discrete actions --noise is a chance. Give 0 to 1, not {noise:g}.")
     units = action_transform(space)
 
-    def continuous(observation: Any) -> np.ndarray:
+    def continuous(policy: Policy | None, observation: Any) -> np.ndarray:
         assert isinstance(units, ActionTransform)
         if policy is None:
             return units.to_plant(rng.uniform(-1, 1, space.size))
         unit = units.to_network(policy(observation).ravel())
         return units.to_plant(unit + noise * rng.standard_normal(space.size))
 
-    def discrete(observation: Any) -> np.ndarray:
+    def discrete(policy: Policy | None, observation: Any) -> np.ndarray:
         assert units.heads is not None
         drawn = units.to_plant(rng.integers(units.heads.sizes))
         if policy is None:
@@ -185,5 +198,5 @@ def _behaviour(
         return np.where(rng.random(space.shape) < noise, drawn, policy(observation))
 
     if policy and not noise:
-        return policy
+        return lambda policy, observation: policy(observation)
     return continuous if isinstance(space, Box) else discrete

@@ -1,26 +1,46 @@
 """Measuring a policy by running it in a simulator."""
 
+import copy
+import dataclasses
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Settings, setting
 from offbeat.envs.d4rl import reference_scores, task_of
+from offbeat.envs.family import Family, overlap_warning
 from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
-from offbeat.policy.policy import Policy, load_policy
+from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
+from offbeat.policy.skills import SkillPolicy
 
 logger = logging.getLogger(__name__)
+
+USUAL_EPISODES, USUAL_TASKS = 10, 100
+_SEEDS_A_TASK = 1000
+SKILL_HELP = "The skill of a diayn policy, from 0. By default the episodes take the skills in turn."
 
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutSettings(Settings):
-    episodes: int = setting(10, "Episodes to run.", at_least=1)
+    episodes: int | None = setting(
+        None, "Episodes to run. Default: 10, or in a meta-test 3 on each task.", at_least=1
+    )
+    tasks: int | None = setting(
+        None,
+        "Run the meta-test on this many held-out tasks of a family. Default: 100 for a policy "
+        "that adapts.",
+        at_least=1,
+        at_most=100_000,
+    )
+    skill: int | None = setting(None, SKILL_HELP, at_least=0)
     seed: int = setting(0, "Episode i is reset with this seed plus i.", at_least=0, below=2**32)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
@@ -34,31 +54,84 @@ class Evaluation:
     return_mean: float
     return_std: float
     normalized_score: float | None  # D4RL's: 0 is a random policy and 100 an expert
+    # In a meta-test, the mean return of each task's episode 1, 2, 3, ... The rest is then about
+    # each task's last episode.
+    adaptation: list[float] | None = None
 
 
 def evaluate(
     policy: Policy | str | os.PathLike[str],
     *,
     env: EnvSource,
-    episodes: int = RolloutSettings.episodes,
+    episodes: int | None = None,
     seed: int = RolloutSettings.seed,
     max_episode_steps: int | None = None,
     env_kwargs: dict[str, Any] | None = None,
+    tasks: int | None = None,
+    skill: int | None = None,
 ) -> Evaluation:
     """Run a policy (or a policy file, or a run folder's) in a Gymnasium environment.
 
-    Episode i is reset with seed `seed + i`.
+    Episode i is reset with seed `seed + i`. With `tasks`, and always for a policy that adapts, it
+    is a meta-test: `episodes` in a row on each of that many held-out tasks of a family.
     """
     settings = RolloutSettings(
-        episodes=episodes, seed=seed, max_episode_steps=max_episode_steps, env_kwargs=env_kwargs
+        episodes=episodes,
+        seed=seed,
+        max_episode_steps=max_episode_steps,
+        env_kwargs=env_kwargs,
+        tasks=tasks,
+        skill=skill,
     )
     if not isinstance(policy, Policy):
         policy = load_policy(policy)
+    policy = with_skill(policy, settings.skill)
     env = with_kwargs(env, settings.env_kwargs)
     with opened(env, settings.max_episode_steps) as made:
         simulator = Simulator(made)
         simulator.info.check_policy(policy.observation_space, policy.action_space, "the policy")
-        return roll_out(policy, simulator, settings.episodes, settings.seed)
+        if not (settings.tasks or isinstance(policy, AdaptivePolicy)):
+            return roll_out(policy, simulator, settings.episodes or USUAL_EPISODES, settings.seed)
+        held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
+        for warning in overlap_warning(held_out, set(policy.provenance.get("tasks", ()))):
+            logger.warning(warning)
+        episodes = settings.episodes or META_TEST_EPISODES
+        return meta_test(policy, simulator, held_out, episodes, settings.seed)
+
+
+def with_skill(policy: Policy, skill: int | None) -> Policy:
+    """The policy as `--skill` makes it."""
+    if skill is None:
+        return policy
+    if not isinstance(policy, SkillPolicy):
+        raise InputError("--skill does nothing, since the policy takes no skill. Leave it out.")
+    with about("--skill"):
+        return policy.with_skill(skill)
+
+
+def for_episode(policy: Policy, number: int) -> Policy:
+    """The policy, ready for its episode `number`. `with_own_state` has readied it for number 0."""
+    if isinstance(policy, SkillPolicy):
+        policy = policy.with_skill(number % policy.num_skills)
+    if number:
+        policy.reset()
+    return policy
+
+
+def with_own_state(policy: Policy, seed: int) -> Policy:
+    """A copy that starts afresh, so that the caller's policy keeps its belief."""
+    policy = copy.copy(policy)
+    if isinstance(policy, AdaptivePolicy):
+        policy.reset_belief(seed)
+    else:
+        policy.reset()
+    return policy
+
+
+def take_in(policy: Policy, episode: Episode) -> None:
+    if isinstance(policy, AdaptivePolicy):
+        rows = episode.observations
+        policy._read(rows[:-1], episode.actions, episode.rewards, rows[1:])
 
 
 def roll_out(
@@ -68,12 +141,29 @@ def roll_out(
     seed: int,
     watch: Callable[[Episode], None] | None = None,
 ) -> Evaluation:
-    returns = []
+    """Episodes in a row. A policy that adapts starts afresh, and learns from each."""
+    policy, returns = with_own_state(policy, seed), []
     for index in range(episodes):
-        episode = _play(policy, simulator, seed + index)
+        episode = _play(for_episode(policy, index), simulator, seed + index)
         returns.append(sum(episode.rewards.tolist()))
         if watch:
             watch(episode)
+    return _summarize(returns, policy, simulator)
+
+
+def meta_test(
+    policy: Policy, simulator: Simulator, tasks: Sequence[Any], episodes: int, seed: int
+) -> Evaluation:
+    family, returns = Family(simulator.env), []
+    for number, task in enumerate(tasks):
+        family.select(task)
+        # A task's first episodes do not depend on how many follow.
+        returns.append(roll_out(policy, simulator, episodes, seed + number * _SEEDS_A_TASK).returns)
+    last = _summarize([row[-1] for row in returns], policy, simulator)
+    return dataclasses.replace(last, adaptation=np.mean(returns, axis=0).tolist())
+
+
+def _summarize(returns: list[float], policy: Policy, simulator: Simulator) -> Evaluation:
     mean = float(np.mean(returns))
     scores = _reference_scores(policy.provenance, simulator.info.id)
     normalized = 100 * (mean - scores[0]) / (scores[1] - scores[0]) if scores else None
@@ -83,6 +173,7 @@ def roll_out(
 def _play(policy: Policy, simulator: Simulator, seed: int) -> Episode:
     try:
         episode = simulator.play(policy, seed)
+        take_in(policy, episode)
     except InputError as error:
         raise EnvironmentFailure(
             f"the environment failed at step {simulator.steps} of the episode with seed {seed}: "

@@ -35,7 +35,7 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
             raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")
         refuse_unknown(result.values, fields)
         result.values = {key: fields[key].convert(value) for key, value in result.values.items()}
-    for key in "data", "init_from", "reward_from":
+    for key in "data", "init_from", "reward_from", "skills":
         # A relative path is looked for beside the file first, so that a folder can be moved whole.
         if result.values.get(key) and (beside := path.parent / result.values[key]).exists():
             result.values[key] = str(beside)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,8 @@ import numpy as np
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
-from offbeat.policy.actor import Actor, Head
-from offbeat.policy.chooser import ChoiceHead, Chooser
+from offbeat.policy.actor import Actor
+from offbeat.policy.chooser import Chooser
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
 from offbeat.spaces.transforms import (
     ActionTransform,
@@ -66,26 +65,48 @@ class Policy:
         generator = np.random.default_rng(rng)
         return self._decide(lambda inputs: self._actor.sample(inputs, generator), observation)
 
+    def reset(self) -> None:
+        """Call it at the start of each episode. Most policies keep nothing between steps."""
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file."""
-        store.write(as_path(path, "the policy file"), pack(self))
+        store.write(as_path(path, "the policy file"), self._pack())
+
+    def _pack(self) -> store.Stored:
+        """The policy as arrays and JSON. A checkpoint holds the same entries beside its own."""
+        info, arrays = pack_transforms(self._observation_transform, self._action_transform)
+        info |= {
+            "head": self._actor.head,
+            "observation_names": self.observation_names,
+            "action_names": self.action_names,
+            "provenance": self.provenance,
+        }
+        return store.Stored("policy", info, arrays | store.nest("actor", self._actor.to_arrays()))
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
         rows = finite_rows(self.observation_space, observation, names=self.observation_names)
         return self._observation_transform(rows)
 
+    def _act_on(
+        self, act: Callable[[np.ndarray], np.ndarray], observation: Any
+    ) -> Real[np.ndarray, "*batch *action"]:
+        return self._action_transform.to_plant(act(self._inputs(observation)))
+
     def _decide(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
     ) -> Real[np.ndarray, "*batch *action"]:
         try:
-            return self._action_transform.to_plant(act(self._inputs(observation)))
+            return self._act_on(act, observation)
         except FloatingPointError:
             raise InputError(
                 "the observation is so large that the network overflows. Check it."
             ) from None
 
     def __repr__(self) -> str:
-        return f"<Policy: observations {self.observation_space}, actions {self.action_space}>"
+        return (
+            f"<{type(self).__name__}: observations {self.observation_space}, "
+            f"actions {self.action_space}>"
+        )
 
 
 def finite_rows(
@@ -98,51 +119,6 @@ def finite_rows(
         column = (names or column_names(space, name))[where[-1]]
         raise InputError(f"{column} is {rows[where]}. Give finite numbers.")
     return rows
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Open a policy file, a checkpoint, or a run folder's final policy."""
-    file = as_path(path, "the policy")
-    if file.is_dir():
-        folder, file = file, file / POLICY_FILE
-        if not file.exists():
-            unfinished = (folder / "checkpoints").is_dir()
-            mend = f"Finish the run with: offbeat resume {folder}" if unfinished else ""
-            raise InputError(f"{folder} has no {POLICY_FILE}. {mend or 'Give a run folder.'}")
-    elif not file.exists():
-        raise InputError(f"{file}: no such file or folder. Give a policy file or a run folder.")
-    return unpack(store.read(file, "policy", "checkpoint"))
-
-
-def pack(policy: Policy) -> store.Stored:
-    """The policy as arrays and JSON. A checkpoint holds the same entries beside its own."""
-    info, arrays = pack_transforms(policy._observation_transform, policy._action_transform)
-    info |= {
-        "head": policy._actor.head,
-        "observation_names": policy.observation_names,
-        "action_names": policy.action_names,
-        "provenance": policy.provenance,
-    }
-    return store.Stored("policy", info, arrays | store.nest("actor", policy._actor.to_arrays()))
-
-
-def unpack(stored: store.Stored) -> Policy:
-    info = stored.info
-    head, arrays = info["head"], store.under("actor", stored.arrays)
-    if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead)):
-        raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
-    observation, action = unpack_transforms(stored)
-    observation_names, action_names = info["observation_names"], info["action_names"]
-    return Policy(
-        Chooser.from_arrays(head, action.heads, arrays)
-        if action.heads
-        else Actor.from_arrays(head, arrays),
-        observation,
-        action,
-        observation_names and tuple(observation_names),
-        action_names and tuple(action_names),
-        info["provenance"],
-    )
 
 
 def pack_transforms(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from offbeat.replay.buffer import Batch, Replay
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.ring import Ring
+from offbeat.replay.tasks import SkillPaths, TaskReplay
 
 
 class Mixture(eqx.Module):
@@ -21,7 +22,7 @@ class Mixture(eqx.Module):
     from_logs: int = eqx.field(static=True)
 
 
-Source = Replay | Mixture
+Source = Replay | Mixture | TaskReplay | SkillPaths
 # A mixture has priorities for each of its parts, under "ring" and "logs".
 SourcePriorities = Priorities | dict[str, Priorities] | None
 
@@ -29,6 +30,7 @@ SourcePriorities = Priorities | dict[str, Priorities] | None
 def first_priorities(source: Source) -> SourcePriorities:
     if isinstance(source, Replay):
         return Priorities.uniform(source.size)
+    assert isinstance(source, Mixture)
     logs = {} if source.logs is None else {"logs": Priorities.uniform(source.logs.size)}
     return logs | {"ring": Priorities.empty(source.ring.capacity)}
 
@@ -42,8 +44,10 @@ class Sampler:
 
     def draw(
         self, source: Source, priorities: Any, key: PRNGKeyArray
-    ) -> tuple[Batch, Int[Array, "batch"]]:
+    ) -> tuple[Any, Int[Array, "batch"]]:
         """A batch, and the slot that each of its rows came from."""
+        if isinstance(source, TaskReplay | SkillPaths):  # meta-batches have no priorities
+            return source.draw(key), jnp.zeros(0, int)
         if isinstance(source, Replay):
             return self._draw(source, priorities, key, self.batch_size)
         parts = [
@@ -68,6 +72,7 @@ class Sampler:
         """Set the priorities of the rows that `draw` gave."""
         if isinstance(source, Replay):
             return priorities.update(slots, values)
+        assert isinstance(source, Mixture)
         return priorities | {
             name: priorities[name].update(slots[rows], values[rows])
             for name, rows in self._parts(source).items()

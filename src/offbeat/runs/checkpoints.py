@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from offbeat.base import store
-from offbeat.policy.policy import Policy, pack, unpack, unpack_transforms
+from offbeat.policy.load import unpack
+from offbeat.policy.policy import Policy, unpack_transforms
 from offbeat.policy.reward import Reward, pack_network, unpack_reward
 from offbeat.runs.folder import CHECKPOINTS
 from offbeat.spaces.transforms import RewardTransform, Units
@@ -54,7 +55,7 @@ class Checkpoint:
     reward: Reward | None = None  # one that the run is learning
 
     def write(self, path: Path) -> None:
-        policy = pack(self.policy)
+        policy = self.policy._pack()
         info = policy.info | {
             "reward_transform": dataclasses.asdict(self.units.reward),
             "ledger": dataclasses.asdict(self.ledger),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from offbeat.base.errors import InputError
-from offbeat.base.settings import Field, Settings, refuse_unknown, setting
+from offbeat.base.settings import Field, Settings, flag, refuse_unknown, setting
 from offbeat.data.options import DataOptions
 from offbeat.envs.make import ENV_KWARGS_HELP
 
@@ -34,7 +34,7 @@ class RunSettings(Settings):
     steps: int | None = setting(
         None,
         "Gradient updates on logs, or steps in the simulator for a run that learns there from the "
-        "start. Default: 50000, or 0 before fine-tuning.",
+        "start. Default: 50000, or 0 before fine-tuning; diayn 20000; kant and pearl 150000.",
         at_least=0,
         at_most=MOST_STEPS,
     )
@@ -50,7 +50,12 @@ class RunSettings(Settings):
     eval_every: int = setting(
         5000, "Steps between evaluations in --env. 0 evaluates only at the end.", at_least=0
     )
-    eval_episodes: int = setting(10, "Episodes in each evaluation. 0 turns them off.", at_least=0)
+    eval_episodes: int | None = setting(
+        None,
+        "Episodes in each evaluation, and 0 turns them off. Default: 10; for diayn rounded up to "
+        "whole turns of the skills; for kant and pearl 3 on each task.",
+        at_least=0,
+    )
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
     checkpoint_every: int = setting(
@@ -78,7 +83,7 @@ class OnlineSettings(Settings):
     warmup_steps: int | None = setting(
         None,
         "Steps before the first update: random ones, unless the policy is trained already. "
-        "By default a tenth of the run, at most 5,000.",
+        "By default a tenth of the run (for diayn a twentieth), at most 5,000.",
         at_least=0,
     )
     updates_per_step: float = setting(
@@ -89,7 +94,24 @@ class OnlineSettings(Settings):
         "Steps between blocks of updates. By default 20, rounded up to a multiple of --num-envs.",
         at_least=1,
     )
-    replay_size: int = setting(1_000_000, "The newest steps to learn from.", at_least=1)
+    replay_size: int = setting(
+        1_000_000, "The newest steps to learn from. Tasks share it evenly.", at_least=1
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillSettings(Settings):
+    """Where Kant's skills come from."""
+
+    skills: str | None = setting(
+        None, "A diayn run or policy file. Without it, diayn is trained first, in RUN/skills."
+    )
+    skill_steps: int | None = setting(
+        None, "The steps of that diayn run. Default: 20000.", at_least=0, at_most=MOST_STEPS
+    )
+    skill_env: str | None = setting(
+        None, "A Gymnasium id to find skills and collect their paths in. By default training tasks."
+    )
 
 
 @dataclass(frozen=True)
@@ -100,17 +122,22 @@ class Config:
     # The settings that the user chose. Saved weights may decide the others.
     chosen: frozenset[str] = frozenset()
     online: OnlineSettings = dataclasses.field(default_factory=OnlineSettings)
+    skills: SkillSettings = dataclasses.field(default_factory=SkillSettings)
 
     @classmethod
     def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
         refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
         parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
-        return cls(*parts, frozenset(values), OnlineSettings.pick(values))
+        return cls(
+            *parts, frozenset(values), OnlineSettings.pick(values), SkillSettings.pick(values)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         values = {"algorithm": self.algorithm.name} | self.run.to_dict()
         if self.online != OnlineSettings():
             values |= self.online.to_dict()
+        if self.algorithm.picks_skills:
+            values |= self.skills.to_dict()
         return values | self.data.to_dict() | self.algorithm.to_dict()
 
     def with_run(self, **changes: Any) -> Config:
@@ -119,7 +146,29 @@ class Config:
 
 def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
     shared = RunSettings.fields() | OnlineSettings.fields() | DataOptions.fields()
-    return shared | algorithm.fields()
+    return shared | (SkillSettings.fields() if algorithm.picks_skills else {}) | algorithm.fields()
+
+
+def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
+    """The shared settings that can never do anything for this algorithm."""
+    idle = set() if algorithm.picks_skills else set(SkillSettings.fields())
+    if algorithm.given:
+        idle |= {"data", "reward_from", "online_steps", "logs_share"}
+        idle |= DataOptions.fields().keys() - {"action_bounds"}
+    if algorithm.given == "task":
+        idle |= OnlineSettings.fields().keys() - {"replay_size"}
+    return idle
+
+
+def refuse_idle(config: Config, has_logs: bool) -> None:
+    idle = sorted(idle_settings(config.algorithm))
+    given = ["data"] if has_logs and "data" in idle else []
+    for settings in config.run, config.online, config.data, config.skills:
+        given += settings.changed(*idle)
+    if given:
+        raise InputError(
+            f"{flag(given[0])} does nothing for {config.algorithm.name}. Leave it out."
+        )
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -15,7 +15,8 @@ import yaml
 
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
-from offbeat.policy.policy import POLICY_FILE, Policy, load_policy
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.config import read_yaml
 
@@ -24,6 +25,7 @@ METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 DATA_FILE = "data.safetensors"
 CHECKPOINTS = "checkpoints"
+SKILLS = "skills"  # the run in which Kant found its own
 # The config goes last, so that a folder half cleared still counts as a run.
 _RUN_FILES = SUMMARY_FILE, POLICY_FILE, REWARD_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
 
@@ -97,6 +99,14 @@ def _is_ours(folder: Path) -> bool:
         return False
 
 
+def has_own_skills(folder: Path) -> bool:
+    """Whether the folder's `skills` is a part of its run."""
+    if not (_is_ours(folder) and _is_ours(folder / SKILLS)):
+        return False
+    config = read_yaml(folder / CONFIG_FILE)
+    return "skills" in config and not (config["skills"] or config.get("init_from"))
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Make the folder if need be, and be its only writer. The lock dies with the process."""
@@ -122,6 +132,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def clear(folder: Path) -> None:
     """Remove a run's own files, and nothing else."""
+    if has_own_skills(folder):
+        clear(folder / SKILLS)
     for name in _RUN_FILES:
         if (folder / name).is_dir():
             shutil.rmtree(folder / name)

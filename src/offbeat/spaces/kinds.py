@@ -221,6 +221,13 @@ def covers(space: Box | Discrete, part: Discrete) -> bool:
     )
 
 
+def within(part: Box, space: Box | Discrete) -> bool:
+    """Whether `part` has the layout of `space`, and no known bound beyond it."""
+    if not same_layout(part, space) or not part.low or not part.high:
+        return same_layout(part, space)
+    return covers(space, Discrete(part.shape, tuple(zip(part.low, part.high, strict=True))))
+
+
 def knows_values(known: Space, met: Space) -> bool:
     """Whether each discrete column of `known` has all the values that it will meet in `met`."""
     columns = zip(column_choices(known), column_choices(met), strict=True)

@@ -13,7 +13,17 @@ import numpy as np
 from offbeat.base.chunks import mean_and_std
 from offbeat.base.errors import InputError, listing
 from offbeat.spaces.heads import Heads
-from offbeat.spaces.kinds import MOST_CHOICES, Box, Discrete, Space, column_choices, column_names
+from offbeat.spaces.kinds import (
+    MOST_CHOICES,
+    Box,
+    Discrete,
+    Group,
+    Space,
+    column_choices,
+    column_names,
+    discrete,
+    group,
+)
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
@@ -84,6 +94,19 @@ class ObservationTransform:
     ) -> Float[np.ndarray, "*batch inputs"]:
         packed = self.standardize(rows)
         return one_hot_columns(packed, self.widths, np) if self._discrete_columns else packed
+
+
+def with_skill(transform: ObservationTransform, skills: int) -> ObservationTransform:
+    """The transform of pairs of an observation and a skill."""
+    space = group([transform.space, discrete(skills)])
+    return ObservationTransform(space, np.append(transform.mean, 0), np.append(transform.scale, 1))
+
+
+def without_skill(transform: ObservationTransform) -> ObservationTransform:
+    assert isinstance(transform.space, Group)
+    return ObservationTransform(
+        transform.space.parts[0][1], transform.mean[:-1], transform.scale[:-1]
+    )
 
 
 def one_hot_columns(packed: Any, widths: tuple[int, ...], xp: ModuleType) -> Any:

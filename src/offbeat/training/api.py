@@ -5,10 +5,10 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from offbeat.algorithms.registry import algorithm_class
-from offbeat.base.errors import InputError, about
+from offbeat.base.errors import InputError, Interrupted, about
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.base.signals import stop_requests
@@ -19,13 +19,20 @@ from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.envs.simulator import EnvironmentFailure
+from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE, load_reward
+from offbeat.policy.skills import SkillPolicy
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, load_latest
-from offbeat.runs.config import Config, OnlineSettings, RunSettings
-from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, Run
+from offbeat.runs.config import Config, OnlineSettings, RunSettings, SkillSettings, refuse_idle
+from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, SKILLS, Run
+from offbeat.training.discovery import DiscoveryLoop
+from offbeat.training.family import discovery_config, given_skills
 from offbeat.training.job import Job, prepare
 from offbeat.training.logs import gather_logs, with_saved_reward
+from offbeat.training.loop import Loop, resume_hint
+from offbeat.training.meta import MetaLoop
 from offbeat.training.offline import OfflineLoop
 from offbeat.training.online import OnlineLoop
 from offbeat.training.plan import learns_online
@@ -47,7 +54,7 @@ def train(
     reward_from: PathLike | None = None,
     env_kwargs: dict[str, Any] | None = None,
     eval_every: int = RunSettings.eval_every,
-    eval_episodes: int = RunSettings.eval_episodes,
+    eval_episodes: int | None = None,
     max_episode_steps: int | None = None,
     checkpoint_every: int = RunSettings.checkpoint_every,
     log_every: int = RunSettings.log_every,
@@ -58,6 +65,9 @@ def train(
     updates_per_step: float = OnlineSettings.updates_per_step,
     update_every: int | None = None,
     replay_size: int = OnlineSettings.replay_size,
+    skills: PathLike | None = None,
+    skill_steps: int | None = None,
+    skill_env: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Run:
@@ -74,6 +84,7 @@ def train(
         reward_from: an airl run or a reward file, whose reward replaces that of `env` and `data`.
         env_kwargs: settings for the environment's constructor.
         online_steps: fine-tune for this many steps in `env`.
+        skills: for Kant, a diayn run or policy file. Without it, DIAYN is trained first.
         overwrite: replace a run that `out` already holds.
         progress: show progress on standard error.
 
@@ -110,7 +121,10 @@ def train(
         update_every=update_every,
         replay_size=replay_size,
     )
-    config = Config(algorithm, RunSettings(**values), DataOptions(), chosen, online)
+    origins: dict[str, Any] = {"skills": skills, "skill_steps": skill_steps, "skill_env": skill_env}
+    config = Config(
+        algorithm, RunSettings(**values), DataOptions(), chosen, online, SkillSettings(**origins)
+    )
     dataset = data if isinstance(data, Dataset) else None
     return start(
         config, as_path(out, "--out"), dataset, env, overwrite=overwrite, progress=progress
@@ -128,19 +142,12 @@ def start(
 ) -> Run:
     """Run `config`. A `dataset` or `env` stands in for the config's own."""
     folder.check_free(out, overwrite)
-    env = with_kwargs(config.run.env if env is None else env, config.run.env_kwargs)
+    refuse_idle(config, has_logs=dataset is not None)
+    given_env = config.run.env if env is None else env
+    env = with_kwargs(given_env, config.run.env_kwargs)
     if env is None and config.run.max_episode_steps:
         raise InputError("--max-episode-steps is a simulator's limit. Give --env, or --time-limit.")
-    for name in "init_from", "reward_from":
-        if (given := getattr(config.run, name)) is not None:
-            source, run_path = as_path(given, flag(name)).resolve(), out.resolve()
-            replaced = source in (run_path, run_path / REWARD_FILE)
-            if replaced or source.is_relative_to(run_path / folder.CHECKPOINTS):
-                raise InputError(
-                    f"{flag(name)} is the run that would be replaced. Give another --out."
-                )
-            config = config.with_run(**{name: str(source)})
-    config, reward = with_saved_reward(config), None
+    config, reward = with_saved_reward(_with_whole_paths(config, out)), None
     if config.run.reward_from:
         with about("--reward-from"):
             reward = load_reward(config.run.reward_from)
@@ -148,7 +155,9 @@ def start(
     already_shown = dataset.warnings if dataset else []
     info = _describe(config, env)
     config, data = gather_logs(config, dataset, env, info)
-    job = prepare(config, data, env, info, reward=reward)
+    job = prepare(config, data, env, info, reward=reward, skills=given_skills(config))
+    if job.config.algorithm.picks_skills and not job.skills and not folder.has_own_skills(out):
+        folder.check_free(out / SKILLS, overwrite=False)
     job.warnings[:0] = notes
     for warning in job.warnings:
         if warning not in already_shown:
@@ -164,6 +173,7 @@ def start(
         if reward:  # a copy, so that resuming does not depend on the other run
             reward.save(out / REWARD_FILE)
         run = Run(out)
+        job = _with_found_skills(job, run, given_env, progress)
         _loop(job)(job, run, None).finish(stop, progress)
     return run
 
@@ -183,8 +193,8 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
         with about(run.path / CONFIG_FILE):
             config = Config.from_dict(algorithm_class(values.get("algorithm")), values)
         checkpoint = load_latest(run.path)
-        env = config.run.env if env is None else env
-        env = env and with_kwargs(env, config.run.env_kwargs)
+        given_env = config.run.env if env is None else env
+        env = given_env and with_kwargs(given_env, config.run.env_kwargs)
         online = learns_online(config, has_logs=bool(config.run.data))
         if not online and not config.run.data:
             raise InputError(f"{run.path / CONFIG_FILE} names no data. Set `data` to the logs.")
@@ -200,17 +210,59 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
             if not (run.path / REWARD_FILE).exists():  # killed before it was copied
                 load_reward(config.run.reward_from).save(run.path / REWARD_FILE)
             reward = load_reward(run.path)
-        job = prepare(config, data, env, info, checkpoint.units if checkpoint else None, reward)
+        skills = getattr(checkpoint.policy, "_skills", None) if checkpoint else given_skills(config)
+        units = checkpoint.units if checkpoint else None
+        job = prepare(config, data, env, info, units, reward, skills)
         del data
         if checkpoint:
-            _check_unchanged(checkpoint, job.config, job.data_facts.get("sha256", ""), run)
+            _check_unchanged(checkpoint, job, run)
             if env is None and checkpoint.ledger.best_step is not None:
                 logger.warning("Going on without evaluations: pass the factory to resume(env=...).")
+        job = _with_found_skills(job, run, given_env, progress)
         _loop(job)(job, run, checkpoint).finish(stop, progress)
     return run
 
 
-def _loop(job: Job) -> type[OfflineLoop]:
+def _with_whole_paths(config: Config, out: Path) -> Config:
+    """The config with absolute paths to other runs, none of which the new run would replace."""
+    run_path = out.resolve()
+    replaced = [run_path / folder.CHECKPOINTS, *[run_path / SKILLS] * folder.has_own_skills(out)]
+    for part, name in ("run", "init_from"), ("run", "reward_from"), ("skills", "skills"):
+        settings = getattr(config, part)
+        if (given := getattr(settings, name)) is not None:
+            source = as_path(given, flag(name)).resolve()
+            own = source in (run_path, run_path / REWARD_FILE, run_path / POLICY_FILE)
+            if own or any(map(source.is_relative_to, replaced)):
+                raise InputError(
+                    f"{flag(name)} is the run that would be replaced. Give another --out."
+                )
+            settings = dataclasses.replace(settings, **{name: str(source)})
+            config = dataclasses.replace(config, **{part: settings})
+    return config
+
+
+def _with_found_skills(job: Job, run: Run, env: EnvSource | None, progress: bool) -> Job:
+    """If Kant was given no skills, start or finish the DIAYN run inside its folder."""
+    if job.skills or not job.config.algorithm.picks_skills:
+        return job
+    place, env = run.path / SKILLS, job.config.skills.skill_env or env
+    hint = resume_hint(job, run)
+    try:
+        if (place / CONFIG_FILE).exists():
+            found = resume(place, env=env, progress=progress)
+        else:
+            found = start(discovery_config(job.config), place, env=env, progress=progress)
+    except Interrupted:
+        raise Interrupted(f"Stopped while finding skills. {hint}") from None
+    except EnvironmentFailure as error:
+        what = str(error).rpartition(" Go on with")[0] or f"{error}."
+        raise EnvironmentFailure(f"finding skills, {what} {hint}") from error.__cause__
+    return dataclasses.replace(job, skills=cast(SkillPolicy, found.policy))
+
+
+def _loop(job: Job) -> type[Loop]:
+    if job.config.algorithm.given:
+        return MetaLoop if job.plan.epochs else DiscoveryLoop
     return OnlineLoop if job.plan.online else OfflineLoop
 
 
@@ -220,8 +272,9 @@ def _describe(config: Config, env: EnvSource | None) -> EnvInfo | None:
     return dataclasses.replace(EnvInfo.probe(env), limit_override=config.run.max_episode_steps)
 
 
-def _check_unchanged(checkpoint: Checkpoint, config: Config, fingerprint: str, run: Run) -> None:
-    if fingerprint != checkpoint.data_fingerprint:
+def _check_unchanged(checkpoint: Checkpoint, job: Job, run: Run) -> None:
+    config = job.config
+    if job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
         raise InputError(
             f"{config.run.data} has changed since the run began. Put the original back, or start "
             f"a new run from these weights with --init-from {run.path}."
@@ -234,3 +287,8 @@ def _check_unchanged(checkpoint: Checkpoint, config: Config, fingerprint: str, r
                 f"{then}. Change it back, or start a new run with --init-from {run.path} "
                 f"{flag(key)} ..."
             )
+    if job.tasks and job.tasks.marks != checkpoint.policy.provenance["tasks"]:
+        raise InputError(
+            "the family gives other training tasks than when the run began. Have draw_tasks use "
+            f"only the generator that it is given, or start anew with --init-from {run.path}."
+        )

@@ -6,19 +6,24 @@ from typing import Any, cast
 
 import numpy as np
 
+from offbeat.algorithms.meta import MetaAlgorithm
 from offbeat.base.errors import InputError, count
 from offbeat.base.version import __version__
 from offbeat.core.algorithm import Algorithm, Spec
 from offbeat.core.state import State
 from offbeat.data.dataset import Dataset, Origin
+from offbeat.envs.family import overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
+from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
 from offbeat.policy.policy import Policy
 from offbeat.policy.reward import Reward
+from offbeat.policy.skills import SkillPolicy
 from offbeat.replay.buffer import Replay
 from offbeat.runs.config import Config
-from offbeat.spaces.transforms import Units
+from offbeat.spaces.transforms import Units, without_skill
 from offbeat.training import labels, lessons
+from offbeat.training.family import Tasks, with_skills
 from offbeat.training.plan import Plan, make_plan
 from offbeat.training.task import Task
 from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics, with_ending
@@ -43,6 +48,8 @@ class Job:
     column_names: tuple[tuple[str, ...] | None, tuple[str, ...] | None]
     value_range: tuple[float, float] | None  # of Q, in network units
     warnings: list[str]
+    tasks: Tasks | None = None  # of meta-training
+    skills: SkillPolicy | None = None  # Kant's, once it has them
 
     def policy(self, state: State, env_steps: int = 0) -> Policy:
         provenance = {
@@ -55,8 +62,19 @@ class Job:
             "hyperparameters": self.config.algorithm.to_dict(),
             "data": self.data_facts,
         }
-        actor, units = self.config.algorithm.policy(state), self.units
-        return Policy(actor, units.observation, units.action, *self.column_names, provenance)
+        algorithm, units = self.config.algorithm, self.units
+        parts = algorithm.policy(state), units.observation, units.action
+        if not isinstance(algorithm, MetaAlgorithm):
+            kind = SkillPolicy if algorithm.given == "skill" else Policy
+            return kind(*parts, *self.column_names, provenance)
+        adaptation = Adaptation(
+            units.reward.center,
+            units.reward.scale / algorithm.reward_scale,
+            algorithm.use_next_obs_in_context,
+            getattr(algorithm, "skill_hold", 1),
+        )
+        provenance["tasks"] = self.tasks.marks if self.tasks else []
+        return AdaptivePolicy(*parts, algorithm.encoder(state), adaptation, self.skills, provenance)
 
     def learned_reward(self, state: State) -> Reward | None:
         network = self.config.algorithm.reward(state)
@@ -70,6 +88,7 @@ def prepare(
     info: EnvInfo | None = None,
     units: Units | None = None,
     reward: Reward | None = None,
+    skills: SkillPolicy | None = None,
 ) -> Job:
     """Check the job and put any logs on the device. A resumed run brings its own `units`."""
     config, plan = make_plan(config, has_logs=data is not None)
@@ -80,13 +99,19 @@ def prepare(
     task = Task.of_data(data) if data else Task.of_env(cast(EnvInfo, info), config.data)
     if reward:
         labels.check_use(reward, config.algorithm, task)
+    tasks = None
+    if isinstance(config.algorithm, MetaAlgorithm):
+        tasks = Tasks.draw(config.algorithm, cast(EnvSource, env), config.run.seed)
+    if config.algorithm.picks_skills:
+        config = with_skills(config, task, skills)
     task = lessons.ready(task, config, info, reward)
     start = Start(config.algorithm, units) if units else _start(config, task, plan)
     units = with_ending(start.units, (reward and reward.absorbing_reward) or 0.0)
     warm = bool(config.run.init_from)
     fine_tuning = config.online.online_steps is not None or plan.from_logs > 0
     if info:
-        info.check_policy(units.observation.space, units.action.space, "the policy")
+        plain = without_skill(units.observation) if start.algorithm.given == "skill" else None
+        info.check_policy((plain or units.observation).space, units.action.space, "the policy")
     spec = Spec(
         observation_size=units.observation.size,
         action_size=units.action.space.size,
@@ -97,8 +122,12 @@ def prepare(
         env_steps=plan.env_steps,
         fine_tuning=warm and fine_tuning and not config.algorithm.imitates,
         offline_steps=plan.offline_steps,
+        columns=units.observation.widths,
+        time_limit=(info.limit_override or info.time_limit) if info else None,
     )
     algorithm = start.algorithm.resolved(spec)
+    if config.run.eval_episodes is None:
+        config = config.with_run(eval_episodes=algorithm.usual_episodes)
 
     replay, bounds, warnings = None, None, _online_warnings(algorithm, plan, units, info)
     if task.data:
@@ -106,6 +135,8 @@ def prepare(
         drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
         replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
         warnings[:0] = lessons.warnings(task.data, units, warm)
+    if tasks and config.run.eval_episodes:
+        warnings += overlap_warning(tasks.validation, tasks.marks)
     origin = data.origin if data else Origin()
     return Job(
         config=dataclasses.replace(config, algorithm=algorithm),
@@ -123,6 +154,8 @@ def prepare(
         # A simulator can pay more than the logs ever did.
         value_range=None if plan.online else bounds,
         warnings=[*warnings, *start.notes, *algorithm.cautions(spec)],
+        tasks=tasks,
+        skills=skills,
     )
 
 
@@ -135,7 +168,7 @@ def _start(config: Config, task: Task, plan: Plan) -> Start:
         pooled = algorithm.imitates and plan.warmup >= SHORTEST_WARMUP
         unfitted = needing_statistics(algorithm) if pooled or not task.data else ()
         start = Start(algorithm, fit_units(algorithm, task), unfitted=unfitted)
-    if not start.unfitted or plan.warmup >= SHORTEST_WARMUP:
+    if not start.unfitted or plan.epochs or plan.warmup >= SHORTEST_WARMUP:
         return start
     note = (
         f"A warm-up of {count(plan.warmup, 'step')} is too short to measure the spread of "

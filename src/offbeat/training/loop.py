@@ -6,10 +6,12 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import jax
 import numpy as np
 
@@ -21,7 +23,7 @@ from offbeat.core.cache import enable_compilation_cache, healing_cache
 from offbeat.core.state import to_arrays, with_arrays
 from offbeat.envs.make import opened
 from offbeat.envs.simulator import EnvironmentFailure, Episode, Simulator
-from offbeat.evaluation.rollout import roll_out
+from offbeat.evaluation.rollout import Evaluation, roll_out
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE, of_rows
 from offbeat.replay.sampling import Source
@@ -39,6 +41,19 @@ BLOCK_SECONDS = 0.25
 EVALUATION_SEED = 1_000_000
 
 
+class Pace:
+    """Finds how many updates fit in a block."""
+
+    length = 1
+
+    @contextmanager
+    def block(self, most: int) -> Iterator[int]:
+        started, updates = time.perf_counter(), min(most, self.length)
+        yield updates
+        rate = updates / (time.perf_counter() - started)
+        self.length = max(1, min(int(rate * BLOCK_SECONDS), 8 * self.length))
+
+
 class Loop(ABC):
     unit = "updates"  # what a step is
 
@@ -47,12 +62,14 @@ class Loop(ABC):
         self.job, self.run, self.settings = job, run, job.config.run
         self.ledger = checkpoint.ledger if checkpoint else Ledger(warnings=list(job.warnings))
         self.saved: Path | None = None
+        self.episodes = self.settings.eval_episodes or 0
         self.simulators: list[Simulator] = []
 
         started = time.perf_counter()
         enable_compilation_cache()
         with healing_cache():
-            carry = first_carry(job.config.algorithm, job.spec, self.source(), self.settings.seed)
+            algorithm, seed = job.config.algorithm, self.settings.seed
+            carry = first_carry(algorithm, job.spec, self.source(), seed, self.other_sources())
             if checkpoint:
                 self.carry = with_arrays(carry, checkpoint.arrays)
             else:
@@ -63,6 +80,10 @@ class Loop(ABC):
     @abstractmethod
     def source(self) -> Source:
         """What batches are drawn from."""
+
+    def other_sources(self) -> list[Source]:
+        """Those of any other kinds of update."""
+        return []
 
     @abstractmethod
     def compile(self) -> None:
@@ -75,25 +96,35 @@ class Loop(ABC):
     def open(self, stack: ExitStack) -> None:  # noqa: B027 (most loops need nothing)
         """Start what learning needs, to be closed by `stack`."""
 
-    def open_simulator(self, stack: ExitStack) -> Simulator:
+    def open_judge(self, stack: ExitStack) -> Simulator:
+        """The simulator for evaluations."""
+        return self.open_simulator(stack)
+
+    def open_simulator(
+        self,
+        stack: ExitStack,
+        wrap: Callable[[gym.Env], gym.Env] = lambda env: env,
+        other: str | None = None,
+    ) -> Simulator:
         assert self.job.env is not None
-        env = stack.enter_context(opened(self.job.env, self.settings.max_episode_steps))
+        env = stack.enter_context(opened(other or self.job.env, self.settings.max_episode_steps))
         if any(env.unwrapped is other.env.unwrapped for other in self.simulators):
             raise InputError(
                 "env returned the same environment twice, and its episodes would get mixed up. "
                 "Make a new one in each call; with only one, use num_envs=1 and eval_episodes=0."
             )
-        self.simulators.append(Simulator(env))
+        self.simulators.append(Simulator(wrap(env)))
         return self.simulators[-1]
 
     def finish(self, stop: threading.Event, progress: bool) -> None:
         """Train to the last step, and write the policy and the summary."""
         ledger, settings, steps = self.ledger, self.settings, self.job.plan.steps
+        self.stop = stop
         folder.rewind_metrics(self.run, ledger.logged_step)
         with ExitStack() as stack:
             self.open(stack)
             scored = self.job.env is not None and settings.eval_episodes
-            env = self.open_simulator(stack) if scored else None
+            env = self.open_judge(stack) if scored else None
             self.save()
             name = self.job.config.algorithm.name
             reporter = stack.enter_context(Reporter(name, self.unit, ledger.step, steps, progress))
@@ -108,7 +139,9 @@ class Loop(ABC):
                 if last:
                     break
                 if stop.is_set():
-                    raise Interrupted(f"Stopped at step {step:,}. {self.resume_hint}")
+                    raise Interrupted(
+                        f"Stopped at step {step:,}. {resume_hint(self.job, self.run)}"
+                    )
                 started = time.perf_counter()
                 self.advance(min([steps, *((step // n + 1) * n for n in every if n)]))
                 if not self.carry.is_finite():
@@ -116,7 +149,7 @@ class Loop(ABC):
                 seconds = time.perf_counter() - started
                 ledger.train_seconds += seconds
                 ledger.online_seconds += seconds if self.env_steps else 0.0
-                advanced = True
+                advanced = ledger.step > step
         self.policy().save(self.run.path / POLICY_FILE)
         if reward := self.job.learned_reward(self.carry.state):
             reward.save(self.run.path / REWARD_FILE)
@@ -145,7 +178,8 @@ class Loop(ABC):
             raise self.divergence() from None
         self.save()
         return EnvironmentFailure(
-            f"{what}. A checkpoint is saved. Mend the environment. {self.resume_hint}"
+            f"{what}. A checkpoint is saved. Mend the environment. "
+            + resume_hint(self.job, self.run)
         )
 
     def log_if_due(self, env: Simulator | None) -> dict[str, Any]:
@@ -173,9 +207,10 @@ class Loop(ABC):
             save_best(self.run.path, self.weights())
         return row
 
-    def evaluate(self, env: Simulator) -> dict[str, Any]:
+    def roll_out(self, env: Simulator) -> tuple[Evaluation, dict[str, float]]:
+        """An evaluation, and any metrics beside its returns."""
         reward = self.job.given_reward or self.job.learned_reward(self.carry.state)
-        episodes, learned = self.settings.eval_episodes, []
+        learned = []
 
         def score(episode: Episode) -> None:
             assert reward is not None
@@ -185,17 +220,20 @@ class Loop(ABC):
             rows = episode.observations
             learned.append(of_rows(reward, rows[:-1], episode.actions, rows[1:], ended).sum())
 
+        watcher = score if reward else None
+        result = roll_out(self.policy(), env, self.episodes, EVALUATION_SEED, watcher)
+        return result, {"learned_return_mean": float(np.mean(learned))} if learned else {}
+
+    def evaluate(self, env: Simulator) -> dict[str, Any]:
         try:
-            result = roll_out(
-                self.policy(), env, episodes, EVALUATION_SEED, score if reward else None
-            )
+            result, others = self.roll_out(env)
         except EnvironmentFailure as error:
             what = f"evaluating after {self.ledger.step:,} {self.unit}, {error}"
             raise self.failure(what) from error.__cause__
         scores = {"return_mean": result.return_mean, "return_std": result.return_std}
         if result.normalized_score is not None:
             scores["normalized_score"] = result.normalized_score
-        return scores | ({"learned_return_mean": float(np.mean(learned))} if learned else {})
+        return scores | others
 
     def check_values(self, row: dict[str, Any]) -> None:
         algorithm = self.job.config.algorithm
@@ -228,12 +266,6 @@ class Loop(ABC):
     def save(self) -> None:
         self.saved = save_latest(self.run.path, self.checkpoint())
 
-    @property
-    def resume_hint(self) -> str:
-        if self.job.plan.online and not self.settings.env:
-            return f"Go on with: offbeat.resume({str(self.run.path)!r}, env=...)"
-        return f"Go on with: offbeat resume {self.run.path}"
-
     def summary(self) -> dict[str, Any]:
         ledger, updates = self.ledger, int(self.carry.state.step)
         final, seconds = self.run.metrics[-1], ledger.train_seconds or math.inf
@@ -253,6 +285,12 @@ class Loop(ABC):
             "best_return_mean": ledger.best_return,
             "warnings": ledger.warnings,
         }
+
+
+def resume_hint(job: Job, run: Run) -> str:
+    if job.plan.online and not job.config.run.env:
+        return f"Go on with: offbeat.resume({str(run.path)!r}, env=...)"
+    return f"Go on with: offbeat resume {run.path}"
 
 
 def _falls_on(step: int, every: int) -> bool:

@@ -13,7 +13,7 @@ from offbeat.base import store
 from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.core.block import compile_block
 from offbeat.envs.fleet import Fleet
-from offbeat.envs.simulator import EnvironmentFailure
+from offbeat.envs.simulator import EnvironmentFailure, Simulator
 from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.ring import Ring
@@ -71,7 +71,7 @@ class OnlineLoop(OfflineLoop):
         return cast(dict[str, Priorities], self.carry.priorities or {})
 
     def open(self, stack: ExitStack) -> None:
-        simulators = [self.open_simulator(stack) for _ in range(self.job.config.online.num_envs)]
+        simulators = [self.open_player(stack) for _ in range(self.job.config.online.num_envs)]
         self.fleet = Fleet(simulators, self.settings.seed)
         if self.restored:
             arrays = store.under("fleet", self.restored.arrays)
@@ -81,6 +81,9 @@ class OnlineLoop(OfflineLoop):
                     "so a new episode begins. The steps already taken are kept."
                 )
             self.restored = None
+
+    def open_player(self, stack: ExitStack) -> Simulator:
+        return self.open_simulator(stack)
 
     def advance(self, stop: int) -> None:
         ledger, plan = self.ledger, self.plan

@@ -10,7 +10,6 @@ from offbeat.base.settings import flag
 from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.runs.config import MOST_STEPS, Config
 
-USUAL_STEPS = 50_000
 # Enough that a call into the compiled block costs little beside its updates.
 USUAL_ROUND = 20
 USUAL_LOGS_SHARE = 0.5
@@ -23,6 +22,7 @@ class Plan:
     offline_steps: int
     env_steps: int = 0
     online: bool = False
+    epochs: bool = False  # meta-training, whose epochs take the place of the schedule below
     warmup: int = 0
     round: int = 1
     ratio: float = 1.0
@@ -60,14 +60,16 @@ def learns_online(config: Config, has_logs: bool) -> bool:
 def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
     """The plan, and the config with the settings that were left open filled in."""
     algorithm, run, online = config.algorithm, config.run, config.online
+    steps = algorithm.usual_steps if run.steps is None else run.steps
     if not learns_online(config, has_logs):
         if idle := online.changed(*online.fields()):
             raise InputError(
                 f"{flag(idle[0])} does nothing while {algorithm.name} learns from logs alone. "
                 "Add --online-steps N, or leave it out."
             )
-        steps = USUAL_STEPS if run.steps is None else run.steps
         return config.with_run(steps=steps), Plan(steps)
+    if algorithm.given == "task":
+        return config.with_run(steps=steps), Plan(0, steps, online=True, epochs=True)
     if not isinstance(algorithm, ValueAlgorithm):
         raise InputError(
             f"{algorithm.name} does not learn from rewards, so it cannot go on online. "
@@ -75,11 +77,10 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
         )
 
     if online.online_steps is None:
-        offline_steps = 0
-        steps = env_steps = USUAL_STEPS if run.steps is None else run.steps
+        offline_steps, env_steps = 0, steps
     else:
         fresh = algorithm.learns_from == "logs" and not run.init_from
-        steps = offline_steps = (USUAL_STEPS if fresh else 0) if run.steps is None else run.steps
+        steps = offline_steps = steps if fresh or run.steps is not None else 0
         env_steps = online.online_steps
         if steps and (algorithm.learns_from == "simulator" or not has_logs):
             raise InputError(
@@ -96,12 +97,14 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
         raise InputError("--logs-share needs logs. Give them with --data, or leave it out.")
     if share is None:
         share = USUAL_LOGS_SHARE if has_logs else 0.0
+    # Random steps belong to no skill, so they only confuse a discriminator of skills.
+    usual_warmup = min(env_steps // (20 if algorithm.given else 10), 5000)
     whole_turns = -(-USUAL_ROUND // online.num_envs) * online.num_envs
     plan = Plan(
         offline_steps=offline_steps,
         env_steps=env_steps,
         online=True,
-        warmup=min(env_steps // 10, 5000) if online.warmup_steps is None else online.warmup_steps,
+        warmup=usual_warmup if online.warmup_steps is None else online.warmup_steps,
         round=online.update_every or whole_turns,
         ratio=online.updates_per_step,
         capacity=max(1, min(online.replay_size, env_steps)),

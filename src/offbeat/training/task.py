@@ -57,7 +57,9 @@ class Task:
             kind, mend = "discrete", f"{mend}, or train {'iql' if self.data else 'sac'}."
         else:
             kind, mend = "continuous", "Train decqn or revalued."
-            if algorithm.imitates:
+            if algorithm.given:
+                mend = "Wrap the environment so that it takes continuous ones."
+            elif algorithm.imitates:
                 mend = "Train bc, which learns discrete ones too."
             elif self.data and algorithm.learns_from == "logs":
                 mend = "Train iql or cql, which learn discrete ones too."

@@ -6,11 +6,18 @@ from collections.abc import Collection
 import numpy as np
 from jaxtyping import Float
 
+from offbeat.algorithms.diayn import DIAYN
 from offbeat.base.errors import InputError
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
 from offbeat.data.dataset import Dataset
 from offbeat.spaces.kinds import Space
-from offbeat.spaces.transforms import ObservationTransform, RewardTransform, Units, action_transform
+from offbeat.spaces.transforms import (
+    ObservationTransform,
+    RewardTransform,
+    Units,
+    action_transform,
+    with_skill,
+)
 from offbeat.training.task import Task
 
 # Where episodes terminate, a steady reward is a reason to survive and cannot be subtracted.
@@ -23,8 +30,11 @@ SHORTEST_WARMUP = 100
 def fit_units(algorithm: Algorithm, task: Task) -> Units:
     """Without logs, those that need statistics leave values as they are, until `fit_to_warmup`."""
     rows = task.data.observations[task.rows] if task.data else None
+    observation = _fit_observation(algorithm, task.observation_space, rows)
     return Units(
-        _fit_observation(algorithm, task.observation_space, rows),
+        with_skill(observation, algorithm.num_skills)
+        if isinstance(algorithm, DIAYN)
+        else observation,
         action_transform(task.actions_for(algorithm)),
         fit_reward(algorithm, task.data),
     )

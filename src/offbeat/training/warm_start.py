@@ -14,7 +14,9 @@ from offbeat.core.state import shapes
 from offbeat.data.columns import check_choices
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
+from offbeat.policy.policy import Policy
 from offbeat.policy.reward import REWARD_FILE
+from offbeat.policy.skills import SkillPolicy
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
@@ -67,9 +69,16 @@ def warm_start(config: Config, task: Task) -> Start:
 
 def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     saved, units = checkpoint.config, checkpoint.units
+    same = saved["algorithm"] == config.algorithm.name
+    if not same and (config.algorithm.given or type(checkpoint.policy) is not Policy):
+        as_skills = config.algorithm.picks_skills and isinstance(checkpoint.policy, SkillPolicy)
+        raise InputError(
+            f"it is a {saved['algorithm']} run, whose policy takes other inputs than "
+            f"{config.algorithm.name}'s. "
+            + ("Give it with --skills." if as_skills else "Start from a run of the same algorithm.")
+        )
     _check_observations(checkpoint, task)
     # Most other algorithms' critics mean something else, even where their shapes agree.
-    same = saved["algorithm"] == config.algorithm.name
     whole = same or saved["algorithm"] in config.algorithm.kin
     online = learns_online(config, has_logs=task.data is not None)
     algorithm, notes = inherit(config, saved, whole, carrying_on=same and online)
@@ -223,7 +232,8 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
 def _keep_what_fits(start: Start) -> Start:
     """Check the weights against the state that they will go into."""
     units, algorithm = start.units, start.algorithm
-    spec = Spec(units.observation.size, units.action.space.size, steps=1, heads=units.action.heads)
+    sizes = units.observation.size, units.action.space.size
+    spec = Spec(*sizes, steps=1, heads=units.action.heads, columns=units.observation.widths)
     state = jax.eval_shape(lambda: algorithm.init(jax.random.key(0), spec))
     needed = shapes(state)
     weights = dict(start.weights)

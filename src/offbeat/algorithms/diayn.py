@@ -1,0 +1,133 @@
+"""Diversity is all you need (Eysenbach, Gupta, Ibarz and Levine, 2018; arXiv 1802.06070)."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from offbeat.algorithms.sac import SAC
+from offbeat.base.errors import InputError
+from offbeat.base.settings import fixed, setting
+from offbeat.core.algorithm import Spec
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.mlp import MLP
+from offbeat.replay.buffer import Batch
+
+MOST_SKILLS = 1000
+
+
+class Classifier(eqx.Module):
+    """q(skill | state), from some of the inputs."""
+
+    net: MLP
+    seen: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, inputs: Float[Array, "batch inputs"]) -> Float[Array, "batch skills"]:
+        """Log probabilities."""
+        return jax.nn.log_softmax(self.net(inputs[:, np.array(self.seen)]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DIAYN(SAC):
+    """DIAYN: find skills without any reward, each paid for being easy to tell from the others."""
+
+    name: ClassVar[str] = "diayn"
+    given: ClassVar[Literal["skill", "task"] | None] = "skill"
+    kin: ClassVar[tuple[str, ...]] = ()
+    usual_steps: ClassVar[int] = 20_000
+    actor_architecture: ClassVar[tuple[str, ...]] = (*SAC.actor_architecture, "num_skills")
+    critic_architecture: ClassVar[tuple[str, ...]] = (
+        *("layer_norm", "discriminator_dims", "discriminator_hidden"),
+    )
+    steadying_advice: ClassVar[str] = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
+
+    num_skills: int = setting(8, "Skills to find.", at_least=2, at_most=MOST_SKILLS)
+    discriminator_dims: tuple[int, ...] | None = setting(
+        None,
+        "The columns of the flat observation, from 0, that skills must differ in. By default all.",
+        at_least=0,
+    )
+    discriminator_hidden: tuple[int, ...] | None = setting(
+        None, "The discriminator's hidden layers, where they differ from --hidden.", at_least=1
+    )
+    discriminator_lr: float = setting(1e-3, "The discriminator's learning rate.", above=0)
+    alpha: float | None = setting(
+        0.1, "A fixed entropy temperature, or none to learn it.", at_least=0
+    )
+    discount: float = SAC.default("discount", 0.95)
+    batch_size: int = SAC.default("batch_size", 128)
+
+    # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
+    n_step: int = fixed(1)
+    prioritized_replay: bool = fixed(False)
+    priority_alpha: float = fixed(0.0)
+    priority_beta: float = fixed(0.0)
+    priority_epsilon: float = fixed(0.0)
+    reward_normalization: Literal["std", "return-range", "none"] = fixed("none")
+    reward_scale: float = fixed(1.0)
+    reward_offset: float = fixed(0.0)
+
+    @property
+    def needs_rewards(self) -> bool:
+        return False
+
+    @property
+    def usual_episodes(self) -> int:
+        return -(-super().usual_episodes // self.num_skills) * self.num_skills
+
+    def widths(self, spec: Spec) -> tuple[int, ...]:
+        plain = dataclasses.replace(spec, observation_size=spec.observation_size - self.num_skills)
+        return super().widths(plain)
+
+    def resolved(self, spec: Spec) -> Self:
+        self._seen(spec)
+        return super().resolved(spec)
+
+    def _seen(self, spec: Spec) -> tuple[int, ...]:
+        """The inputs of the chosen columns. The last column is the skill, which is never seen."""
+        owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
+        last = len(spec.columns) - 2
+        chosen = self.discriminator_dims or range(last + 1)
+        if max(chosen) > last:
+            raise InputError(
+                f"--discriminator-dims has {max(chosen)}, but the observation's columns are 0 to "
+                f"{last}. Choose among those."
+            )
+        return tuple(np.flatnonzero(np.isin(owners, chosen)).tolist())
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        sac_key, own_key = jax.random.split(key)
+        seen, hidden = self._seen(spec), self.discriminator_hidden or self.widths(spec)
+        classifier = Classifier(MLP.init(own_key, (len(seen), *hidden, self.num_skills)), seen)
+        networks = super().init(sac_key, spec).networks | {"discriminator": classifier}
+        return State.init(networks, spec.steps, targets=["critics"])
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        """Each observation of the batch ends in its one-hot skill."""
+        skills = batch.observations[:, -self.num_skills :]
+
+        def loss(classifier: Classifier) -> tuple[Scalar, tuple[Array, Array]]:
+            guesses = classifier(batch.next_observations)
+            log_likelihoods = (guesses * skills).sum(axis=1)
+            right = guesses.argmax(axis=1) == skills.argmax(axis=1)
+            return -log_likelihoods.mean(), (log_likelihoods, right)
+
+        (value, (log_likelihoods, right)), gradient = jax.value_and_grad(loss, has_aux=True)(
+            state.networks["discriminator"]
+        )
+        state = state.descend("discriminator", gradient, self.discriminator_lr, self.grad_clip)
+        rewards = log_likelihoods + math.log(self.num_skills)
+        state, metrics = super().update(state, dataclasses.replace(batch, rewards=rewards), key)
+        return state, {
+            **metrics,
+            "discriminator_loss": value,
+            "discriminator_accuracy": jnp.mean(right),
+            "skill_reward": rewards.mean(),
+        }

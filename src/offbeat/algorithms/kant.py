@@ -1,0 +1,125 @@
+"""Kant: PEARL whose action is one of DIAYN's frozen skills. Its reference has no paper."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from offbeat.algorithms.diayn import DIAYN, MOST_SKILLS
+from offbeat.algorithms.meta import (
+    Judgement,
+    MetaAlgorithm,
+    Networks,
+    Terms,
+    episode_steps,
+    with_codes,
+)
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Spec
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.choosers import CategoricalActor
+from offbeat.nn.critics import init_critics
+from offbeat.replay.tasks import SkillBatch
+from offbeat.spaces.heads import Heads
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kant(MetaAlgorithm):
+    """Kant: infer a task from a few episodes, and pick the skills that suit it."""
+
+    name: ClassVar[str] = "kant"
+    picks_skills: ClassVar[bool] = True
+    actor_architecture: ClassVar[tuple[str, ...]] = (
+        *MetaAlgorithm.actor_architecture,
+        "num_skills",
+    )
+
+    num_skills: int | None = setting(
+        None,
+        f"Skills to pick among. By default those of --skills, or else {DIAYN.num_skills}.",
+        at_least=2,
+        at_most=MOST_SKILLS,
+    )
+    skill_hold: int = setting(1, "Steps that a chosen skill is held for.", at_least=1)
+    skill_reasoning: bool = setting(
+        True, "Begin each epoch by teaching the controller to name the skill that made a path."
+    )
+    skills_reason_reward_scale: float = setting(1.0, "The weight of that loss.", above=0)
+    num_skills_sample: int = setting(
+        2, "Skills that each epoch collects paths of.", at_least=0, at_most=100_000
+    )
+    num_skills_reason_steps: int | None = setting(
+        None, "Steps of each. By default one episode.", at_least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        idle = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
+        self.require(self.skill_reasoning, "--skill-reasoning", *idle)
+
+    def resolved(self, spec: Spec) -> Self:
+        if not self.skill_reasoning:
+            return super().resolved(spec)
+        steps = self.num_skills_reason_steps or episode_steps(spec)
+        return dataclasses.replace(super().resolved(spec), num_skills_reason_steps=steps)
+
+    @property
+    def skills(self) -> int:
+        return self.num_skills or DIAYN.num_skills
+
+    def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
+        actor_key, critics_key = jax.random.split(key)
+        heads, hidden = Heads((self.skills,)), self.widths(spec)
+        return {
+            "actor": CategoricalActor.init(actor_key, inputs, hidden, heads),
+            "critics": init_critics(critics_key, inputs, heads, hidden, self.layer_norm),
+        }
+
+    def judge(
+        self,
+        networks: Networks,
+        inputs: Float[Array, "batch inputs"],
+        actions: Float[Array, "batch skills"],
+        key: PRNGKeyArray,
+    ) -> Judgement:
+        """The critics value every skill, so the expectations are exact and need no key."""
+        every_q = [critic.net(inputs) for critic in networks["critics"]]
+        logits = networks["actor"].net(stop_gradient(inputs))
+        log_chances = jax.nn.log_softmax(logits)
+        chances = jnp.exp(log_chances)
+        return Judgement(
+            q=jnp.stack([(q * actions).sum(axis=1) for q in every_q]),
+            expected_q=(chances * stop_gradient(jnp.minimum(*every_q))).sum(axis=1),
+            entropies=-(chances * log_chances).sum(axis=1),
+            penalty=self._penalty(logits),
+        )
+
+    def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        """Skill reasoning on a batch of skill paths, and task adaptation on one of tasks."""
+        if not isinstance(batch, SkillBatch):
+            return super().update(state, batch, key)
+        own = {name: state.networks[name] for name in ("actor", "encoder")}
+        gradients, metrics = jax.grad(self.reasoning_loss, has_aux=True)(own, batch, key)
+        return self.descend(state, gradients), metrics
+
+    def reasoning_loss(
+        self, networks: Networks, batch: SkillBatch, key: PRNGKeyArray
+    ) -> tuple[Scalar, Terms]:
+        # The context's last columns are the very answer that is asked for.
+        context = batch.context.at[:, :, -self.skills :].set(0)
+        codes, bottleneck, _ = self.infer(networks["encoder"], context, batch.present, key)
+        logits = networks["actor"].net(with_codes(batch.observations, codes))
+        skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
+        error = jnp.square(jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)).mean()
+        loss = self.skills_reason_reward_scale * error + self._penalty(logits)
+        loss += sum(bottleneck.values())
+        right = logits.argmax(axis=1) == skills
+        return loss, {"reasoning_loss": loss, "reasoning_accuracy": jnp.mean(right)}
+
+    def _penalty(self, logits: Float[Array, "batch skills"]) -> Scalar:
+        return self.policy_mean_reg_coeff * jnp.square(logits).mean()

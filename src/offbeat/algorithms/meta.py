@@ -1,0 +1,263 @@
+"""What PEARL and Kant share: the context encoder, the three losses, and the shape of an epoch.
+
+The method is Rakelly, Zhou, Quillen, Finn and Levine's (2019; arXiv 1903.08254).
+"""
+
+import dataclasses
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
+
+from offbeat.base.settings import fixed, setting
+from offbeat.core import optimizers
+from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.encoder import ContextEncoder, kl_from_prior
+from offbeat.nn.mlp import MLP
+from offbeat.policy.adaptive import META_TEST_EPISODES
+from offbeat.policy.encoder import Encoder
+from offbeat.replay.tasks import TaskBatch
+
+Networks = dict[str, Any]
+Terms = dict[str, Array]
+# Where the simulator has no time limit, the counts of steps assume episodes of this length.
+USUAL_EPISODE = 200
+_STAGES = "num_steps_prior", "num_steps_posterior", "num_extra_rl_steps_posterior"
+
+
+class Judgement(NamedTuple):
+    q: Float[Array, "critics batch"]  # of the batch's actions; reaches the critics and the code
+    # The rest reaches the actor alone.
+    expected_q: Float[Array, "batch"]  # the lower critic's, under the policy
+    entropies: Float[Array, "batch"]
+    penalty: Scalar
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaAlgorithm(ValueAlgorithm):
+    """An algorithm that learns on a family of tasks, to adapt to new ones."""
+
+    given: ClassVar[Literal["skill", "task"] | None] = "task"
+    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
+    usual_steps: ClassVar[int] = 150_000
+    actor_architecture: ClassVar[tuple[str, ...]] = (
+        *("hidden", "latent_dim", "encoder_hidden_sizes", "use_information_bottleneck"),
+        *("use_next_obs_in_context", "is_encoder_recurrent"),
+    )
+    steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+
+    batch_size: int = setting(
+        32, "Transitions of each task in an update.", at_least=1, at_most=65_536
+    )
+    discount: float = ValueAlgorithm.default("discount", 0.9)
+    tau: float = ValueAlgorithm.default("tau", 0.05)
+    reward_scale: float = ValueAlgorithm.default("reward_scale", 5.0)
+    alpha: float = setting(1.0, "The entropy temperature.", at_least=0)
+    actor_lr: float = setting(1e-3, "The controller's learning rate.", above=0)
+    value_lr: float = setting(1e-3, "The value network's learning rate.", above=0)
+    context_lr: float = setting(1e-3, "The encoder's and the decoder's learning rate.", above=0)
+    optimizer: str = setting(
+        "adam", "Any of Optax's optimisers, with its settings: 'adamw weight_decay=0.01'."
+    )
+    policy_mean_reg_coeff: float = setting(
+        1e-3, "The penalty on the squares of the controller's means or logits.", at_least=0
+    )
+
+    latent_dim: int = setting(5, "The size of the task's code.", at_least=1, at_most=4096)
+    encoder_hidden_sizes: tuple[int, ...] | None = setting(
+        None, "The encoder's hidden layers. By default --hidden.", at_least=1, at_most=65_536
+    )
+    use_information_bottleneck: bool = setting(
+        True, "Infer a Gaussian over codes. Without it, the code is the mean of the rows' outputs."
+    )
+    kl_lambda: float = setting(0.1, "The weight of the bottleneck.", at_least=0)
+    use_next_obs_in_context: bool = setting(
+        False,
+        "Show the encoder each step's next observation, as tasks that differ in dynamics need.",
+    )
+    is_encoder_recurrent: bool = setting(False, "Read the context in order, with a GRU.")
+    reward_prediction_weight: float = setting(
+        300.0, "The weight of predicting rewards from the code. 0 turns that off.", at_least=0
+    )
+    embedding_batch_size: int = setting(
+        32, "Rows of context for each task in an update.", at_least=1, at_most=65_536
+    )
+    meta_batch_size: int = setting(16, "Tasks in each update.", at_least=1, at_most=4096)
+
+    num_train_tasks: int = setting(100, "Tasks to learn from.", at_least=1, at_most=100_000)
+    num_test_tasks: int = setting(
+        20, "Held-out tasks in each evaluation.", at_least=1, at_most=100_000
+    )
+    num_initial_steps: int | None = setting(
+        None,
+        "Random steps on each task before the first update. By default one episode.",
+        at_least=1,
+    )
+    num_tasks_sample: int = setting(
+        10, "Tasks that each epoch collects on.", at_least=1, at_most=100_000
+    )
+    num_steps_prior: int | None = setting(
+        None, "Steps on each with a code from the prior. By default one episode.", at_least=1
+    )
+    num_steps_posterior: int | None = setting(
+        None, "Then steps with a code from the posterior. By default one episode.", at_least=0
+    )
+    num_extra_rl_steps_posterior: int | None = setting(
+        None, "Then more, which the encoder does not see. By default one episode.", at_least=0
+    )
+    update_post_train: int = setting(
+        1, "Episodes between refreshes of the posterior while collecting.", at_least=1
+    )
+    num_steps_per_epoch: int | None = setting(
+        None,
+        "Updates in each phase of an epoch. By default one for every four steps on its tasks.",
+        at_least=1,
+        at_most=1_000_000,
+    )
+
+    # Each task's transitions are drawn uniformly, one decision at a time.
+    n_step: int = fixed(1)
+    prioritized_replay: bool = fixed(False)
+    priority_alpha: float = fixed(0.0)
+    priority_beta: float = fixed(0.0)
+    priority_epsilon: float = fixed(0.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "optimizer", optimizers.as_text(self.optimizer))
+        super().__post_init__()
+        optimizers.check_optimizer(self.optimizer)
+        self.require(self.use_information_bottleneck, "--use-information-bottleneck", "kl_lambda")
+
+    def resolved(self, spec: Spec) -> Self:
+        counts: dict[str, Any] = {}
+        for name in "num_initial_steps", *_STAGES:
+            given = getattr(self, name)
+            counts[name] = episode_steps(spec) if given is None else given
+        collected = self.num_tasks_sample * sum(counts[name] for name in _STAGES)
+        counts["num_steps_per_epoch"] = self.num_steps_per_epoch or min(-(-collected // 4), 10**6)
+        return dataclasses.replace(super().resolved(spec), **counts)
+
+    @abstractmethod
+    def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
+        """The actor and the critics, for `inputs` that end in the code."""
+
+    @abstractmethod
+    def judge(
+        self,
+        networks: Networks,
+        inputs: Float[Array, "batch inputs"],
+        actions: Float[Array, "batch action"],
+        key: PRNGKeyArray,
+    ) -> Judgement: ...
+
+    @property
+    def usual_episodes(self) -> int:
+        return META_TEST_EPISODES
+
+    @property
+    def skills(self) -> int:
+        """How many skills the controller picks among; 0 if it gives the motor action itself."""
+        return 0
+
+    def context_width(self, spec: Spec) -> int:
+        observations = spec.observation_size * (1 + self.use_next_obs_in_context)
+        return observations + spec.action_size + 1 + self.skills
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        controller_key, value_key, encoder_key, decoder_key = jax.random.split(key, 4)
+        inputs, hidden = spec.observation_size + self.latent_dim, self.widths(spec)
+        networks = self.init_controller(controller_key, inputs, spec)
+        networks["value"] = MLP.init(value_key, (inputs, *hidden, 1), self.layer_norm)
+        networks["encoder"] = ContextEncoder.init(
+            encoder_key,
+            self.context_width(spec),
+            self.encoder_hidden_sizes or hidden,
+            self.latent_dim,
+            self.use_information_bottleneck,
+            self.is_encoder_recurrent,
+        )
+        if self.reward_prediction_weight:
+            step = inputs + (self.skills or spec.action_size) + spec.observation_size
+            networks["decoder"] = MLP.init(decoder_key, (step, *hidden, 1))
+        own = {name: self._optimizer(name) for name in networks}
+        return State.init(networks, spec.steps, targets=["value"], optimizers=own)
+
+    def encoder(self, state: State) -> Encoder:
+        """The encoder to deploy."""
+        return state.networks["encoder"].export()
+
+    def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        def total(networks: Networks) -> tuple[Scalar, Terms]:
+            losses, metrics = self.losses(networks, state.targets["value"], batch, key)
+            return jnp.stack(list(losses.values())).sum(), losses | metrics
+
+        gradients, metrics = jax.grad(total, has_aux=True)(state.networks)
+        return self.descend(state, gradients).follow("value", self.tau), metrics
+
+    def losses(
+        self, networks: Networks, slow_value: MLP, batch: TaskBatch, key: PRNGKeyArray
+    ) -> tuple[Terms, Terms]:
+        """The losses, each reaching only the networks that it should train; and other metrics."""
+        code_key, action_key = jax.random.split(key)
+        codes, losses, metrics = self.infer(
+            networks["encoder"], batch.context, batch.present, code_key
+        )
+        inputs = with_codes(batch.observations, codes)
+        next_values = slow_value(with_codes(batch.next_observations, codes))[:, 0]
+        targets = stop_gradient(batch.rewards + batch.discounts * next_values)
+        judged = self.judge(networks, inputs, batch.actions, action_key)
+        soft_values = judged.expected_q + self.alpha * judged.entropies
+        values = networks["value"](stop_gradient(inputs))[:, 0]
+        losses |= {
+            "critic_loss": jnp.square(judged.q - targets[None]).mean(axis=1).sum(),
+            "value_loss": jnp.square(values - stop_gradient(soft_values)).mean(),
+            "actor_loss": judged.penalty - soft_values.mean(),
+        }
+        if self.reward_prediction_weight:
+            step = jnp.concatenate([inputs, batch.actions, batch.next_observations], axis=1)
+            error = jnp.square(networks["decoder"](step)[:, 0] - batch.standard_rewards).mean()
+            losses["reward_prediction_loss"] = self.reward_prediction_weight * error
+        return losses, metrics | q_metrics(judged.q, targets) | {"entropy": judged.entropies.mean()}
+
+    def infer(
+        self,
+        encoder: ContextEncoder,
+        context: Float[Array, "tasks rows width"],
+        present: Bool[Array, "tasks rows"],
+        key: PRNGKeyArray,
+    ) -> tuple[Float[Array, "tasks code"], Terms, Terms]:
+        """One code for each task, any bottleneck loss, and metrics."""
+        belief = encoder(context, present)
+        if not self.use_information_bottleneck:
+            return belief.mean, {}, {}
+        codes = belief.draw(jax.random.normal(key, belief.mean.shape))
+        losses = {"kl_loss": self.kl_lambda * kl_from_prior(belief).sum()}
+        return codes, losses, {"code_variance": belief.variance.mean()}
+
+    def descend(self, state: State, gradients: Networks) -> State:
+        for name, gradient in gradients.items():
+            state = state.optimize(name, gradient, self._optimizer(name))
+        return state
+
+    def _optimizer(self, network: str) -> optax.GradientTransformation:
+        rates = {"actor": self.actor_lr, "critics": self.critic_lr, "value": self.value_lr}
+        return optimizers.make_optimizer(self.optimizer, rates.get(network, self.context_lr))
+
+
+def episode_steps(spec: Spec) -> int:
+    return spec.time_limit or USUAL_EPISODE
+
+
+def with_codes(
+    observations: Float[Array, "batch inputs"], codes: Float[Array, "tasks code"]
+) -> Float[Array, "batch inputs_and_code"]:
+    """Rows that lie task after task, each followed by its task's code."""
+    repeated = jnp.repeat(codes, len(observations) // len(codes), axis=0)
+    return jnp.concatenate([observations, repeated], axis=1)

@@ -1,0 +1,51 @@
+"""PEARL (Rakelly, Zhou, Quillen, Finn and Levine, 2019; arXiv 1903.08254)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from offbeat.algorithms.meta import Judgement, MetaAlgorithm, Networks
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Spec
+from offbeat.nn.actors import SquashedActor
+from offbeat.nn.critics import init_critics, lowest_q, q_values
+
+
+@dataclass(frozen=True, kw_only=True)
+class PEARL(MetaAlgorithm):
+    """PEARL: infer a task from a few episodes, and give the motor actions that suit it."""
+
+    name: ClassVar[str] = "pearl"
+
+    policy_std_reg_coeff: float = setting(
+        1e-3, "The penalty on the squares of the controller's log σ.", at_least=0
+    )
+
+    def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
+        actor_key, critics_key = jax.random.split(key)
+        actions, hidden = spec.action_size, self.widths(spec)
+        return {
+            "actor": SquashedActor.init(actor_key, inputs, hidden, actions),
+            "critics": init_critics(critics_key, inputs, actions, hidden, self.layer_norm),
+        }
+
+    def judge(
+        self,
+        networks: Networks,
+        inputs: Float[Array, "batch inputs"],
+        actions: Float[Array, "batch action"],
+        key: PRNGKeyArray,
+    ) -> Judgement:
+        policy = networks["actor"](stop_gradient(inputs))
+        drawn, log_densities = policy.sample(jax.random.normal(key, actions.shape))
+        return Judgement(
+            q=q_values(networks["critics"], inputs, actions),
+            expected_q=lowest_q(stop_gradient(networks["critics"]), stop_gradient(inputs), drawn),
+            entropies=-log_densities,
+            penalty=self.policy_mean_reg_coeff * jnp.square(policy.mean).mean()
+            + self.policy_std_reg_coeff * jnp.square(policy.log_std).mean(),
+        )

@@ -1,0 +1,48 @@
+"""Wrappers for finding skills. Each draws by the reset's seed, so an episode can be replayed."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from offbeat.envs.family import Family, is_family
+
+# Enough that skills cannot fit the quirks of a few tasks.
+_TRAINING_TASKS = 101
+
+
+class WithSkill(gym.ObservationWrapper):
+    """The observation is a pair: the environment's own, and the episode's skill."""
+
+    def __init__(self, env: gym.Env, skills: int) -> None:
+        super().__init__(env)
+        self._skills, self._skill = skills, 0
+        self.observation_space = gym.spaces.Tuple(
+            [env.observation_space, gym.spaces.Discrete(skills)]
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        assert seed is not None
+        self._skill = seed % self._skills
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: Any) -> tuple[Any, int]:
+        return observation, self._skill
+
+
+class _OnTrainingTasks(gym.Wrapper):
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        super().__init__(env)
+        self._family = Family(env)
+        self._tasks = self._family.draw(_TRAINING_TASKS, "training", seed)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        assert seed is not None
+        # Not the seed's remainder, which would tie the task to the skill.
+        index = gym.utils.seeding.np_random(seed)[0].integers(len(self._tasks))
+        self._family.select(self._tasks[index])
+        return super().reset(seed=seed, options=options)
+
+
+def on_training_tasks(env: gym.Env, seed: int) -> gym.Env:
+    """A family whose every episode is of some training task; any other environment as it is."""
+    return _OnTrainingTasks(env, seed) if is_family(env) else env

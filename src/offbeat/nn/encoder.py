@@ -1,0 +1,69 @@
+"""The trainable context encoder. It exports its twin in the NumPy runtime."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from offbeat.nn.mlp import MLP
+from offbeat.policy.encoder import Belief, Encoder, combine, evidence, gru_step
+
+
+class ContextEncoder(eqx.Module):
+    net: MLP
+    cell: tuple[MLP, ...]  # as in Encoder; each has one layer
+    bottleneck: bool = eqx.field(static=True)
+
+    @classmethod
+    def init(
+        cls,
+        key: PRNGKeyArray,
+        width: int,
+        hidden: Sequence[int],
+        code: int,
+        bottleneck: bool,
+        recurrent: bool,
+    ) -> "ContextEncoder":
+        outputs, state = code * (1 + bottleneck), hidden[-1]
+        if not recurrent:
+            return cls(MLP.init(key, (width, *hidden, outputs)), (), bottleneck)
+        sizes = (width, *hidden), (state, 3 * state), (state, 3 * state), (state, outputs)
+        net, driven, recalled, last = map(MLP.init, jax.random.split(key, 4), sizes)
+        # Memories of 2 to 100 rows (Tallec and Ollivier, 2018). At the usual 2, the state would
+        # forget a context before any gradient could teach it to keep one.
+        keep = driven.layers[0].bias.at[state : 2 * state].set(jnp.linspace(0, 4.6, state))
+        driven = eqx.tree_at(lambda m: m.layers[0].bias, driven, keep)
+        return cls(net, (driven, recalled, last), bottleneck)
+
+    def __call__(
+        self, context: Float[Array, "tasks rows width"], present: Bool[Array, "tasks rows"]
+    ) -> Belief:
+        """Each task's belief. Rows that are not `present` are padding, and may hold anything."""
+        tasks, rows, width = context.shape
+        kept = present[:, :, None]
+        outputs = self.net(jnp.where(kept, context, 0).reshape(tasks * rows, width))
+        if not self.cell:
+            each = evidence(outputs, self.bottleneck, jnp).reshape(tasks, rows, outputs.shape[1])
+            total = jnp.where(kept, each, 0).sum(axis=1)
+            return combine(total, kept.sum(axis=1), self.bottleneck, jnp)
+
+        def step(state: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(row[1], gru_step(row[0], self.cell[1](state), state, jnp), state), None
+
+        driven = self.cell[0](jax.nn.relu(outputs)).reshape(tasks, rows, 3 * outputs.shape[1])
+        start = jnp.zeros((tasks, outputs.shape[1]))
+        state, _ = jax.lax.scan(step, start, (driven.swapaxes(0, 1), kept.swapaxes(0, 1)))
+        total = evidence(self.cell[2](state), self.bottleneck, jnp)
+        return combine(total, kept.any(axis=1).astype(int), self.bottleneck, jnp)
+
+    def export(self) -> Encoder:
+        cell = tuple(part.to_numpy()[0] for part in self.cell)
+        return Encoder(self.net.to_numpy(), self.bottleneck, cell)
+
+
+def kl_from_prior(belief: Belief) -> Float[Array, "tasks"]:
+    """KL(belief ‖ N(0, I))."""
+    mean, variance = belief
+    return 0.5 * (variance + jnp.square(mean) - 1 - jnp.log(variance)).sum(axis=-1)

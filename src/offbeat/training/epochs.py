@@ -1,0 +1,76 @@
+"""The order of things in an epoch of meta-training."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from offbeat.algorithms.kant import Kant
+from offbeat.algorithms.meta import MetaAlgorithm
+
+# initial    random steps on a task, into both of its buffers
+# prior      the same with codes from the prior, in place of its old context
+# posterior  with codes from the posterior, into both buffers
+# extra      with codes from the posterior, into the RL buffer alone
+# skill      paths of one skill
+# reason     updates on skill paths
+# adapt      updates on tasks
+Kind = Literal["initial", "prior", "posterior", "extra", "skill", "reason", "adapt"]
+
+
+class Chore(NamedTuple):
+    kind: Kind
+    amount: int  # updates; or steps, which are rounded up to whole episodes
+    owner: int = 0  # the task or the skill
+
+    @property
+    def learns(self) -> bool:
+        return self.kind in ("reason", "adapt")
+
+
+@dataclass
+class Position:
+    """How far a run has come. It is plain JSON."""
+
+    epoch: int = 0
+    chore: int = 0
+    done: int = 0  # of that chore's amount
+    paths: int = 0  # in that chore
+    belief: list[list[float]] | None = None  # that its codes are drawn from
+    steps: int = 0  # in the whole run
+    episodes: int = 0
+
+
+def reasons(algorithm: MetaAlgorithm) -> bool:
+    return isinstance(algorithm, Kant) and algorithm.skill_reasoning
+
+
+def chores(algorithm: Any, epoch: int, tasks: int, seed: int) -> list[Chore]:
+    """Those of a resolved MetaAlgorithm. Epoch 0 fills the buffers, and each ends by adapting."""
+    updates, skills = algorithm.num_steps_per_epoch, algorithm.skills * reasons(algorithm)
+    if epoch == 0:
+        steps = algorithm.num_initial_steps
+        return [
+            *(Chore("initial", steps, task) for task in range(tasks)),
+            *(Chore("skill", steps, skill) for skill in range(skills)),
+            Chore("adapt", updates),
+        ]
+    rng, result = np.random.default_rng([seed, epoch, 0]), []
+    if skills:
+        steps = algorithm.num_skills_reason_steps
+        result += [
+            Chore("skill", steps, k) for k in _some(skills, algorithm.num_skills_sample, rng)
+        ]
+        result.append(Chore("reason", updates))
+    for task in _some(tasks, algorithm.num_tasks_sample, rng):
+        result += [
+            Chore("prior", algorithm.num_steps_prior, task),
+            Chore("posterior", algorithm.num_steps_posterior, task),
+            Chore("extra", algorithm.num_extra_rl_steps_posterior, task),
+        ]
+    return [*(chore for chore in result if chore.amount), Chore("adapt", updates)]
+
+
+def _some(total: int, count: int, rng: np.random.Generator) -> list[int]:
+    """None comes twice until all have come once."""
+    return np.resize(rng.permutation(total), count).tolist()

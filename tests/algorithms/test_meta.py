@@ -1,0 +1,240 @@
+"""The losses of PEARL and Kant, and that both learn to adapt."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import linear
+
+import offbeat
+from offbeat import PEARL, InputError, Kant
+from offbeat.core.algorithm import Spec
+from offbeat.core.state import to_arrays
+from offbeat.nn.actors import SquashedActor
+from offbeat.nn.choosers import CategoricalActor
+from offbeat.nn.critics import FactoredCritic
+from offbeat.nn.encoder import ContextEncoder
+from offbeat.replay.tasks import SkillBatch, TaskBatch
+from offbeat.spaces.heads import Heads
+
+KEY, SPEC = jax.random.key(0), Spec(observation_size=1, action_size=1, steps=1)
+SMALL = {"hidden": (6,), "latent_dim": 1}
+BOTH = pytest.mark.parametrize("kind", [PEARL, Kant])
+
+
+def make(kind, **settings):
+    return kind(**SMALL | ({"num_skills": 2} if kind is Kant else {}) | settings)
+
+
+def task_batch(algorithm, tasks=2):
+    rng, rows = np.random.default_rng(0), 3 * tasks
+    actions = np.eye(2)[np.arange(rows) % 2] if algorithm.skills else rng.uniform(-1, 1, (rows, 1))
+    batch = TaskBatch(
+        rng.normal(size=(tasks, 4, algorithm.context_width(SPEC))),
+        np.ones((tasks, 4), bool),
+        *(rng.normal(size=(rows, 1)), actions, rng.normal(size=(rows, 1))),
+        *(rng.normal(size=rows), np.arange(rows) % 2 * 0.9, rng.normal(size=rows)),
+    )
+    return jax.tree.map(jnp.array, batch)
+
+
+def skill_batch(algorithm):
+    tasks = task_batch(algorithm)
+    return SkillBatch(tasks.context, tasks.present, tasks.observations, jnp.array([0, 1]))
+
+
+def reached(gradients):
+    return {name for name, part in gradients.items() if any(map(np.any, jax.tree.leaves(part)))}
+
+
+@BOTH
+def test_which_loss_reaches_which_network(kind):
+    algorithm = make(kind)
+    state, batch = algorithm.init(KEY, SPEC), task_batch(algorithm)
+
+    def losses(networks):
+        return algorithm.losses(networks, networks["slow"], batch, KEY)[0]
+
+    gradients = jax.jit(jax.jacrev(losses))(state.networks | {"slow": state.targets["value"]})
+    assert {loss: reached(parts) for loss, parts in gradients.items()} == {
+        "critic_loss": {"critics", "encoder"},
+        "kl_loss": {"encoder"},
+        "value_loss": {"value"},
+        "actor_loss": {"actor"},
+        "reward_prediction_loss": {"decoder", "encoder"},
+    }
+    first, second = (to_arrays(critic) for critic in state.networks["critics"])
+    assert not any(np.array_equal(first[name], second[name]) for name in first)
+
+
+def by_hand(algorithm, networks):
+    """The losses on two tasks, with networks whose outputs can be worked out."""
+    batch, width = task_batch(algorithm), algorithm.context_width(SPEC)
+    networks |= {
+        "encoder": ContextEncoder(linear(np.eye(width)[:, 0]), (), bottleneck=False),
+        "value": linear([1, 0], 0.5),
+        "decoder": linear([0, 1, *[0] * batch.actions.shape[1], 2]),
+    }
+    losses, batch = jax.device_get(
+        (algorithm.losses(networks, linear([2, 3]), batch, KEY)[0], batch)
+    )
+    s, following = batch.observations[:, 0], batch.next_observations[:, 0]
+    z = np.repeat(batch.context[:, :, 0].mean(axis=1), 3)
+    predicted = np.mean((z + 2 * following - batch.standard_rewards) ** 2)
+    assert losses["reward_prediction_loss"] == pytest.approx(300 * float(predicted), rel=1e-5)
+    return losses, batch, s, z, batch.rewards + batch.discounts * (2 * following + 3 * z)
+
+
+def test_kant_takes_exact_expectations_over_skills():
+    algorithm, heads = make(Kant, use_information_bottleneck=False, alpha=0.5), Heads((2,))
+    critics = linear([[1, 0], [0, 1]]), linear([[0, 0], [0, 0]], 0.25)
+    networks = {
+        "actor": CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), heads),
+        "critics": tuple(FactoredCritic(net, heads) for net in critics),
+    }
+    losses, batch, s, z, targets = by_hand(algorithm, networks)
+    chosen = np.where(batch.actions[:, 0], s, z)
+    entropy = 0.25 * math.log(4) + 0.75 * math.log(4 / 3)
+    soft = 0.25 * np.minimum(s, 0.25) + 0.75 * np.minimum(z, 0.25) + 0.5 * entropy
+    expected = {
+        "critic_loss": np.mean((chosen - targets) ** 2) + np.mean((0.25 - targets) ** 2),
+        "value_loss": np.mean((s + 0.5 - soft) ** 2),
+        "actor_loss": 1e-3 * math.log(3) ** 2 / 2 - soft.mean(),
+    }
+    assert {name: losses[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_pearl_losses_by_hand():
+    algorithm = make(PEARL, use_information_bottleneck=False, policy_std_reg_coeff=0.1)
+    networks = {
+        "actor": SquashedActor(linear([[0, 0], [0, 0]], jnp.array([0.3, -1.0]))),
+        "critics": (linear([1, 1, 2]), linear([0, 0, 0], 0.25)),
+    }
+    losses, batch, s, z, targets = by_hand(algorithm, networks)
+    noise = np.array(jax.random.normal(jax.random.split(KEY)[1], (6, 1)))[:, 0]
+    drawn = np.tanh(0.3 + math.exp(-1) * noise)
+    log_density = -(noise**2) / 2 + 1 - math.log(2 * math.pi) / 2 - np.log(1 - drawn**2)
+    soft = np.minimum(s + z + 2 * drawn, 0.25) - log_density
+    first = s + z + 2 * batch.actions[:, 0]
+    expected = {
+        "critic_loss": np.mean((first - targets) ** 2) + np.mean((0.25 - targets) ** 2),
+        "value_loss": np.mean((s + 0.5 - soft) ** 2),
+        "actor_loss": 1e-3 * 0.3**2 + 0.1 - soft.mean(),
+    }
+    assert {name: losses[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_bottleneck_is_summed_over_tasks():
+    encoder = ContextEncoder(linear(np.eye(2)), (), bottleneck=True)
+    context = jnp.array([[[0, math.log(math.e - 1)], [2, math.log(math.e - 1)]]] * 3)
+    codes, losses, _ = make(PEARL).infer(encoder, context, np.ones((3, 2), bool), KEY)
+    assert losses["kl_loss"] == pytest.approx(0.1 * 3 * 0.5966, rel=1e-3)
+    np.testing.assert_allclose(codes, 1 + 0.5**0.5 * jax.random.normal(KEY, (3, 1)), rtol=1e-5)
+
+
+def test_skill_reasoning_moves_the_controller_and_encoder_and_cannot_read_the_answer():
+    algorithm = make(Kant, kl_lambda=0, policy_mean_reg_coeff=0, skills_reason_reward_scale=4)
+    state, batch = algorithm.init(KEY, SPEC), skill_batch(algorithm)
+    after, metrics = algorithm.update(state, batch, KEY)
+    assert reached(jax.tree.map(jnp.subtract, after.networks, state.networks)) == {
+        "actor",
+        "encoder",
+    }
+    for column, read in (-1, False), (-2, False), (-3, True):
+        other = dataclasses.replace(batch, context=batch.context.at[:, :, column].add(5))
+        loss = algorithm.reasoning_loss(state.networks, other, KEY)[0]
+        assert (abs(loss - metrics["reasoning_loss"]) > 1e-6) == read
+
+    actor = CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), Heads((2,)))
+    loss = algorithm.reasoning_loss(state.networks | {"actor": actor}, batch, KEY)[0]
+    assert loss == pytest.approx(4 * (0.75**2 + 0.25**2) / 2)
+
+
+@BOTH
+def test_the_program_does_not_grow_with_the_tasks(kind):
+    algorithm = make(kind)
+    state = algorithm.init(KEY, SPEC)
+    programs = (
+        jax.make_jaxpr(algorithm.update)(state, task_batch(algorithm, n), KEY) for n in (2, 9)
+    )
+    assert len({len(program.eqns) for program in programs}) == 1
+
+
+@functools.cache
+def learned(algorithm):
+    state = algorithm.init(KEY, SPEC)
+    for _ in range(2):
+        state, _ = algorithm.update(state, task_batch(algorithm), KEY)
+    return np.concatenate(jax.tree.leaves((state.networks, state.targets)), axis=None)
+
+
+# Those that shape the episodes or the batches are in training/test_meta_runs.py.
+CHANGES = {
+    "tau": 0.5, "alpha": 30, "actor_lr": 0.1, "critic_lr": 0.1, "value_lr": 0.1, "context_lr": 0.1,
+    "optimizer": "sgd", "policy_mean_reg_coeff": 50, "policy_std_reg_coeff": 50, "layer_norm": True,
+    "hidden": (5,), "latent_dim": 2, "encoder_hidden_sizes": (3,), "kl_lambda": 500,
+    "use_information_bottleneck": False, "use_next_obs_in_context": True,
+    "is_encoder_recurrent": True, "reward_prediction_weight": 0,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_setting_changes_what_is_learned(name):
+    assert not np.array_equal(learned(make(PEARL)), learned(make(PEARL, **{name: CHANGES[name]})))
+
+
+def test_any_of_optaxs_optimizers():
+    algorithm = make(PEARL, optimizer=functools.partial(optax.sgd, momentum=0.5), value_lr=0.25)
+    assert (
+        algorithm.optimizer == "sgd momentum=0.5"
+        and PEARL(optimizer=optax.lion).optimizer == "lion"
+    )
+    start = state = algorithm.init(KEY, SPEC)
+    for _ in range(2):
+        state = algorithm.descend(
+            state, {"value": jax.tree.map(jnp.ones_like, state.networks["value"])}
+        )
+    moved = state.networks["value"].layers[0].bias - start.networks["value"].layers[0].bias
+    np.testing.assert_allclose(moved, -0.25 * (1 + 1.5), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"optimizer": "adamm"}, "Did you mean adam"),
+        ({"optimizer": "adam speed=3"}, "cannot be used"),
+        ({"optimizer": "lbfgs"}, "cannot be used"),
+        ({"optimizer": optax.adam(0.1)}, "not yet given a rate"),
+        ({"use_information_bottleneck": False, "kl_lambda": 1}, "--kl-lambda does nothing"),
+        ({"skill_reasoning": False, "num_skills_sample": 1}, "--num-skills-sample does nothing"),
+    ],
+)
+def test_bad_settings_are_refused(settings, words):
+    with pytest.raises(InputError, match=words):
+        Kant(**settings)
+
+
+@BOTH
+def test_learns_to_adapt(kind, tmp_path):
+    """Nothing that ignores the task scores above -20."""
+    env, settings = "offbeat/PointGoal-v0", {"eval_episodes": 0, "progress": False}
+    if kind is Kant:
+        finder = offbeat.DIAYN(num_skills=5, hidden=(32, 32), batch_size=64, tau=0.05)
+        settings["skills"] = offbeat.train(
+            finder, env=env, steps=3000, out=tmp_path / "s", **settings
+        )
+    sizes = {
+        "hidden": (32, 32),
+        "batch_size": 12,
+        "embedding_batch_size": 16,
+        "num_train_tasks": 30,
+    }
+    algorithm = kind(**sizes, context_lr=3e-3, critic_lr=3e-3, value_lr=3e-3, actor_lr=3e-3)
+    run = offbeat.train(algorithm, env=env, steps=12_000, out=tmp_path / "run", **settings)
+    first, _, third = offbeat.evaluate(run, env=env, tasks=50).adaptation
+    assert first < -18 and third > -16

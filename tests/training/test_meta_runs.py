@@ -1,0 +1,273 @@
+"""Meta-training as a whole: its epochs, buffers, checkpoints and refusals."""
+
+import itertools
+import os
+import signal
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from families import QUIET, TANKS, TINY, Tanks, untrained, untrained_skills
+from helpers import PLANT, final_arrays, same_arrays
+
+import offbeat
+from offbeat import PEARL, InputError, Kant
+from offbeat.base.store import under
+from offbeat.core.algorithm import Spec
+from offbeat.replay.tasks import HostRings, Shape, SkillPaths, TaskReplay
+from offbeat.runs.checkpoints import load_latest
+from offbeat.training.epochs import chores
+from offbeat.training.task_buffers import TaskBuffers
+
+SCHEDULE = {"steps": 400, "log_every": 50, "eval_every": 150, "progress": False}
+KANT = Kant(
+    **TINY, skill_hold=3, use_next_obs_in_context=True, update_post_train=2, num_steps_posterior=25
+)
+ALGORITHMS = {"pearl": PEARL(**TINY), "kant": KANT}
+ALGORITHMS["recurrent"] = PEARL(**TINY, is_encoder_recurrent=True, use_information_bottleneck=False)
+
+
+@pytest.fixture(scope="module")
+def skills(tmp_path_factory):
+    return untrained_skills(tmp_path_factory.mktemp("skills"))
+
+
+@pytest.fixture
+def train(skills, tmp_path):
+    def run(algorithm, name="run", env=TANKS, **settings):
+        given = {"skills": skills} if algorithm.picks_skills else {}
+        return offbeat.train(algorithm, env=env, out=tmp_path / name, **SCHEDULE | given | settings)
+
+    return run
+
+
+class Watched(gym.Wrapper):
+    """Notes each step in `log`, and calls `on_step` with their number."""
+
+    def __init__(self, log, on_step=lambda steps: None):
+        super().__init__(gym.make(TANKS))
+        self.log, self.on_step = log, on_step
+
+    def step(self, action):
+        self.on_step(len(self.log))
+        outcome = super().step(action)
+        self.log.append((tuple(self.unwrapped.goal), *outcome[1:4]))
+        return outcome
+
+
+def interrupting(step):
+    log = []
+    return lambda: Watched(log, lambda n: n == step and os.kill(os.getpid(), signal.SIGINT))
+
+
+def buffers(run):
+    return load_latest(run.path).online.arrays
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_contract(train, tmp_path, name):
+    algorithm = ALGORITHMS[name]
+    run, start = train(algorithm), final_arrays(train(algorithm, "untrained", steps=0).path)
+    weights = final_arrays(run.path)
+    trained = [name for name in weights if name.startswith(("state/networks", "state/targets"))]
+    assert not [name for name in trained if np.array_equal(weights[name], start[name])]
+    assert [row["step"] for row in run.metrics] == list(range(50, 401, 50))
+    assert all(np.isfinite(value) for row in run.metrics for value in row.values())
+    assert run.summary["env_steps"] == 400 and len(run.summary["adaptation"]) == 3
+
+    # Neither evaluations nor checkpoints change what is learned, and the seed does.
+    alone = train(algorithm, "alone", eval_episodes=0, checkpoint_every=77)
+    assert same_arrays(buffers(alone), buffers(run))
+    assert all(np.array_equal(final_arrays(alone.path)[name], weights[name]) for name in trained)
+    assert not same_arrays(buffers(train(algorithm, "other", seed=1)), buffers(run))
+
+    # It resumes exactly, with its buffers: from the first steps, and from inside a later episode.
+    for step in 43, 333:
+        with pytest.raises(KeyboardInterrupt, match="Stopped at step"):
+            train(algorithm, f"stopped-{step}", env=interrupting(step))
+        resumed = offbeat.resume(tmp_path / f"stopped-{step}", env=TANKS, progress=False)
+        assert same_arrays(final_arrays(resumed.path), weights) and resumed.metrics == run.metrics
+        assert same_arrays(buffers(resumed), buffers(run))
+
+    copied = train(type(algorithm)(), "copied", steps=0, init_from=run, skills=None).policy
+    np.testing.assert_array_equal(copied([1000, 3]), run.policy([1000, 3]))
+
+
+def test_an_epoch_has_its_chores_in_order():
+    counts = {"num_steps_prior": 7, "num_steps_posterior": 0, "num_skills_reason_steps": 9}
+    settings = TINY | counts | {"num_skills": 3, "num_skills_sample": 1}
+    spec = Spec(2, 2, 1, time_limit=10)
+    kant = Kant(**settings).resolved(spec)
+    first, later = ([chore[:2] for chore in chores(kant, epoch, 4, 0)] for epoch in (0, 1))
+    assert first == [("initial", 25)] * 4 + [("skill", 25)] * 3 + [("adapt", 3)]
+    assert later == [("skill", 9), ("reason", 3), *[("prior", 7), ("extra", 10)] * 2, ("adapt", 3)]
+    plain = Kant(skill_reasoning=False, num_tasks_sample=1, num_extra_rl_steps_posterior=4)
+    kinds = [chore[:2] for chore in chores(plain.resolved(spec), 1, 4, 0)]
+    assert kinds == [("prior", 10), ("posterior", 10), ("extra", 4), ("adapt", 6)]
+
+
+def test_each_buffer_holds_what_it_should(train):
+    log = []
+    # With one task, an epoch is an episode from the prior, one from the posterior and an extra one.
+    counts = {"num_steps_prior": 1, "num_steps_posterior": 1, "num_extra_rl_steps_posterior": 1}
+    counts |= {"num_train_tasks": 1, "num_tasks_sample": 1, "num_initial_steps": 1}
+    raw = {"normalize_observations": False, "reward_normalization": "none", "reward_scale": 2}
+    algorithm = Kant(**TINY | counts | raw, skill_hold=4, discount=0.5, skill_reasoning=False)
+    train(algorithm, "long", env=lambda: Watched(log), eval_episodes=0)
+    ends = np.flatnonzero([terminated or truncated for *_, terminated, truncated in log]) + 1
+    assert len(set(np.diff(ends))) > 2
+    ends = np.append(0, ends[:10])
+    stored = buffers(train(algorithm, steps=ends[-1], eval_episodes=0))
+
+    rewards = np.array([reward for _, reward, *_ in log])
+    np.testing.assert_allclose(stored["contexts/rows"][:, 4], rewards[ends[7] : ends[9]], rtol=1e-6)
+    expected = []
+    for first, end in itertools.pairwise(ends):
+        for start in range(first, end, 4):
+            held = rewards[start : min(start + 4, end)]
+            factor = 0 if log[start + len(held) - 1][2] else 0.5 ** len(held)
+            expected.append([2 * held @ 0.5 ** np.arange(len(held)), factor, held.mean()])
+    assert {0, 0.5**2, 0.5**4} <= {factor for _, factor, _ in expected}
+    np.testing.assert_allclose(stored["rl/rows"][:, -3:], expected, rtol=1e-5)
+
+
+def test_training_and_held_out_tasks_are_kept_apart(train):
+    logs = []
+
+    def watched():
+        logs.append([])
+        return Watched(logs[-1])
+
+    run = train(ALGORITHMS["pearl"], env=watched)
+    offbeat.evaluate(run, env=watched, tasks=5)
+    training, validation, test = ({goal for goal, *_ in log} for log in logs if log)
+    assert (len(training), len(validation), len(test)) == (4, 2, 5)
+    assert len(training | validation | test) == 11
+    assert buffers(run)["rl/added"].sum() == 400
+
+
+def test_settings_of_the_buffers_have_their_effect(train):
+    rows = buffers(train(KANT))["rl/rows"]
+    often = Kant(**KANT.to_dict() | {"update_post_train": 1})
+    assert not np.array_equal(buffers(train(often, "often"))["rl/rows"], rows)
+    assert len(buffers(train(KANT, "small", replay_size=24))["rl/rows"]) == 24
+
+    spec = Spec(2, 2, 1, env_steps=9)
+    held = TaskBuffers(PEARL(**TINY).resolved(spec), spec, 4, 100)
+    batch = held.task_replay().draw(jax.random.key(0))
+    assert batch.context.shape == (3, 5, 5) and batch.observations.shape == (3 * 4, 2)
+
+
+def numbered_rings(capacity, lengths):
+    """Each row is [owner, its number, the rows of its path before it, and those after it]."""
+    rings = HostRings(len(lengths) + 1, capacity, 5)
+    for owner, paths in enumerate(lengths):
+        for first, length in zip(np.cumsum([0, *paths]), paths, strict=False):
+            steps = np.arange(length)
+            columns = owner + 0 * steps, first + steps, first + 0 * steps, steps, steps[::-1]
+            rings.add(owner, np.column_stack(columns))
+    return rings.on_device()
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+def test_a_meta_batch_keeps_tasks_and_paths_together(in_order):
+    shape, key = Shape(60, 2, 4, in_order, inputs=1), jax.random.key(0)
+    rings = numbered_rings(6, [[3], [5, 4]])  # the second has lost its rows 0 to 2
+    batch = TaskReplay(rings, numbered_rings(50, [[20], [20]]), shape).draw(key)
+    owners, numbers = np.array(batch.context[:, 0, 0]), np.array(batch.context[:, :, 1])
+    np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(owners, 2))
+    for owner, kept in (0, range(3)), (1, range(3, 9)):
+        assert set(numbers[owners == owner][np.array(batch.present)[owners == owner]]) == set(kept)
+    assert (np.diff(numbers[owners == 1]) == 1).all() == in_order
+
+    batch = SkillPaths(rings, shape).draw(key)
+    firsts = np.where(batch.present, batch.context[:, :, 2], batch.context[:, :1, 2])
+    assert (firsts == firsts[:, :1]).all() and set(firsts[:, 0]) == {0, 5}
+    np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(batch.skills, 2))
+
+
+def test_skill_paths_come_from_the_skill_env(train):
+    def rewards(run):
+        return under("skills", buffers(run))["rows"][:, 4]
+
+    elsewhere = train(KANT, "elsewhere", skill_env=PLANT, steps=200)
+    assert not np.array_equal(rewards(elsewhere), rewards(train(KANT, steps=200)))
+    assert "reasoning_loss" in {key for row in train(KANT, "full").metrics for key in row}
+
+
+def test_kant_finds_its_own_skills_and_resumes_among_them(train, cli, tmp_path):
+    algorithm, settings = (
+        Kant(**KANT.to_dict() | {"num_skills": 3}),
+        {"skills": None, "skill_steps": 30},
+    )
+    run = train(algorithm, **settings)
+    found = offbeat.Run(run.path / "skills")
+    assert found.summary["steps"] == 30 and found.policy.num_skills == 3
+    with pytest.raises(KeyboardInterrupt, match=r"finding skills.*stopped'"):
+        train(algorithm, "stopped", env=interrupting(9), **settings)
+    resumed = offbeat.resume(tmp_path / "stopped", env=TANKS, progress=False)
+    assert same_arrays(final_arrays(resumed.path), final_arrays(run.path))
+
+    with pytest.raises(InputError, match="would be replaced"):
+        train(algorithm, skills=found, overwrite=True)
+    again = "train", "kant", "--config", run.path / "config.yaml", "--out", run.path, "--overwrite"
+    assert "by episode" in cli(*again, "--skill-steps", 0, "--qf-lr", 1e-3).out
+    assert found.summary["steps"] == 0
+
+
+def test_a_failing_family_leaves_a_checkpoint(train, tmp_path):
+    log = []
+    with pytest.raises(InputError, match=r"failed at step 131: ZeroDivisionError.*is saved"):
+        train(
+            ALGORITHMS["pearl"], env=lambda: Watched(log, lambda n: 1 / (n - 130)), eval_episodes=0
+        )
+    assert offbeat.resume(tmp_path / "run", env=TANKS, progress=False).summary["steps"] == 400
+
+
+def test_resuming_needs_the_same_tasks(tmp_path):
+    run = untrained(ALGORITHMS["pearl"], tmp_path)
+    (run.path / "summary.json").unlink()
+    with pytest.raises(InputError, match="other training tasks"):
+        offbeat.resume(run, env=lambda: gym.make("FaultyTanks-v0", fault="chance"))
+
+
+def test_tasks_that_are_not_held_out_get_a_warning(tmp_path, caplog):
+    env = {"env": "families:FaultyTanks-v0", "env_kwargs": {"fault": "same"}}
+    run = offbeat.train(ALGORITHMS["pearl"], steps=0, out=tmp_path, progress=False, **env)
+    assert len(offbeat.evaluate(run, **env).returns) == 1
+    assert caplog.text.count("1 of the 1 held-out tasks are also training tasks") == 2
+
+
+def test_bad_input_is_refused_before_anything_is_written(cli, skills, tmp_path):
+    point = untrained_skills(tmp_path / "point", "offbeat/PointGoal-v0").path
+    maze = untrained_skills(tmp_path / "maze", "offbeat/PointMaze-v0").path
+    pendulum = untrained_skills(tmp_path / "pendulum", "Pendulum-v1").path
+    pearl = untrained(ALGORITHMS["pearl"], tmp_path / "pearl").path
+    faulty = "pearl", "--env", "families:FaultyTanks-v0", "--env-kwargs"
+    kant = "kant", "--env", "offbeat/PointGoal-v0"
+    for flags, words in [
+        (("pearl", "--env", "Pendulum-v1"), "Pendulum-v1 is a plain environment"),
+        (("kant", "--env", "Pendulum-v1"), "no draw_tasks or set_task"),
+        (("kant",), "--env"),
+        ((*faulty, "fault=spaces"), "differ in their spaces: the observations of training task"),
+        ((*faulty, "fault=empty"), "no list of training tasks"),
+        ((*faulty, "fault=raises"), "set_task of FaultyTanks-v0 failed: KeyError"),
+        ((*kant, "--skills", pendulum), "the skills: the observations are continuous [3]"),
+        ((*kant, "--skills", maze), "the actions are continuous [2] in [-1, 1]"),
+        ((*kant, "--skills", pearl), "a pearl policy with no skills"),
+        ((*kant, "--skills", tmp_path / "absent"), "--skills"),
+        ((*kant, "--skills", point, "--num-skills", 5), "there are 3 skills"),
+        ((*kant, "--skills", point, "--skill-steps", 5), "--skill-steps does nothing"),
+        ((*kant, "--skill-env", "Pendulum-v1"), "--skill-env: the observations"),
+        ((*kant, "--init-from", point), "Give it with --skills"),
+        ((*kant, "--num-envs", 2), "--num-envs does nothing for kant"),
+        (("diayn", "--env", TANKS, "--data", "logs"), "--data does nothing for diayn"),
+        (("diayn", "--env", "CartPole-v1"), "continuous"),
+        (("sac", "--env", TANKS, "--init-from", skills.path), "takes other inputs"),
+    ]:
+        cli("train", *flags, "--out", tmp_path / "run").assert_refused(words)
+        assert not (tmp_path / "run").exists()
+    cli("evaluate", pearl, "--env", PLANT).assert_refused("plain environment")
+    with pytest.raises(InputError, match="--skills does nothing for pearl"):
+        offbeat.train(PEARL(), env=Tanks, skills=skills, out=tmp_path / "run", **QUIET)
