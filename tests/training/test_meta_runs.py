@@ -108,17 +108,17 @@ def test_an_epoch_has_its_chores_in_order():
 
 
 def test_each_buffer_holds_what_it_should(train):
-    log = []
+    log, short = [], {"eval_episodes": 0, "max_episode_steps": 6}
     # With one task, an epoch is an episode from the prior, one from the posterior and an extra one.
     counts = {"num_steps_prior": 1, "num_steps_posterior": 1, "num_extra_rl_steps_posterior": 1}
     counts |= {"num_train_tasks": 1, "num_tasks_sample": 1, "num_initial_steps": 1}
     raw = {"normalize_observations": False, "reward_normalization": "none", "reward_scale": 2}
     algorithm = Kant(**TINY | counts | raw, skill_hold=4, discount=0.5, skill_reasoning=False)
-    train(algorithm, "long", env=lambda: Watched(log), eval_episodes=0)
+    train(algorithm, "long", env=lambda: Watched(log), **short)
     ends = np.flatnonzero([terminated or truncated for *_, terminated, truncated in log]) + 1
     assert len(set(np.diff(ends))) > 2
     ends = np.append(0, ends[:10])
-    stored = buffers(train(algorithm, steps=ends[-1], eval_episodes=0))
+    stored = buffers(train(algorithm, steps=ends[-1], **short))
 
     rewards = np.array([reward for _, reward, *_ in log])
     np.testing.assert_allclose(stored["contexts/rows"][:, 4], rewards[ends[7] : ends[9]], rtol=1e-6)
@@ -199,11 +199,11 @@ def test_skill_paths_come_from_the_skill_env(train):
 def test_kant_finds_its_own_skills_and_resumes_among_them(train, cli, tmp_path):
     algorithm, settings = (
         Kant(**KANT.to_dict() | {"num_skills": 3}),
-        {"skills": None, "skill_steps": 30},
+        {"skills": None, "skill_steps": 510},
     )
     run = train(algorithm, **settings)
     found = offbeat.Run(run.path / "skills")
-    assert found.summary["steps"] == 30 and found.policy.num_skills == 3
+    assert found.summary["steps"] == 510 and found.policy.num_skills == 3
     with pytest.raises(KeyboardInterrupt, match=r"finding skills.*stopped'"):
         train(algorithm, "stopped", env=interrupting(9), **settings)
     resumed = offbeat.resume(tmp_path / "stopped", env=TANKS, progress=False)
