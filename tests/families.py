@@ -46,6 +46,12 @@ class Faulty(Tanks):
         super().set_task(task)
 
 
+class FarTank(Tank):
+    def observe(self):
+        return super().observe() + np.array([0, 5000])
+
+
+gym.register("FarTank-v0", FarTank, max_episode_steps=10)
 gym.register("Tanks-v0", Tanks, max_episode_steps=10)
 gym.register("FaultyTanks-v0", Faulty, max_episode_steps=10)
 

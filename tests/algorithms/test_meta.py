@@ -18,7 +18,7 @@ from offbeat.core.state import to_arrays
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.choosers import CategoricalActor
 from offbeat.nn.critics import FactoredCritic
-from offbeat.nn.encoder import ContextEncoder
+from offbeat.nn.encoder import ContextEncoder, kl_from_prior
 from offbeat.replay.tasks import SkillBatch, TaskBatch
 from offbeat.spaces.heads import Heads
 
@@ -153,6 +153,11 @@ def test_skill_reasoning_moves_the_controller_and_encoder_and_cannot_read_the_an
     actor = CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), Heads((2,)))
     loss = algorithm.reasoning_loss(state.networks | {"actor": actor}, batch, KEY)[0]
     assert loss == pytest.approx(4 * (0.75**2 + 0.25**2) / 2)
+    penalised = dataclasses.replace(algorithm, kl_lambda=2, policy_mean_reg_coeff=3)
+    blank = state.networks["encoder"](batch.context.at[:, :, -2:].set(0), batch.present)
+    added = float(2 * kl_from_prior(blank).sum()) + 3 * math.log(3) ** 2 / 2
+    whole = penalised.reasoning_loss(state.networks | {"actor": actor}, batch, KEY)[0]
+    assert whole - loss == pytest.approx(added, rel=1e-4)
 
 
 @BOTH
@@ -208,6 +213,7 @@ def test_any_of_optaxs_optimizers():
     [
         ({"optimizer": "adamm"}, "Did you mean adam"),
         ({"optimizer": "adam speed=3"}, "cannot be used"),
+        ({"optimizer": "noisy_sgd key=0"}, "random numbers"),
         ({"optimizer": "lbfgs"}, "cannot be used"),
         ({"optimizer": optax.adam(0.1)}, "not yet given a rate"),
         ({"use_information_bottleneck": False, "kl_lambda": 1}, "--kl-lambda does nothing"),

@@ -16,7 +16,7 @@ from offbeat import PEARL, InputError, Kant
 from offbeat.base.store import under
 from offbeat.core.algorithm import Spec
 from offbeat.replay.tasks import HostRings, Shape, SkillPaths, TaskReplay
-from offbeat.runs.checkpoints import load_latest
+from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.training.epochs import chores
 from offbeat.training.task_buffers import TaskBuffers
 
@@ -45,8 +45,8 @@ def train(skills, tmp_path):
 class Watched(gym.Wrapper):
     """Notes each step in `log`, and calls `on_step` with their number."""
 
-    def __init__(self, log, on_step=lambda steps: None):
-        super().__init__(gym.make(TANKS))
+    def __init__(self, log, on_step=lambda steps: None, limit=10):
+        super().__init__(gym.make(TANKS, max_episode_steps=limit))
         self.log, self.on_step = log, on_step
 
     def step(self, action):
@@ -114,7 +114,7 @@ def test_each_buffer_holds_what_it_should(train):
     counts |= {"num_train_tasks": 1, "num_tasks_sample": 1, "num_initial_steps": 1}
     raw = {"normalize_observations": False, "reward_normalization": "none", "reward_scale": 2}
     algorithm = Kant(**TINY | counts | raw, skill_hold=4, discount=0.5, skill_reasoning=False)
-    train(algorithm, "long", env=lambda: Watched(log), **short)
+    train(algorithm, "long", env=lambda: Watched(log, limit=6), **short)
     ends = np.flatnonzero([terminated or truncated for *_, terminated, truncated in log]) + 1
     assert len(set(np.diff(ends))) > 2
     ends = np.append(0, ends[:10])
@@ -187,13 +187,32 @@ def test_a_meta_batch_keeps_tasks_and_paths_together(in_order):
     np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(batch.skills, 2))
 
 
-def test_skill_paths_come_from_the_skill_env(train):
-    def rewards(run):
-        return under("skills", buffers(run))["rows"][:, 4]
+def test_skill_paths_come_from_the_skill_env_whose_rewards_count_for_nothing(train):
+    runs = train(KANT, steps=200), train(KANT, "far", skill_env="families:FarTank-v0", steps=200)
+    own, far = (under("skills", buffers(run))["rows"] for run in runs)
+    assert far[:, 1].min() > 10 > own[:, 1].max() and own[:, 4].any() and not far[:, 4].any()
+    assert load_latest(runs[0].path).units.reward == load_latest(runs[1].path).units.reward
 
-    elsewhere = train(KANT, "elsewhere", skill_env=PLANT, steps=200)
-    assert not np.array_equal(rewards(elsewhere), rewards(train(KANT, steps=200)))
-    assert "reasoning_loss" in {key for row in train(KANT, "full").metrics for key in row}
+
+def test_the_policy_is_never_the_one_that_skill_reasoning_leaves(train):
+    algorithm = Kant(**KANT.to_dict() | {"num_skills_sample": 0})
+    run = train(algorithm, eval_episodes=0, checkpoint_every=399, log_every=1)
+    phases = [key for row in run.metrics for key in ("reasoning_loss", "actor_loss") if key in row]
+    assert "reasoning_loss" in phases and "reasoning_loss" not in run.metrics[-1]
+    midway = Checkpoint.read(min((run.path / "checkpoints").iterdir()))
+    bias = midway.arrays["state/networks/actor/net/layers/1/bias"]
+    assert not np.array_equal(midway.policy._actor.layers[1][1][0], bias)
+
+
+def test_saved_weights_keep_the_encoders_units(train):
+    run = train(KANT, steps=200)
+    policy = train(Kant(reward_scale=50), "next", init_from=run, steps=0).policy
+    assert vars(policy._adaptation) == pytest.approx(vars(run.policy._adaptation))
+
+
+def test_a_run_that_cannot_learn_much_is_warned(train):
+    warnings = train(ALGORITHMS["pearl"], env=Tanks, steps=9, eval_episodes=0).summary["warnings"]
+    assert "no time limit" in warnings[0] and "never acts" in warnings[1]
 
 
 def test_kant_finds_its_own_skills_and_resumes_among_them(train, cli, tmp_path):
@@ -211,8 +230,10 @@ def test_kant_finds_its_own_skills_and_resumes_among_them(train, cli, tmp_path):
 
     with pytest.raises(InputError, match="would be replaced"):
         train(algorithm, skills=found, overwrite=True)
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("critic_lr:", "qf_lr:"))
     again = "train", "kant", "--config", run.path / "config.yaml", "--out", run.path, "--overwrite"
-    assert "by episode" in cli(*again, "--skill-steps", 0, "--qf-lr", 1e-3).out
+    assert "by episode" in cli(*again, "--skill-steps", 0, "--vf-lr", 1e-3).out
     assert found.summary["steps"] == 0
 
 
@@ -225,11 +246,17 @@ def test_a_failing_family_leaves_a_checkpoint(train, tmp_path):
     assert offbeat.resume(tmp_path / "run", env=TANKS, progress=False).summary["steps"] == 400
 
 
-def test_resuming_needs_the_same_tasks(tmp_path):
+def test_resuming_needs_the_same_tasks_and_buffers(train, tmp_path):
     run = untrained(ALGORITHMS["pearl"], tmp_path)
     (run.path / "summary.json").unlink()
     with pytest.raises(InputError, match="other training tasks"):
         offbeat.resume(run, env=lambda: gym.make("FaultyTanks-v0", fault="chance"))
+    run = train(ALGORITHMS["pearl"], "longer", steps=200)
+    (run.path / "summary.json").unlink()
+    with (run.path / "config.yaml").open("a") as file:
+        file.write("replay_size: 20\n")
+    with pytest.raises(InputError, match="replay's size has changed"):
+        offbeat.resume(run)
 
 
 def test_tasks_that_are_not_held_out_get_a_warning(tmp_path, caplog):

@@ -1,8 +1,7 @@
 """Kant: PEARL whose action is one of DIAYN's frozen skills. Its reference has no paper."""
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from offbeat.algorithms.meta import (
     MetaAlgorithm,
     Networks,
     Terms,
-    episode_steps,
     with_codes,
 )
 from offbeat.base.settings import setting
@@ -54,19 +52,13 @@ class Kant(MetaAlgorithm):
         2, "Skills that each epoch collects paths of.", at_least=0, at_most=100_000
     )
     num_skills_reason_steps: int | None = setting(
-        None, "Steps of each. By default one episode.", at_least=1
+        None, "Steps of each. By default --num-steps-prior.", at_least=1
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         idle = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
         self.require(self.skill_reasoning, "--skill-reasoning", *idle)
-
-    def resolved(self, spec: Spec) -> Self:
-        if not self.skill_reasoning:
-            return super().resolved(spec)
-        steps = self.num_skills_reason_steps or episode_steps(spec)
-        return dataclasses.replace(super().resolved(spec), num_skills_reason_steps=steps)
 
     @property
     def skills(self) -> int:

@@ -49,7 +49,7 @@ class MetaAlgorithm(ValueAlgorithm):
     usual_steps: ClassVar[int] = 150_000
     actor_architecture: ClassVar[tuple[str, ...]] = (
         *("hidden", "latent_dim", "encoder_hidden_sizes", "use_information_bottleneck"),
-        *("use_next_obs_in_context", "is_encoder_recurrent"),
+        *("use_next_obs_in_context", "is_encoder_recurrent", "reward_normalization"),
     )
     steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
@@ -139,7 +139,7 @@ class MetaAlgorithm(ValueAlgorithm):
         counts: dict[str, Any] = {}
         for name in "num_initial_steps", *_STAGES:
             given = getattr(self, name)
-            counts[name] = episode_steps(spec) if given is None else given
+            counts[name] = (spec.time_limit or USUAL_EPISODE) if given is None else given
         collected = self.num_tasks_sample * sum(counts[name] for name in _STAGES)
         counts["num_steps_per_epoch"] = self.num_steps_per_epoch or min(-(-collected // 4), 10**6)
         return dataclasses.replace(super().resolved(spec), **counts)
@@ -249,10 +249,6 @@ class MetaAlgorithm(ValueAlgorithm):
     def _optimizer(self, network: str) -> optax.GradientTransformation:
         rates = {"actor": self.actor_lr, "critics": self.critic_lr, "value": self.value_lr}
         return optimizers.make_optimizer(self.optimizer, rates.get(network, self.context_lr))
-
-
-def episode_steps(spec: Spec) -> int:
-    return spec.time_limit or USUAL_EPISODE
 
 
 def with_codes(

@@ -13,7 +13,7 @@ from offbeat.cli.summary import print_summary
 from offbeat.data.options import DataOptions
 from offbeat.envs import d4rl
 from offbeat.importers import corl_config
-from offbeat.importers.config_file import read_config
+from offbeat.importers.config_file import META_ALIASES, read_config
 from offbeat.importers.imported import Imported
 from offbeat.runs.config import (
     Config,
@@ -25,18 +25,6 @@ from offbeat.runs.config import (
 )
 
 USAGE = "offbeat train ALGORITHM [--data DATA] [--env ID] --out RUN [flags]"
-# The names in Kant's reference of settings that other algorithms have too.
-META_ALIASES = {
-    "controller_lr": "actor_lr",
-    "qf_lr": "critic_lr",
-    "vf_lr": "value_lr",
-    "soft_target_tau": "tau",
-    "tasks_adapt_reward_scale": "reward_scale",
-    "optimizer_class": "optimizer",
-    "replay_buffer_size": "replay_size",
-    "max_path_length": "max_episode_steps",
-    "num_eval_trajs": "eval_episodes",
-}
 
 
 def run(arguments: list[str]) -> None:

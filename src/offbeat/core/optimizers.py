@@ -61,8 +61,12 @@ def check_optimizer(text: str) -> None:
         return optimizer.update(weights, optimizer.init(weights), weights)
 
     try:
-        jax.eval_shape(step, np.ones((2, 2), np.float32))
+        kept = jax.eval_shape(step, np.ones((2, 2), np.float32))
     except InputError:
         raise
     except (TypeError, ValueError) as error:
         raise InputError(f"{_FLAG} {text} cannot be used: {error}. Give another.") from None
+    if any(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in jax.tree.leaves(kept)):
+        raise InputError(f"{_FLAG} {text} draws random numbers of its own. Give another.")
+    if text.startswith("schedule_free"):
+        raise InputError(f"{_FLAG} {text} trains other weights than it would deploy. Give another.")

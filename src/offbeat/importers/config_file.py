@@ -11,12 +11,26 @@ from offbeat.importers.imported import Imported
 from offbeat.runs.config import read_yaml
 
 _FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
+# The names in Kant's reference of settings that other algorithms have too.
+META_ALIASES = {
+    "controller_lr": "actor_lr",
+    "qf_lr": "critic_lr",
+    "vf_lr": "value_lr",
+    "soft_target_tau": "tau",
+    "tasks_adapt_reward_scale": "reward_scale",
+    "optimizer_class": "optimizer",
+    "replay_buffer_size": "replay_size",
+    "max_path_length": "max_episode_steps",
+    "num_eval_trajs": "eval_episodes",
+}
 
 
 def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Imported:
     """The file's settings under offbeat's keys, each one checked."""
     with about(path):
         values = read_yaml(path)
+        if algorithm_class(algorithm).given == "task":
+            values = _with_underscores(values, META_ALIASES)
         # The algorithm being trained breaks any tie between the two libraries.
         for library, theirs, importer in sorted(_FOREIGN, key=lambda entry: entry[1] != algorithm):
             if importer.recognizes(values):
@@ -29,7 +43,7 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
                 result = importer.translate(values)
                 break
         else:
-            result = Imported(_with_underscores(values))
+            result = Imported(_with_underscores(values, {}))
         named = algorithm_class(result.values.pop("algorithm", algorithm)).name
         if named != algorithm:
             raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")
@@ -42,11 +56,14 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
     return result
 
 
-def _with_underscores(values: Mapping[str, object]) -> dict[str, object]:
+def _with_underscores(
+    values: Mapping[str, object], aliases: Mapping[str, str]
+) -> dict[str, object]:
     """Keys may be written like flags: batch-size for batch_size."""
     result: dict[str, object] = {}
     for key, value in values.items():
-        if (name := key.replace("-", "_")) in result:
+        name = key.replace("-", "_")
+        if (name := aliases.get(name, name)) in result:
             raise InputError(f"{name} is set twice. Keep one of them.")
         result[name] = value
     return result

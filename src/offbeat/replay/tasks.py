@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from offbeat.base.errors import InputError
+
 
 class Rings(eqx.Module):
     """An owner's row number t lies in slot t % capacity. Owners with rows come first."""
@@ -129,9 +131,13 @@ class HostRings:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Only the slots that are filled."""
         rows = np.concatenate([self.in_order(owner) for owner in range(len(self._added))])
-        return {"added": self._added.copy(), "rows": rows}
+        return {"added": self._added.copy(), "rows": rows, "capacity": np.array(self._capacity)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if arrays["capacity"] != self._capacity:
+            raise InputError(
+                "the time limit or the replay's size has changed since the run began. Change it back."
+            )
         self._added, rows = arrays["added"].copy(), arrays["rows"]
         for owner in range(len(self._added)):
             slots = self._slots(owner)

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 DATA_FILE = "data.safetensors"
 CHECKPOINTS = "checkpoints"
+_LOCK = ".lock"
 SKILLS = "skills"  # the run in which Kant found its own
 # The config goes last, so that a folder half cleared still counts as a run.
 _RUN_FILES = SUMMARY_FILE, POLICY_FILE, REWARD_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
@@ -110,7 +111,7 @@ def has_own_skills(folder: Path) -> bool:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Make the folder if need be, and be its only writer. The lock dies with the process."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -134,6 +135,9 @@ def clear(folder: Path) -> None:
     """Remove a run's own files, and nothing else."""
     if has_own_skills(folder):
         clear(folder / SKILLS)
+        (folder / SKILLS / _LOCK).unlink(missing_ok=True)
+        with suppress(OSError):  # it stays if the user has put something there
+            (folder / SKILLS).rmdir()
     for name in _RUN_FILES:
         if (folder / name).is_dir():
             shutil.rmtree(folder / name)

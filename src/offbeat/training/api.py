@@ -156,8 +156,12 @@ def start(
     info = _describe(config, env)
     config, data = gather_logs(config, dataset, env, info)
     job = prepare(config, data, env, info, reward=reward, skills=given_skills(config))
-    if job.config.algorithm.picks_skills and not job.skills and not folder.has_own_skills(out):
-        folder.check_free(out / SKILLS, overwrite=False)
+    finds_skills = job.config.algorithm.picks_skills and not job.skills
+    if finds_skills and (out / SKILLS).exists() and not folder.has_own_skills(out):
+        raise InputError(
+            f"{out / SKILLS} is in the way of the skills that this run would find. Give it with "
+            "--skills, or give another --out."
+        )
     job.warnings[:0] = notes
     for warning in job.warnings:
         if warning not in already_shown:

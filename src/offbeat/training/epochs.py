@@ -57,7 +57,7 @@ def chores(algorithm: Any, epoch: int, tasks: int, seed: int) -> list[Chore]:
         ]
     rng, result = np.random.default_rng([seed, epoch, 0]), []
     if skills:
-        steps = algorithm.num_skills_reason_steps
+        steps = algorithm.num_skills_reason_steps or algorithm.num_steps_prior
         result += [
             Chore("skill", steps, k) for k in _some(skills, algorithm.num_skills_sample, rng)
         ]

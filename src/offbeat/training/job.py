@@ -135,6 +135,16 @@ def prepare(
         drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
         replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
         warnings[:0] = lessons.warnings(task.data, units, warm)
+    if algorithm.given and not spec.time_limit:
+        warnings.append(
+            f"The environment has no time limit, and the {algorithm.given} changes only between "
+            "episodes. Unless they end by themselves, give --max-episode-steps."
+        )
+    if tasks and 0 < plan.steps <= len(tasks.training) * getattr(algorithm, "num_initial_steps", 0):
+        warnings.append(
+            "The random steps at the start use up the run, so the controller never acts. Raise "
+            "--steps, or lower --num-train-tasks or --num-initial-steps."
+        )
     if tasks and config.run.eval_episodes:
         warnings += overlap_warning(tasks.validation, tasks.marks)
     origin = data.origin if data else Origin()

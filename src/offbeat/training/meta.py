@@ -17,6 +17,7 @@ from offbeat.envs.wrappers import on_training_tasks
 from offbeat.evaluation.rollout import Evaluation, meta_test
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.encoder import Belief
+from offbeat.policy.policy import Policy
 from offbeat.replay.sampling import Source
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
@@ -40,13 +41,20 @@ class MetaLoop(Loop):
         assert job.tasks is not None
         self.algorithm, self.tasks = cast(MetaAlgorithm, job.config.algorithm), job.tasks
         self.buffers = TaskBuffers(
-            self.algorithm, job.spec, len(self.tasks.training), job.config.online.replay_size
+            self.algorithm,
+            job.spec,
+            len(self.tasks.training),
+            job.config.online.replay_size,
+            foreign_skills=bool(job.config.skills.skill_env),
         )
         self.position, self.ended = Position(), cast(list[list[float]], [])
+        # The policy from before skill reasoning, until adaptation has undone that phase's pull.
+        self.adapted: Policy | None = None
         if checkpoint and checkpoint.online:
             info = checkpoint.online.info
             self.buffers.restore(info["waiting"], checkpoint.online.arrays)
             self.position, self.ended = Position(**info["position"]), info["ended"]
+            self.adapted = checkpoint.policy if info["reasoned"] else None
             job = dataclasses.replace(job, unfitted=tuple(info["unfitted"]))
         super().__init__(job, run, checkpoint)
         self.chores = self.plan_epoch()
@@ -76,6 +84,13 @@ class MetaLoop(Loop):
                 stack, lambda env: on_training_tasks(env, self.settings.seed), skill_env
             )
 
+    def policy(self) -> Policy:
+        return self.adapted or super().policy()
+
+    def acting(self) -> AdaptivePolicy:
+        self.actor = self.actor or cast(AdaptivePolicy, super().policy())
+        return self.actor
+
     def plan_epoch(self) -> list[Chore]:
         tasks = len(self.tasks.training)
         return chores(self.algorithm, self.position.epoch, tasks, self.settings.seed)
@@ -84,7 +99,9 @@ class MetaLoop(Loop):
         deadline, ledger = time.perf_counter() + BLOCK_SECONDS, self.ledger
         while ledger.step < stop and time.perf_counter() < deadline:
             chore = self.chores[self.position.chore]
-            if ledger.step < (settled := self.position.steps - chore.learns):
+            spent = self.position.steps == self.job.plan.steps
+            due = chore.kind == "adapt" or (chore.learns and not spent)
+            if ledger.step < (settled := self.position.steps - due):
                 ledger.step = min(stop, settled)
             elif chore.learns:
                 self.learn(chore)
@@ -113,16 +130,22 @@ class MetaLoop(Loop):
             if self.job.unfitted:
                 self.fit_units()
             self.uploaded = self.source() if chore.kind == "adapt" else self.other_sources()[0]
+        if chore.kind == "reason":
+            self.adapted = self.policy()
         first, pace = int(self.carry.state.step), self.paces[chore.kind]
         with pace.block(chore.amount - self.position.done) as updates:
             self.carry = self.blocks[chore.kind](self.carry, self.uploaded, first + updates)
             if int(self.carry.state.step) < first + updates:
                 raise self.divergence()
         self.actor = None
+        if chore.kind == "adapt":
+            self.adapted = None
         self.count_toward(chore, updates)
 
     def fit_units(self) -> None:
-        job, episodes = self.job, [path.episode for path in self.buffers.waiting]
+        # Skill paths may come from another environment, whose rewards are not the tasks'.
+        job = self.job
+        episodes = [path.episode for path in self.buffers.waiting if path.kind != "skill"]
         observations = np.concatenate([episode.observations for episode in episodes])
         rewards = np.concatenate([episode.rewards for episode in episodes])
         terminates, units = any(episode.terminated for episode in episodes), job.units
@@ -136,12 +159,13 @@ class MetaLoop(Loop):
             )
             self.warn_once(warning, warning)
         self.job = dataclasses.replace(job, units=units, unfitted=())
-        self.buffers.flush(cast(AdaptivePolicy, self.policy()), units)
+        self.actor = None
+        self.buffers.flush(self.acting(), units)
 
     def collect(self, chore: Chore) -> None:
         """Play one episode of the chore."""
         position, units = self.position, self.job.units
-        policy = self.actor = self.actor or cast(AdaptivePolicy, self.policy())
+        policy = self.acting()
         seed = episode_seed(self.settings.seed, position.episodes)
         rng, skills = np.random.default_rng([seed, 1]), []
         simulator = (chore.kind == "skill" and self.skill_simulator) or self.simulator
@@ -224,6 +248,7 @@ class MetaLoop(Loop):
         info = {
             "position": dataclasses.asdict(self.position),
             "ended": self.ended,
+            "reasoned": self.adapted is not None,
             "waiting": waiting,
             "unfitted": self.job.unfitted,
         }

@@ -28,8 +28,16 @@ class Path(NamedTuple):
 class TaskBuffers:
     """The first episodes wait in the plant's units, because they decide the networks' units."""
 
-    def __init__(self, algorithm: MetaAlgorithm, spec: Spec, tasks: int, replay_size: int) -> None:
-        self._algorithm = algorithm
+    def __init__(
+        self,
+        algorithm: MetaAlgorithm,
+        spec: Spec,
+        tasks: int,
+        replay_size: int,
+        foreign_skills: bool = False,
+    ) -> None:
+        """With `foreign_skills`, the skill paths' rewards are another environment's."""
+        self._algorithm, self._foreign_skills = algorithm, foreign_skills
         self.waiting: list[Path] = []
         self._shape = Shape(
             algorithm.meta_batch_size,
@@ -72,9 +80,10 @@ class TaskBuffers:
         """Move the waiting episodes into the rings, in the units of `policy`."""
         for path in self.waiting:
             episode, rows = path.episode, path.episode.observations
-            context = policy._context(
-                rows[:-1], episode.actions, episode.rewards, rows[1:], path.skills
-            )
+            rewards = episode.rewards
+            if path.kind == "skill" and self._foreign_skills:
+                rewards = np.full_like(rewards, units.reward.center)
+            context = policy._context(rows[:-1], episode.actions, rewards, rows[1:], path.skills)
             if path.kind == "skill":
                 before = np.arange(len(context))
                 self.rings["skills"].add(

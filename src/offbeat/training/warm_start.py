@@ -100,7 +100,16 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
             "The saved run had a learned reward, but this one learns from the true one. To keep "
             f"the learned one, give --reward-from {own}."
         )
-    if not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
+    if algorithm.given == "task":  # the encoder reads rewards, so their standard must stay
+        scale = units.reward.scale / saved["reward_scale"] * getattr(algorithm, "reward_scale", 1)
+        offset = getattr(algorithm, "reward_offset", 0.0)
+        reward = dataclasses.replace(units.reward, scale=scale, offset=offset)
+        units = (
+            dataclasses.replace(units, reward=reward)
+            if any(map(differs, REWARD_SETTINGS))
+            else units
+        )
+    elif not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
         units = dataclasses.replace(units, reward=fit_reward(algorithm, task.data))
         if not task.data and "reward" in needing_statistics(algorithm):
             unfitted = ("reward",)
