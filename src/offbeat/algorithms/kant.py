@@ -43,7 +43,8 @@ class Kant(MetaAlgorithm):
         at_least=2,
         at_most=MOST_SKILLS,
     )
-    skill_hold: int = setting(1, "Steps that a chosen skill is held for.", at_least=1)
+    reward_scale: float = MetaAlgorithm.default("reward_scale", 15.0)
+    skill_hold: int = setting(2, "Steps that a chosen skill is held for.", at_least=1)
     skill_reasoning: bool = setting(
         True, "Begin each epoch by teaching the controller to name the skill that made a path."
     )
