@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint peers
+.PHONY: install demo test lint fuzz peers
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,mujoco,dm-control]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari]"
 	touch $@
 
 demo: install
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: install
+	$(BIN)/python fuzz/tables.py
 
 # The libraries that the benchmarks compare with, kept apart from offbeat's own environment.
 # d3rlpy pins an older Gymnasium, so the online ones get an environment of their own.

@@ -58,7 +58,7 @@ def without_context(run, misled):
 
 
 def told_apart(run, episodes=25):
-    """How often the nearest state of other episodes, all with exploration noise, names the skill."""
+    """How often the nearest state of other episodes names the skill. All have exploration noise."""
     policy, env, rng = load_policy(run), gym.make(POINT), np.random.default_rng(0)
 
     def states(skill):
@@ -92,7 +92,10 @@ def point(out):
     print_table(["", "Episode 1", "2", "3", "3, withheld", "3, misled", "Seconds"], rows)
     runs = [out / f"kant-{seed}/skills" for seed in SEEDS]
     own = [json.loads((run / "summary.json").read_text())["skill_accuracy"] for run in runs]
-    rows = [["discriminator", over_seeds(own, 3)], ["nearest state", over_seeds([*map(told_apart, runs)], 3)]]
+    rows = [
+        ["discriminator", over_seeds(own, 3)],
+        ["nearest state", over_seeds([*map(told_apart, runs)], 3)],
+    ]
     print_table(["DIAYN's skills told apart by", ""], rows)
 
 

@@ -10,6 +10,9 @@ from offbeat.cli.main import main
 # (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# No test may fetch a Minari dataset from anywhere but its own stand-in.
+os.environ["HF_HUB_OFFLINE"] = "1"
+
 # Compiling is most of the tests' time, and these flags cut it to a third. Processes that the tests
 # start, and JAX versions whose flags may differ, compile as a user's run does.
 if jax.__version__.startswith("0.10."):

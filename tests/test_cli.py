@@ -167,6 +167,8 @@ def test_inspect(cli, tmp_path):
     # A switch before the path must not take the path for its value.
     summary = cli("inspect", "--normalized-actions", file, "--env", PLANT, "--json").json
     assert summary.pop("return_mean") < -10 and "outside the bounds" in summary.pop("warnings")[0]
+    assert summary.pop("length_quartiles") == [10] * 5 and len(summary.pop("columns")) == 5
+    assert np.diff(summary.pop("return_quartiles")).min() > 0
     assert summary == {
         "format": "d4rl-npz",
         "episodes": 30,

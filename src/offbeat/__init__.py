@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from offbeat.evaluation.rollout import Evaluation, evaluate
     from offbeat.evaluation.wrapper import LearnedRewardWrapper
     from offbeat.policy.adaptive import AdaptivePolicy
+    from offbeat.policy.history import HistoryPolicy
     from offbeat.policy.load import load_policy
     from offbeat.policy.policy import Policy
     from offbeat.policy.reward import Reward, load_reward
@@ -50,6 +51,7 @@ __all__ = [
     "DecQN",
     "DivergedError",
     "Evaluation",
+    "HistoryPolicy",
     "InputError",
     "Kant",
     "LearnedRewardWrapper",
@@ -89,6 +91,7 @@ _MODULES = {
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
     "load_policy": "policy.load",
+    "HistoryPolicy": "policy.history",
     "SkillPolicy": "policy.skills",
     "AdaptivePolicy": "policy.adaptive",
     "DIAYN": "algorithms.diayn",

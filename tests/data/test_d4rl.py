@@ -81,12 +81,6 @@ def test_missing_empty_and_unknown_files_are_refused(tmp_path, cli):
     cli("inspect", tank_file(tmp_path, observations=objects)).assert_refused("pickled")
 
 
-def test_a_d3rlpy_file_is_not_mistaken_for_d4rl(tmp_path):
-    path = write_hdf5(tmp_path / "logs.h5", tank_logs() | {"episode_terminals": np.zeros(300)})
-    with pytest.raises(InputError, match="d3rlpy"):
-        load_dataset(path)
-
-
 def test_a_link_to_another_file_is_not_followed(tmp_path):
     write_hdf5(tmp_path / "other.h5", tank_logs())
     link = h5py.ExternalLink("other.h5", "rewards")

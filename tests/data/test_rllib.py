@@ -146,10 +146,11 @@ def test_a_cut_off_file_is_refused(tmp_path, cli, write):
 
 def test_other_json_and_stray_files_are_refused(tmp_path, cli):
     (tmp_path / "notes.json").write_text('{"title": "logs"}')
-    cli("inspect", tmp_path / "notes.json").assert_refused("not an RLlib log")
+    train = "train", "bc", "--out", tmp_path / "run", "--data"
+    cli(*train, tmp_path / "notes.json").assert_refused("which columns are the observations")
     as_json_folder(tmp_path / "logs")
-    (tmp_path / "logs/notes.txt").write_text("hello")
-    cli("inspect", tmp_path / "logs").assert_refused("notes.txt")
+    (tmp_path / "logs/stray.bin").write_text("hello")
+    cli("inspect", tmp_path / "logs").assert_refused("stray.bin")
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

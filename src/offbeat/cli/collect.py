@@ -4,6 +4,7 @@ import dataclasses
 
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import number, print_json, print_table
+from offbeat.data.output import DESTINATION_HELP
 from offbeat.evaluation.collect import CollectSettings, collect
 
 
@@ -15,9 +16,7 @@ def run(arguments: list[str]) -> None:
     )
     parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
     parser.add_required("steps", "N", fields.pop("steps").help)
-    parser.add_required(
-        "out", "DATA", "A folder for a Minari dataset, or a D4RL file: .hdf5, .h5 or .npz."
-    )
+    parser.add_required("out", "DATA", DESTINATION_HELP)
     parser.add_argument(
         "--overwrite", action="store_true", default=False, help="Replace the dataset at --out."
     )

@@ -56,7 +56,7 @@ class Parser(argparse.ArgumentParser):
                 )
 
     def read(self, arguments: Sequence[str]) -> dict[str, Any]:
-        arguments = [_with_dashes(argument) for argument in arguments]
+        arguments = [_with_dashes(argument) for argument in _join_formula(arguments)]
         known = self._option_string_actions
         for argument in arguments:
             name = argument.partition("=")[0]
@@ -83,6 +83,17 @@ class Parser(argparse.ArgumentParser):
         return result
 
 
+def _join_formula(arguments: Sequence[str]) -> list[str]:
+    """A reward such as -abs(error) is no flag."""
+    result: list[str] = []
+    for argument in arguments:
+        if result[-1:] == ["--reward"] and not re.match("--[a-z]", argument):
+            result[-1] += f"={argument}"
+        else:
+            result.append(argument)
+    return result
+
+
 def _with_dashes(argument: str) -> str:
     """--batch_size is --batch-size."""
     name, equals, value = argument.partition("=")
@@ -97,6 +108,12 @@ def _shape(field: Field) -> dict[str, Any]:
     if field.kind is dict:
         return {"nargs": "+", "metavar": "KEY=VALUE", "action": "extend"}
     metavar = {int: "N", float: "X"}.get(field.kind, field.name.upper())
+    if field.many and field.kind is str:  # names: a flag that is given again adds to them
+        return {
+            "nargs": "+",
+            "metavar": "DATA" if field.name == "data" else "COLUMN",
+            "action": _Names,
+        }
     if field.many:
         return {"nargs": "+", "metavar": metavar, "action": _Values}
     return {"metavar": metavar}
@@ -107,6 +124,13 @@ class _Values(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         setattr(namespace, self.dest, values[0] if len(values) == 1 else values)
+
+
+class _Names(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        earlier = getattr(namespace, self.dest, [])
+        names = [*([earlier] if isinstance(earlier, str) else earlier), *values]
+        setattr(namespace, self.dest, names[0] if len(names) == 1 else names)
 
 
 def _spell(value: Any) -> str:

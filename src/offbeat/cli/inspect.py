@@ -1,48 +1,152 @@
 """`offbeat inspect`."""
 
+import shlex
+from typing import Any
+
+from offbeat.base.errors import listing
+from offbeat.base.settings import flag
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import number, print_json, print_table, say
-from offbeat.data.load import load
-from offbeat.data.options import DataOptions
+from offbeat.cli.output import number, print_grid, print_json, print_table, printable, say
+from offbeat.data.dataset import Dataset
+from offbeat.data.formats.damage import reading
+from offbeat.data.load import find_parts, load
+from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.summary import summarize
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import with_kwargs
 from offbeat.evaluation.rollout import RolloutSettings
 
+DATA_HELP = "Files, folders, globs or Minari ids. Several are combined."
+_COUNTS = "episodes", "steps", "transitions", "terminations", "return_mean"
+_MOST_SHOWN = 60
+
+
+def add_data_flags(parser: Parser) -> None:
+    parser.add_argument("--env", metavar="ID", help="Check against, and take bounds from, this.")
+    parser.add_json()
+    parser.add_settings("environment", {"env_kwargs": RolloutSettings.fields()["env_kwargs"]})
+    parser.add_settings("data", DataOptions.fields())
+
+
+def read_data(values: dict[str, Any]) -> Dataset:
+    kwargs = RolloutSettings.fields()["env_kwargs"].convert(values.get("env_kwargs"))
+    env, options = with_kwargs(values.get("env"), kwargs), DataOptions.pick(values)
+    return load(values["data"], options, None if env is None else EnvInfo.probe(env), progress=True)
+
 
 def run(arguments: list[str]) -> None:
     parser = Parser("inspect", "Show what a dataset holds, what was assumed and what looks wrong.")
-    parser.add_argument("data", metavar="DATA", help="A file, a folder or a local Minari id.")
-    parser.add_argument("--env", metavar="ID", help="Check against, and take bounds from, this.")
-    parser.add_json()
-    kwargs = RolloutSettings.fields()["env_kwargs"]
-    parser.add_settings("environment", {kwargs.name: kwargs})
-    parser.add_settings("data", DataOptions.fields())
+    parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    add_data_flags(parser)
     values = parser.read(arguments)
-
-    options = DataOptions.pick(values)
-    env = with_kwargs(values.get("env"), kwargs.convert(values.get("env_kwargs")))
-    data = load(values["data"], options, None if env is None else EnvInfo.probe(env))
+    try:
+        data = read_data(values)
+    except UnknownRolesError:
+        return _offer_a_start(values)
     summary = summarize(data)
     if values["json"]:
         print_json(summary)
     else:
-        lengths, returns = data.episode_lengths, None
-        if data.rewards is not None:
-            low, high = number(data.episode_returns.min()), number(data.episode_returns.max())
-            returns = f"mean {number(summary['return_mean'])}, from {low} to {high}"
-        print_table(
-            {
-                "format": summary["format"],
-                "episodes": f"{len(lengths):,}, of {lengths.min():,} to {lengths.max():,} steps",
-                "terminations": f"{summary['terminations']:,}",
-                "steps": f"{summary['steps']:,}",
-                "transitions": f"{summary['transitions']:,}",
-                "return": returns,
-                "observations": data.observation_space,
-                "actions": data.action_space,
-                "recorded in": data.origin.env_id,
-            }
-        )
+        _print(data, summary)
     for warning in data.warnings:
         say("warning", warning)
+
+
+def _print(data: Dataset, summary: dict[str, Any]) -> None:
+    lengths, returns = data.episode_lengths, None
+    if quartiles := summary["return_quartiles"]:
+        low, first, _, third, high = map(number, quartiles)
+        returns = f"mean {number(summary['return_mean'])}"
+        if len(lengths) > 1:
+            returns += f", from {low} to {high}; the middle half {first} to {third}"
+    episodes = f"{len(lengths):,}, of {lengths.min():,} to {lengths.max():,} steps"
+    if lengths.min() < lengths.max():
+        episodes += "; the middle half {:,.0f} to {:,.0f}".format(
+            *summary["length_quartiles"][1::2]
+        )
+    print_table(
+        {
+            "format": summary["format"],
+            "episodes": episodes,
+            "terminations": f"{summary['terminations']:,}",
+            "steps": f"{summary['steps']:,}",
+            "transitions": f"{summary['transitions']:,}",
+            "return": returns,
+            "observations": data.observation_space,
+            "actions": data.action_space,
+            "history": f"{data.history} steps back" if data.history else None,
+            "recorded in": data.origin.env_id,
+        }
+    )
+    columns = summary["columns"]
+    hidden = [column for column in columns if column["role"] == "observation"][_MOST_SHOWN:]
+    rows = [["column", "role", "min", "mean", "max", "std", ""]]
+    for column in (column for column in columns if column not in hidden):
+        labelled = column["name"] in data.origin.labels
+        figures = ("" if labelled else _figure(column[key]) for key in rows[0][2:6])
+        rows.append([column["name"], column["role"], *figures, _remarks(column)])
+    print_grid(rows)
+    if hidden:
+        print(f"and {len(hidden):,} more observations; --json has them all")
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.5g}"
+
+
+def _remarks(column: dict[str, Any]) -> str:
+    remarks = []
+    if "shares" in column:
+        remarks.append(listing((f"{k} {share:.0%}" for k, share in column["shares"].items()), 6))
+    elif "coverage" in column:
+        remarks.append(f"covers {column['coverage']:.0%} of its range")
+        remarks.append(
+            f"{column['at_low']:.0%} at the low bound, {column['at_high']:.0%} at the high"
+        )
+    if column.get("unexplained") is not None:
+        remarks.append(f"{max(0, 1 - column['unexplained']):.0%} set by the observations")
+    return "; ".join(remarks)
+
+
+def _offer_a_start(values: dict[str, Any]) -> None:
+    """List a table's columns, and print a command with a guess at their roles."""
+    from offbeat.data.formats.detect import TABLES
+    from offbeat.data.tables.survey import survey
+
+    options = DataOptions.pick(values)
+    table = next(part for part in find_parts(values["data"], options, [])[0] if part[1] in TABLES)
+    with reading(table[0]):
+        found = survey(table, options)
+    chosen = found.guess | {
+        name: getattr(options, name) for name in options.changed(*options.fields())
+    }
+    words = ["offbeat", "inspect", *values["data"]]
+    for name, value in chosen.items():
+        if value:
+            listed = value if isinstance(value, list | tuple) else [] if value is True else [value]
+            words += [flag(name), *map(str, listed)]
+    command = shlex.join(words)
+    warning = (
+        "Nothing says which columns are observations and which are actions. The command is a guess "
+        "from their names: check it, and add --reward with a column or a formula to learn from."
+    )
+    if values["json"]:
+        unknown = dict.fromkeys((*_COUNTS, "observation_shape", "action_shape"))
+        print_json(
+            {
+                "format": found.format,
+                **unknown,
+                "warnings": [warning],
+                "columns": found.columns,
+                "command": command,
+            }
+        )
+    else:
+        rows = [["column", "holds", f"in the first {found.rows:,} rows"]]
+        for column in found.columns:
+            span = f"{column['min']:.5g} to {column['max']:.5g}" if "min" in column else ""
+            span += f"; {column['missing']:,} missing" if column.get("missing") else ""
+            rows.append([column["name"], column["kind"], span or listing(column.get("labels", ()))])
+        print_grid(rows, gap=False)
+        print(f"\nStart from:\n  {printable(command)}")
+    say("warning", warning)

@@ -1,6 +1,7 @@
 """The `offbeat` command: finds the subcommand, and turns errors into exit statuses."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from offbeat.cli.output import say, showing_warnings
 COMMANDS = {
     "demo": "learn a controller from built-in logs, in under a minute",
     "inspect": "show what a dataset holds, what was assumed, and what looks wrong",
+    "convert": "write logs as a Minari dataset, a D4RL file or a Parquet table",
     "train": "learn a policy from logs, in a simulator, or both",
     "resume": "finish an interrupted run",
     "evaluate": "run a policy in a simulator",
@@ -22,6 +24,12 @@ FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (
+        sys.stdout,
+        sys.stderr,
+    ):  # a column's name may have letters that the terminal lacks
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         with showing_warnings():
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))

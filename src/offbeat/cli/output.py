@@ -29,6 +29,15 @@ def print_table(rows: Mapping[str, object]) -> None:
         print(f"{label:<{width}}  {printable(value)}")
 
 
+def print_grid(rows: Sequence[Sequence[object]], gap: bool = True) -> None:
+    """Aligned columns, after an empty line if there is a `gap`."""
+    texts = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    print(end="\n" * gap)
+    for row in texts:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 def number(value: float | None) -> str | None:
     if value is None:
         return None

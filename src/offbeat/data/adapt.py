@@ -9,6 +9,7 @@ from offbeat.data.columns import MOST_INFERRED_CHOICES, check_choices, logged_ch
 from offbeat.data.dataset import UNKNOWN, Dataset
 from offbeat.data.formats.demos import FLAT_TABLE, WITHOUT_END_FLAGS
 from offbeat.data.options import DataOptions
+from offbeat.data.recut import cut_at_jumps, shift_rewards
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Box, Discrete, covers
 from offbeat.spaces.transforms import ActionTransform
@@ -16,6 +17,10 @@ from offbeat.spaces.transforms import ActionTransform
 
 def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
     """What the user has settled stays so when the result is adapted to an environment later."""
+    if options.history:
+        data = dataclasses.replace(data, history=options.history)
+    if options.reward_shift:
+        data = shift_rewards(data, "With --reward-shift")
     if env:
         data = _take_spaces(data, env, bounds_given=options.action_bounds is not None)
     if options.action_bounds:
@@ -41,10 +46,11 @@ def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
         data = _infer_terminations(data, limit)
     if limit and limit != data.time_limit:
         data = _apply_time_limit(data, limit)
-    return data
+    return cut_at_jumps(data) if options.cut_at_jumps else data
 
 
 def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
+    env.refuse_labels(data.labels, "the data")
     env.check_fit(data.observation_space, data.action_space, "the data")
     ours, theirs = data.action_space, env.action_space
     if bounds_given and isinstance(theirs, Discrete):
@@ -61,7 +67,7 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
         ("next_observations", data.extra_observations, env.observation_space),
         ("actions", data.actions, theirs),
     ):
-        check_choices(table, space, name, lambda row: f"row {row}")
+        check_choices(table, space, name, "row {}".format if name[0] == "n" else data.place)
     data = dataclasses.replace(
         data, observation_space=env.observation_space, observation_source="environment"
     )
@@ -76,7 +82,9 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
 def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
     space = data.action_space
     if isinstance(space, Discrete) and data.action_source != "data":
-        raise InputError("the file says that its actions are discrete. Leave --action-bounds out.")
+        raise InputError(
+            f"the actions are {space}, which has no bounds. Leave --action-bounds out."
+        )
     return dataclasses.replace(data, action_space=with_bounds(space, bounds), action_source="flag")
 
 
@@ -97,8 +105,8 @@ def _take_type(data: Dataset, action_type: str, env: EnvInfo | None) -> Dataset:
     if action_type == "continuous":
         if isinstance(space, Discrete) and not inferred:
             raise InputError(
-                f"the {data.action_source} says that the actions are {space}. "
-                "Leave --action-type out."
+                f"the {data.action_source.replace('flag', 'table')} says that the actions are "
+                f"{space}. Leave --action-type out."
             )
         box = space if isinstance(space, Box) else Box(space.shape or (1,))
         return dataclasses.replace(data, action_space=box)

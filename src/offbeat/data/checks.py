@@ -7,15 +7,29 @@ import numpy as np
 from offbeat.base.errors import count, listing
 from offbeat.data.columns import logged_choices
 from offbeat.data.dataset import Dataset
+from offbeat.data.jumps import find_reset_rows
+from offbeat.data.variety import unexplained_variance
 from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
 NO_REWARDS = "The data has no rewards, so only bc and airl can learn from it without --reward-from."
+FIXED_RULE = "The actions are almost a fixed function of the observations"
+# The unexplained share of an action's variance under which it counts as fixed: noise of about an
+# eighth of its standard deviation.
+LEAST_VARIETY = 0.015
 
 
 def find_warnings(data: Dataset) -> list[str]:
-    checks = _assumed_spaces, _bounds, _constant_columns, _episode_ends, _rewards
+    checks = (
+        _assumed_spaces,
+        _bounds,
+        _constant_columns,
+        _episode_ends,
+        _rewards,
+        _jumps,
+        _fixed_rule,
+    )
     return [*data.origin.notes, *(warning for check in checks for warning in check(data))]
 
 
@@ -58,9 +72,9 @@ def _bounds(data: Dataset) -> Iterator[str]:
     least, most = float(data.actions.min()), float(data.actions.max())
     if outside.any():
         yield (
-            f"Actions lie outside the bounds at {count(int(outside.sum()), 'step')} (first at row "
-            f"{outside.argmax()}; they range from {least:g} to {most:g}). They are clipped for "
-            "learning. If the plant did not clip them, check --action-bounds."
+            f"Actions lie outside the bounds at {count(int(outside.sum()), 'step')} (first at "
+            f"{data.place(int(outside.argmax()))}; they range from {least:g} to {most:g}). They "
+            "are clipped for learning. If the plant did not clip them, check --action-bounds."
         )
     unit_bounds = np.allclose(low, -1) and np.allclose(high, 1)
     if not unit_bounds and -1.0001 <= least < -0.9 and 0.9 < most <= 1.0001:
@@ -111,3 +125,28 @@ def _rewards(data: Dataset) -> Iterator[str]:
         yield NO_REWARDS
     elif data.num_steps > 1 and np.ptp(data.rewards) == 0 and not data.episode_terminated.any():
         yield "The reward is constant and no episode terminates, so every action is as good."
+
+
+def _jumps(data: Dataset) -> Iterator[str]:
+    if len(rows := find_reset_rows(data)):
+        places = listing((data.place(int(row) + 1) for row in rows[:5]), 5)
+        yield (
+            f"The observations jump at {count(len(rows), 'place')} with no episode end, as they do "
+            f"at an unmarked reset: {places}{', ...' * (len(rows) > 5)}. If they are resets, give "
+            "--cut-at-jumps, or the policy will learn that its actions cause them."
+        )
+
+
+def _fixed_rule(data: Dataset) -> Iterator[str]:
+    unexplained = unexplained_variance(data)
+    varies = data.actions.min(axis=0) < data.actions.max(axis=0)
+    if unexplained is None or not (fixed := varies & (unexplained < LEAST_VARIETY)).any():
+        return
+    names = np.array(data.action_names or column_names(data.action_space, "actions"))[fixed]
+    which = "" if (fixed == varies).all() else f" in {listing(names)}"
+    yield (
+        f"{FIXED_RULE}{which}, which predict {1 - unexplained[fixed].max():.1%} of their variance. "
+        "The logs never show what another action would have done, so offline RL has nothing to "
+        "learn from, and can at best copy that rule. Log with some noise on the actions, or under "
+        "several controllers or settings."
+    )

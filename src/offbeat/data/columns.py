@@ -11,6 +11,7 @@ import numpy as np
 
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, listing
+from offbeat.data.limits import check_size
 from offbeat.data.log import Log, Tree, as_numbers, named_leaves, row_count
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Space
@@ -71,6 +72,7 @@ def check_columns(log: Log) -> Columns:
     if steps == 0:
         raise InputError("the data is empty: it has no steps. Check that the logs were written.")
 
+    check_size(steps, 0)
     observation_space = log.observation_space or _infer_observations(
         found["observations"], found.get("next_observations")
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,7 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from offbeat.base.errors import InputError, count
+from offbeat.base.files import as_path
 from offbeat.data.options import DataOptions
+from offbeat.data.places import Places
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
@@ -32,13 +35,15 @@ class Origin:
     observation_names: tuple[str, ...] | None = None
     action_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()  # what was assumed or dropped while reading
+    # For each named column of categories, the labels of its codes 0, 1, ...
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to load a dataset from its file again."""
+    """How to load a dataset from its files again."""
 
-    path: str
+    paths: tuple[str, ...]  # none if it came from frames
     options: DataOptions
     env: EnvSource | None
 
@@ -72,6 +77,8 @@ class Dataset:
     has_ids: bool = False
     has_timeouts: bool = False
     time_limit: int | None = None
+    history: int = 0  # earlier steps that a policy is to see; the arrays do not hold them
+    places: Places | None = None  # without them, a step's place is its row in the arrays
     recipe: Recipe | None = None
 
     def __post_init__(self) -> None:
@@ -98,12 +105,15 @@ class Dataset:
         normalized_actions: bool = False,
         time_limit: int | None = None,
         action_type: Literal["continuous", "discrete"] | None = None,
+        history: int = 0,
+        reward_shift: bool = False,
+        cut_at_jumps: bool = False,
     ) -> Dataset:
         """Build a dataset from arrays with one row for each step, named as in D4RL.
 
         `observations` may be a dict or a tuple of arrays. `terminals` marks steps after which the
-        task really ended, and `timeouts` those after which it was only cut off. The last five
-        arguments are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
+        task really ended, and `timeouts` those after which it was only cut off. The arguments from
+        `env` on are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
         """
         from offbeat.data.load import from_log
         from offbeat.data.log import Log
@@ -125,6 +135,9 @@ class Dataset:
             normalized_actions=normalized_actions,
             time_limit=time_limit,
             action_type=action_type,
+            history=history,
+            reward_shift=reward_shift,
+            cut_at_jumps=cut_at_jumps,
         )
         return from_log(log, options, env)
 
@@ -161,17 +174,47 @@ class Dataset:
         A terminal transition repeats its own observation where the next one is unknown.
         """
         rows = np.flatnonzero(self.usable())
-        every_observation = np.concatenate([self.observations, self.extra_observations])
-        successors = self.successors[rows]
         return {
             "observations": self.observations[rows],
             "actions": self.actions[rows],
             **({} if self.rewards is None else {"rewards": self.rewards[rows]}),
-            "next_observations": every_observation[
-                np.where(successors == UNKNOWN, rows, successors)
-            ],
+            "next_observations": self.next_observations(rows),
             "terminals": self.terminal_rows()[rows],
         }
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a Minari dataset, or one file if `path` ends in .hdf5, .h5, .npz or .parquet."""
+        from offbeat.data.output import save
+
+        save(self, as_path(path, "the dataset"), overwrite)
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """For each column of a table that holds words, the labels of its codes 0, 1, ..."""
+        return dict(self.origin.labels)
+
+    @property
+    def observation_names(self) -> tuple[str, ...] | None:
+        return self.origin.observation_names
+
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        return self.origin.action_names
+
+    def next_observations(
+        self, rows: Int[np.ndarray, "rows"] | None = None
+    ) -> Float[np.ndarray, "rows columns"]:
+        """Where a step's is unknown, its own observation stands in."""
+        rows = np.arange(self.num_steps) if rows is None else rows
+        successors = self.successors[rows]
+        extra = successors >= self.num_steps
+        following = self.observations[np.where(extra | (successors == UNKNOWN), rows, successors)]
+        following[extra] = self.extra_observations[successors[extra] - self.num_steps]
+        return following
+
+    def place(self, step: int) -> str:
+        """Words for where a step is in the user's files."""
+        return self.places(step) if self.places else f"row {step}"
 
     def with_note(self, note: str, **changes: Any) -> Dataset:
         """A copy with some fields changed, and a note that says why."""
@@ -193,8 +236,17 @@ class Dataset:
         terminal[self.last_rows()] = self.episode_terminated
         return terminal
 
+    def truncated_rows(self) -> Bool[np.ndarray, "steps"]:
+        truncated = np.zeros(self.num_steps, bool)
+        truncated[self.last_rows()] = ~self.episode_terminated
+        return truncated
+
     def usable(self) -> Bool[np.ndarray, "steps"]:
         return (self.successors != UNKNOWN) | self.terminal_rows()
+
+    def paid_rows(self) -> Bool[np.ndarray, "steps"]:
+        """Without the zeros that stand in where a formula had no next row to work from."""
+        return self.usable() | (self.rewards != 0)
 
     def __repr__(self) -> str:
         return (

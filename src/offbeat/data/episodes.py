@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,13 +17,17 @@ from offbeat.data.resets import drop_reset_observations, find_jumps
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int
 
+Place = Callable[[int], str]
+
 
 def build_dataset(log: Log) -> Dataset:
     columns = check_columns(log)
     steps, notes = len(columns.actions), list(log.origin.notes)
     known = log.next_observation_rows
     dense = columns.next_observations is not None and known is None
-    if dense and columns.episode_ids is not None and (joined := _join_fragments(columns)):
+    place = log.places or "row {}".format
+    fragments = dense and columns.episode_ids is not None and not (log.exact or log.places)
+    if fragments and (joined := _join_fragments(columns)):
         columns = joined
         notes.append("Interleaved episodes were regrouped by id. Rows are counted in that order.")
     jumps = np.zeros(steps, bool)
@@ -32,11 +37,11 @@ def build_dataset(log: Log) -> Dataset:
     marked = columns.terminals | columns.timeouts
     marked[-1] = True
     if columns.episode_ids is None:
-        notes += _cut_notes(jumps, marked) + _flag_run_notes(columns.terminals, jumps)
+        notes += _cut_notes(jumps, marked, place) + _flag_run_notes(columns.terminals, jumps, place)
         ends = marked | jumps
     else:
         marked[:-1] |= columns.episode_ids[1:] != columns.episode_ids[:-1]
-        notes += _id_notes(columns, marked, jumps)
+        notes += [] if log.exact else _id_notes(columns, marked, jumps, place)
         ends = marked
 
     successors = np.arange(1, steps + 1, dtype=np.int32)
@@ -45,6 +50,10 @@ def build_dataset(log: Log) -> Dataset:
     if columns.next_observations is not None:
         rows = np.flatnonzero(ends | jumps) if known is None else known
         extra = columns.next_observations[rows] if dense else columns.next_observations
+        if not dense:  # those that only repeat the next row need not be kept
+            following = columns.observations[np.minimum(rows + 1, steps - 1)]
+            needed = ends[rows] | (extra != following).any(axis=1)
+            rows, extra = rows[needed], extra[needed]
         successors[rows] = steps + np.arange(len(rows))
 
     last_rows = np.flatnonzero(ends)
@@ -68,8 +77,20 @@ def build_dataset(log: Log) -> Dataset:
         action_source="file" if log.action_space else "data",
         has_ids=columns.episode_ids is not None,
         has_timeouts=bool(columns.timeouts.any()),
+        places=log.places,
     )
-    return drop_reset_observations(data, marked)
+    data = _with_facts(data, dict(log.facts))
+    return data if log.exact else drop_reset_observations(data, marked)
+
+
+def _with_facts(data: Dataset, facts: dict[str, Any]) -> Dataset:
+    offsets = facts.pop("episode_offsets", None)
+    if offsets and len(offsets) == data.num_episodes:
+        facts["episode_offsets"] = np.array(offsets, data.episode_offsets.dtype)
+    for name, dtype in facts.pop("dtypes", {}).items():
+        if name in ("observations", "extra_observations", "actions", "rewards"):
+            facts[name] = getattr(data, name).astype(dtype, copy=False)
+    return dataclasses.replace(data, **facts)
 
 
 def _join_fragments(columns: Columns) -> Columns | None:
@@ -93,7 +114,9 @@ def _join_fragments(columns: Columns) -> Columns | None:
     return joined if len(broken) and broken.mean() < 0.5 else None
 
 
-def _cut_notes(jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"]) -> list[str]:
+def _cut_notes(
+    jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"], place: Place
+) -> list[str]:
     unmarked = np.flatnonzero(jumps & ~ends)
     if not len(unmarked):
         return []
@@ -104,32 +127,35 @@ def _cut_notes(jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"]
         ]
     return [
         f"Episodes were ended at {count(len(unmarked), 'row')} without an end flag, where the next "
-        f"observation is not the next row's (first at row {unmarked[0]})."
+        f"observation is not the next row's (first at {place(int(unmarked[0]))})."
     ]
 
 
 def _flag_run_notes(
-    terminals: Bool[np.ndarray, "steps"], jumps: Bool[np.ndarray, "steps"]
+    terminals: Bool[np.ndarray, "steps"], jumps: Bool[np.ndarray, "steps"], place: Place
 ) -> list[str]:
     # A jump between two flags shows a real reset, and so a real one-step episode.
     repeated = np.flatnonzero(terminals[:-1] & terminals[1:] & ~jumps[:-1]) + 1
     if not len(repeated) or terminals.all():
         return []
     return [
-        f"Termination flags are consecutive at {count(len(repeated), 'row')} (first at row "
-        f"{repeated[0]}), and each became a one-step episode. If the flag only means 'at the "
-        "goal', keep the first of each run and remove the rows after it."
+        f"Termination flags are consecutive at {count(len(repeated), 'row')} (first at "
+        f"{place(int(repeated[0]))}), and each became a one-step episode. If the flag only means "
+        "'at the goal', keep the first of each run and remove the rows after it."
     ]
 
 
 def _id_notes(
-    columns: Columns, ends: Bool[np.ndarray, "steps"], jumps: Bool[np.ndarray, "steps"]
+    columns: Columns,
+    ends: Bool[np.ndarray, "steps"],
+    jumps: Bool[np.ndarray, "steps"],
+    place: Place,
 ) -> list[str]:
     ids = columns.episode_ids
     assert ids is not None
     notes = []
     same_id = np.append(ids[1:] == ids[:-1], False)
-    notes += _flag_run_notes(columns.terminals, ~same_id)
+    notes += _flag_run_notes(columns.terminals, ~same_id, place)
     run_ends: Int[np.ndarray, "runs"] = np.flatnonzero(~same_id)
     returning = len(run_ends) - len(set(ids[run_ends].tolist()))
     if returning:
@@ -141,6 +167,7 @@ def _id_notes(
     if len(inside):
         notes.append(
             f"Inside episodes, the next observation is not the next row's at "
-            f"{count(len(inside), 'row')} (first at row {inside[0]}). The logged one is used."
+            f"{count(len(inside), 'row')} (first at {place(int(inside[0]))}). "
+            "The logged one is used."
         )
     return notes

@@ -1,70 +1,182 @@
-"""Loading a dataset: from a file, through the checks, to what the options say."""
+"""Loading a dataset: from its files, through the checks, to what the options say."""
 
 import dataclasses
 import logging
 import os
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from offbeat.base.errors import InputError, about
+from offbeat.base.errors import InputError, about, listing
+from offbeat.base.files import as_path
+from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
+from offbeat.data.combine import combine
 from offbeat.data.dataset import Dataset, Recipe
 from offbeat.data.episodes import build_dataset
-from offbeat.data.formats.detect import find, read
+from offbeat.data.formats import d3rlpy, detect, rllib
+from offbeat.data.formats.damage import reading
 from offbeat.data.log import Log
-from offbeat.data.options import DataOptions
+from offbeat.data.options import COLUMN_OPTIONS, FILE_OPTIONS, TABLE_OPTIONS, DataOptions
+from offbeat.data.recut import shift_rewards
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 
 logger = logging.getLogger(__name__)
 
+Names = str | Sequence[str] | None
+Part = tuple[Any, str]  # a path or a frame, and its kind
+
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: Any,
     *,
     env: EnvSource | None = None,
     action_bounds: Any = None,
     normalized_actions: bool = False,
     time_limit: int | None = None,
     action_type: Literal["continuous", "discrete"] | None = None,
+    history: int = 0,
+    reward_shift: bool = False,
+    cut_at_jumps: bool = False,
+    observations: Names = None,
+    actions: Names = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    time: Names = None,
+    max_gap: float | None = None,
+    categorical: Names = None,
+    missing: Literal["error", "split", "hold"] = "error",
+    decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["day-first", "month-first"] | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+    progress: bool = True,
 ) -> Dataset:
-    """Read logs from a file, a folder or a local Minari id. The format is told by content.
+    """Read logs. The format is told by content.
 
     Args:
+        source: a file, a folder, a glob, a Minari id, a Polars or pandas frame, or a list of these.
         env: gives the spaces, the action bounds and the time limit.
         action_bounds: one (low, high) pair, a list with a pair for each action dimension, or two
             NumPy arrays such as `(space.low, space.high)`.
-        normalized_actions: the file stores [-1, 1], and the plant takes the bounds.
-        time_limit: an end flag at this step of an episode is a truncation.
-        action_type: "discrete" makes each action column a choice among its logged values, and
-            "continuous" takes integers for quantities.
+        observations: a table's columns, by name or with * and ?. So are `actions`.
+        reward: a table's column, or a formula such as "-abs(next(level) - target)".
+        progress: show progress on standard error while a large table is read.
 
-    What was assumed or looks wrong is logged, and kept in the dataset's `warnings`.
+    The other arguments are the flags of `offbeat inspect`. What was assumed or looks wrong is
+    logged, and kept in the dataset's `warnings`.
     """
-    options = DataOptions(
-        action_bounds=action_bounds,
-        normalized_actions=normalized_actions,
-        time_limit=time_limit,
-        action_type=action_type,
-    )
-    data = load(source, options, None if env is None else EnvInfo.probe(env))
-    assert data.recipe is not None
-    return _announce(dataclasses.replace(data, recipe=dataclasses.replace(data.recipe, env=env)))
+    options = DataOptions.pick(locals())
+    data = load(source, options, None if env is None else EnvInfo.probe(env), progress)
+    recipe = data.recipe and dataclasses.replace(data.recipe, env=env)
+    return _announce(dataclasses.replace(data, recipe=recipe))
 
 
-def load(source: str | os.PathLike[str], options: DataOptions, env: EnvInfo | None) -> Dataset:
-    """`load_dataset`, in silence."""
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"data must be a path or a Dataset, not a {type(source).__name__}. "
-            "For arrays, use offbeat.Dataset.from_arrays."
+def is_frame(value: Any) -> bool:
+    libraries = {
+        kind.__module__.partition(".")[0]: kind.__name__ for kind in type(value).__mro__[-2::-1]
+    }
+    return any(libraries.get(name) in ("DataFrame", "LazyFrame") for name in ("polars", "pandas"))
+
+
+def find_parts(source: Any, options: DataOptions, notes: list[str]) -> tuple[list[Part], list[str]]:
+    """All that there is to read, and paths that find it again; none if it has frames."""
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    as_table, parts, paths = bool(options.changed(*COLUMN_OPTIONS)), [], []
+    for one in sources:
+        if is_frame(one):
+            parts.append((one, "frame"))
+            continue
+        if not isinstance(one, str | os.PathLike):
+            raise InputError(
+                f"data must be a path, a frame or a Dataset, not a {type(one).__name__}. "
+                "For arrays, use offbeat.Dataset.from_arrays."
+            )
+        found = detect.find(one)
+        parts += [part for path in found for part in detect.parts_of(path, as_table, notes)]
+        # The files that a pattern matches now, so that later logs beside them change no run.
+        paths += [str(path.absolute()) for path in found]
+    times = Counter(path.resolve() for path, kind in parts if kind != "frame")
+    if twice := [path for path, number in times.items() if number > 1]:
+        raise InputError(f"{twice[0]} is given twice, so it would count double. Give it once.")
+    return parts, [] if any(kind == "frame" for _, kind in parts) else paths
+
+
+def name_of(source: Any) -> str:
+    if isinstance(source, list | tuple):
+        return listing(map(name_of, source), 3)
+    return "the frame" if is_frame(source) else str(as_path(source, "the data"))
+
+
+def load(source: Any, options: DataOptions, env: EnvInfo | None, progress: bool = False) -> Dataset:
+    """`load_dataset`, with no warning logged."""
+    notes: list[str] = []
+    parts, paths = find_parts(source, options, notes)
+    # Tables are read as one, since they share labels and may share episodes. So are RLlib's logs.
+    groups: dict[Any, list[Part]] = {}
+    for index, (path, kind) in enumerate(parts):
+        table = kind in (*detect.TABLES, "frame")
+        family = (
+            "tables" if table else ("rllib", path.parent) if kind.startswith("rllib") else index
         )
-    path = find(source)
-    found = read(path, env)
-    with about(path):
-        # Rebinding the name lets go of the log's next observations.
-        found = build_dataset(found) if isinstance(found, Log) else found
-        data = adapt(found, options, env)
-    return dataclasses.replace(data, recipe=Recipe(str(path.absolute()), options, None))
+        groups.setdefault(family, []).append((path, kind))
+    with about(name_of(source)):
+        _refuse_idle(options, {kind for _, kind in parts})
+    datasets = []
+    for family, group in groups.items():
+        name = name_of(
+            source if len(groups) == 1 and len(group) > 1 else [path for path, _ in group]
+        )
+        with reading(name):
+            found = _read(group, family == "tables", options, env, progress)
+            # Rebinding the name lets go of the log's next observations.
+            found = build_dataset(found) if isinstance(found, Log) else found
+            if found.origin.format == d3rlpy.OLDEST:
+                found = _from_oldest_d3rlpy(found, options)
+            datasets.append((name, adapt(found, options, env)))
+    data = combine(datasets) if len(datasets) > 1 else datasets[0][1]
+    for note in notes:
+        data = data.with_note(note)
+    return dataclasses.replace(data, recipe=Recipe(tuple(paths), options, None))
+
+
+def _read(
+    group: list[Part], tables: bool, options: DataOptions, env: EnvInfo | None, progress: bool
+) -> Log | Dataset:
+    if tables:
+        # Polars is slow to import, and most formats do not need it.
+        from offbeat.data.tables.delimited import NoTableError
+        from offbeat.data.tables.gather import gather
+        from offbeat.data.tables.steps import to_log
+
+        try:
+            return to_log(gather(group, options, progress), options)
+        except NoTableError as error:
+            raise InputError(f"{error}. offbeat reads {detect.KNOWN}.") from None
+    if group[0][1].startswith("rllib"):
+        return rllib.read([(path, kind.removeprefix("rllib-")) for path, kind in group])
+    return detect.read(*group[0], env)
+
+
+def _refuse_idle(options: DataOptions, kinds: set[str]) -> None:
+    # A run's own copy of its data is read with the run's options, which its table was read with.
+    # A file that cannot be read at all gets its own message.
+    if kinds & {"safetensors", *detect.UNREADABLE}:
+        return
+    for name in options.changed(*TABLE_OPTIONS):
+        if not kinds & set(FILE_OPTIONS.get(name, (*detect.TABLES, "frame"))):
+            raise InputError(f"{flag(name)} does nothing for a file of this kind. Leave it out.")
+
+
+def _from_oldest_d3rlpy(data: Dataset, options: DataOptions) -> Dataset:
+    if options.reward_shift:
+        raise InputError("its shifted rewards are allowed for already. Leave --reward-shift out.")
+    shifted = shift_rewards(data, "It has no version, so it is of d3rlpy's oldest layout")
+    return dataclasses.replace(shifted, episode_offsets=0 * shifted.episode_offsets)
 
 
 def from_log(log: Log, options: DataOptions, env: EnvSource | None) -> Dataset:

@@ -11,6 +11,8 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.data.dataset import Origin
+from offbeat.data.limits import check_row_shape, check_size
+from offbeat.data.places import Places
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
@@ -39,9 +41,16 @@ class Log:
     origin: Origin = field(default_factory=Origin)
     # The first row of each line, file or episode, with its name, for messages.
     parts: list[tuple[int, str]] = field(default_factory=list)
+    places: Places | None = None  # in their stead, for tables
+    # The Dataset's fields that the file settles, and whether offbeat wrote it, so that its
+    # episodes and next observations need no second guess.
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    exact: bool = False
 
     def locate(self, row: int) -> str:
         """Words for where a row is."""
+        if self.places:
+            return self.places(row)
         if not self.parts:
             return f"row {row} (counting from 0)"
         start, name = self.parts[bisect.bisect_right(self.parts, row, key=lambda p: p[0]) - 1]
@@ -91,6 +100,7 @@ def as_numbers(tree: Tree, name: str) -> Tree:
         raise InputError(f"{name} holds {held}. Give numbers.")
     if array.ndim == 0:
         raise InputError(f"{name} is a single value. Give an array with a row for each step.")
+    check_row_shape(name, array.shape[1:], array.dtype)
     return array
 
 
@@ -130,6 +140,7 @@ class Stack:
             array = self._arrays[name]
             array = self._arrays[name] = array.astype(np.result_type(array, leaf), copy=False)
             if stop > len(array):
+                check_size(stop, stop * leaf[:1].nbytes)
                 array.resize((stop + stop // 8, *array.shape[1:]), refcheck=False)
             array[self.rows : stop] = leaf
         self.rows = stop

@@ -3,16 +3,47 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from offbeat.base.errors import InputError
+from offbeat.data.dataset import Dataset
 from offbeat.data.episodes import build_dataset
 from offbeat.data.formats import d4rl, minari
 
+DESTINATION_HELP = (
+    "A folder for a Minari dataset, a D4RL file (.hdf5, .h5, .npz), or a .parquet table."
+)
+
+
+def _write_parquet(data: Dataset, path: Path) -> None:
+    from offbeat.data.formats import parquet  # Polars is slow to import
+
+    parquet.write(data, path)
+
+
 _FILE_WRITERS = {".hdf5": d4rl.write_hdf5, ".h5": d4rl.write_hdf5, ".npz": d4rl.write_npz}
+_FILE_WRITERS[".parquet"] = _write_parquet
 # A Minari folder with such a name would only mislead.
-_NOT_WRITTEN = ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".xlsx", ".zip", ".pkl"
+_NOT_WRITTEN = ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".zip", ".pkl", ".gz", ".txt", ".npy"
+
+
+def save(data: Dataset, path: Path, overwrite: bool) -> None:
+    """Write all of the dataset, or leave everything as it was."""
+    from offbeat.data.formats import minari_export
+
+    check_free(path, overwrite)
+    made = [folder for folder in path.absolute().parents if not folder.exists()]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _FILE_WRITERS.get(path.suffix.lower(), minari_export.write)(data, path)
+    except BaseException as error:
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+        if isinstance(error, PermissionError | NotADirectoryError | FileExistsError):
+            raise InputError(f"cannot write {path}: {error.strerror}. Use another place.") from None
+        raise
 
 
 @contextmanager
@@ -23,7 +54,7 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
     they do with `overwrite`, which replaces the old dataset only if the block succeeds.
     """
     write = _FILE_WRITERS.get(path.suffix.lower())
-    taken = _check_free(path, overwrite, single_file=write is not None)
+    taken = check_free(path, overwrite)
     folder = Path(f"{path.absolute()}.episodes") if write or taken else path
     if folder != path and folder.exists():
         raise InputError(f"{folder} is left from a collection that was stopped. Move or remove it.")
@@ -49,19 +80,20 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
             shutil.rmtree(folder)
 
 
-def _check_free(path: Path, overwrite: bool, single_file: bool) -> bool:
+def check_free(path: Path, overwrite: bool) -> bool:
     """Whether a dataset is there to be replaced; an error if it may not be."""
+    single_file = path.suffix.lower() in _FILE_WRITERS
     if path.suffix.lower() in _NOT_WRITTEN:
         raise InputError(
-            f"--out {path}: offbeat does not write {path.suffix} files. Give a folder for a Minari "
-            f"dataset, or a name that ends in {', '.join(_FILE_WRITERS)} for a D4RL file."
+            f"{path}: offbeat does not write {path.suffix} files. Give a folder for a Minari "
+            f"dataset, or a name that ends in {', '.join(_FILE_WRITERS)}."
         )
     if not path.exists() or (not single_file and path.is_dir() and not any(path.iterdir())):
         return False
     if not (path.is_file() if single_file else _is_minari(path)):
-        raise InputError(f"--out {path} exists, and is not such a dataset. Give another name.")
+        raise InputError(f"{path} exists, and is not such a dataset. Give another name.")
     if not overwrite:
-        raise InputError(f"--out {path} exists. Give another name, or replace it with --overwrite.")
+        raise InputError(f"{path} exists. Give another name, or replace it with --overwrite.")
     return True
 
 

@@ -2,7 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
+from offbeat.base.chunks import mean_and_std
 from offbeat.data.dataset import Dataset
+from offbeat.data.variety import unexplained_variance
+from offbeat.spaces.kinds import Box, column_choices, column_names
+
+COVERAGE_BINS = 20
+# An action this close to a bound, as a share of the range, is on it.
+_ON_BOUND = 0.005
 
 
 def summarize(data: Dataset) -> dict[str, Any]:
@@ -18,4 +27,59 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "observation_shape": list(data.observation_space.shape),
         "action_shape": list(data.action_space.shape),
         "warnings": data.warnings,
+        "return_quartiles": None if returns is None else _quartiles(returns),
+        "length_quartiles": _quartiles(data.episode_lengths),
+        "columns": _columns(data),
+    }
+
+
+def _quartiles(values: np.ndarray) -> list[float]:
+    return np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
+
+
+def _columns(data: Dataset) -> list[dict[str, Any]]:
+    origin, rewards = data.origin, data.rewards
+    tables = {
+        "observation": (data.observations, data.observation_space, origin.observation_names),
+        "action": (data.actions, data.action_space, origin.action_names),
+    }
+    if rewards is not None:
+        tables["reward"] = rewards[:, None], Box(()), None
+    columns, unexplained = [], unexplained_variance(data)
+    for role, (table, space, names) in tables.items():
+        with np.errstate(over="ignore"):
+            statistics = table.min(axis=0), table.max(axis=0), *mean_and_std(table)
+        for index, choices in enumerate(column_choices(space)):
+            column: dict[str, Any] = {
+                "name": (names or column_names(space, role))[index],
+                "role": role,
+            }
+            for key, values in zip(("min", "max", "mean", "std"), statistics, strict=True):
+                column[key] = float(values[index]) if np.isfinite(values[index]) else None
+            if choices:
+                counts = np.bincount(
+                    np.searchsorted(choices, table[:, index]), minlength=len(choices)
+                )
+                shown = origin.labels.get(column["name"]) or [f"{choice:g}" for choice in choices]
+                column["shares"] = dict(zip(shown, (counts / len(table)).tolist(), strict=True))
+            if role == "action":
+                column |= _use(table[:, index], space, index, column.get("shares"))
+                column["unexplained"] = None if unexplained is None else float(unexplained[index])
+            columns.append(column)
+    return columns
+
+
+def _use(
+    values: np.ndarray, space: Any, index: int, shares: dict[str, float] | None
+) -> dict[str, Any]:
+    """The share of an action's choices or range that the logs try, and of steps on each bound."""
+    if shares:
+        return {"coverage": float(np.mean([share > 0 for share in shares.values()]))}
+    low, high = space.low[index], space.high[index]
+    unit = np.clip((values - low) / (high - low or 1), 0, 1)
+    counts = np.histogram(unit, COVERAGE_BINS, (0, 1))[0]
+    return {
+        "coverage": float(np.mean(counts > 0)),
+        "at_low": float(np.mean(unit <= _ON_BOUND)),
+        "at_high": float(np.mean(unit >= 1 - _ON_BOUND)),
     }

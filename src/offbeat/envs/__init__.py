@@ -8,6 +8,7 @@ for _name, _class, _steps, _kwargs in (
     ("ShiftedMaze", "maze:PointMaze", 50, {"gap": "left"}),
     ("CustomAnt", "ant:CustomAnt", 1000, {"disabled": False}),
     ("DisabledAnt", "ant:CustomAnt", 1000, {"disabled": True}),
+    ("Heater", "heater:Heater", 200, {}),
     ("PointGoal", "point:PointGoal", 20, {}),
     ("SparsePointGoal", "point:PointGoal", 20, {"sparse": True}),
     ("HalfCheetahVel", "cheetah:HalfCheetahVel", 200, {}),

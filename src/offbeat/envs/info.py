@@ -1,11 +1,12 @@
 """What an environment says about its task: the spaces and the time limit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
-from offbeat.base.errors import InputError, about
+from offbeat.base.errors import InputError, about, listing
 from offbeat.envs.make import EnvSource, opened
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Group, Space
@@ -50,6 +51,13 @@ class EnvInfo:
                     f"{owner} does not fit {self.name}: its {what} are {theirs}, and the "
                     f"environment's are {ours}. Check --env."
                 )
+
+    def refuse_labels(self, labelled: Collection[str], owner: str) -> None:
+        if labelled:
+            raise InputError(
+                f"{owner} has labels in {listing(map(repr, labelled))}, and nothing says which "
+                f"numbers of {self.name} they stand for. Log those numbers, or leave --env out."
+            )
 
     def check_policy(self, observations: Space, actions: Box | Discrete, owner: str) -> None:
         """Refuse a policy that could not act here."""

@@ -1,10 +1,13 @@
-"""Wrappers for finding skills. Each draws by the reset's seed, so an episode can be replayed."""
+"""Wrappers for training. They draw by the reset's seed, so episodes can be replayed."""
 
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from offbeat.envs.family import Family, is_family
+from offbeat.envs.info import EnvInfo
+from offbeat.spaces.history import History
 
 # Enough that skills cannot fit the quirks of a few tasks.
 _TRAINING_TASKS = 101
@@ -27,6 +30,28 @@ class WithSkill(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> tuple[Any, int]:
         return observation, self._skill
+
+
+class WithHistory(gym.Wrapper):
+    """The observation is a flat row with the steps before it."""
+
+    def __init__(self, env: gym.Env, history: History) -> None:
+        super().__init__(env)
+        self._history, self._own = history, EnvInfo.of(env).observation_space
+        shape = history.first(np.zeros(self._own.size)).shape
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, shape, np.float64)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._row = self._history.first(self._own.flatten(observation, "the observation"))
+        return self._row, info
+
+    def step(self, action: Any) -> Any:
+        given = np.array(action, float).ravel()  # before the environment can change it
+        observation, *rest = self.env.step(action)
+        row = self._own.flatten(observation, "the observation")
+        self._row = self._history.next(self._row, given, row)
+        return self._row, *rest
 
 
 class _OnTrainingTasks(gym.Wrapper):

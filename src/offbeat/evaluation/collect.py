@@ -28,7 +28,14 @@ from offbeat.envs.simulator import (
     Simulator,
     episode_seed,
 )
-from offbeat.evaluation.rollout import SKILL_HELP, for_episode, take_in, with_own_state, with_skill
+from offbeat.evaluation.rollout import (
+    SKILL_HELP,
+    check_can_act,
+    for_episode,
+    take_in,
+    with_own_state,
+    with_skill,
+)
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.spaces.kinds import Box, Discrete
@@ -83,8 +90,8 @@ def collect(
 ) -> Collection:
     """Record `steps` steps of a policy (a file, a run folder, or "random") in an environment.
 
-    `out` becomes a Minari dataset, or a D4RL file if it ends in .hdf5, .h5 or .npz. The other
-    arguments are the flags of `offbeat collect`. Whatever stops it, finished episodes are kept.
+    `out` becomes a Minari dataset, or one file if it ends in .hdf5, .h5, .npz or .parquet. The
+    other arguments are the flags of `offbeat collect`. Whatever stops it, finished episodes stay.
     """
     settings = CollectSettings(
         steps=steps,
@@ -169,7 +176,7 @@ def _behaviour(
     noise, rng = settings.noise, np.random.default_rng(settings.seed)
     space = policy.action_space if policy else env.action_space
     if policy:
-        env.check_policy(policy.observation_space, space, "the policy")
+        check_can_act(policy, env)
         for warning in env.bounds_warning(space):
             logger.warning(warning)
     elif noise:

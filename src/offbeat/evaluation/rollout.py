@@ -14,6 +14,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Settings, setting
 from offbeat.envs.d4rl import reference_scores, task_of
 from offbeat.envs.family import Family, overlap_warning
+from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
 from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy
@@ -89,7 +90,7 @@ def evaluate(
     env = with_kwargs(env, settings.env_kwargs)
     with opened(env, settings.max_episode_steps) as made:
         simulator = Simulator(made)
-        simulator.info.check_policy(policy.observation_space, policy.action_space, "the policy")
+        check_can_act(policy, simulator.info)
         if not (settings.tasks or isinstance(policy, AdaptivePolicy)):
             return roll_out(policy, simulator, settings.episodes or USUAL_EPISODES, settings.seed)
         held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
@@ -97,6 +98,11 @@ def evaluate(
             logger.warning(warning)
         episodes = settings.episodes or META_TEST_EPISODES
         return meta_test(policy, simulator, held_out, episodes, settings.seed)
+
+
+def check_can_act(policy: Policy, env: EnvInfo) -> None:
+    env.refuse_labels(policy.labels, "the policy")
+    env.check_policy(policy.observation_space, policy.action_space, "the policy")
 
 
 def with_skill(policy: Policy, skill: int | None) -> Policy:

@@ -51,9 +51,17 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
         result.values = {key: fields[key].convert(value) for key, value in result.values.items()}
     for key in "data", "init_from", "reward_from", "skills":
         # A relative path is looked for beside the file first, so that a folder can be moved whole.
-        if result.values.get(key) and (beside := path.parent / result.values[key]).exists():
-            result.values[key] = str(beside)
+        if isinstance(value := result.values.get(key), str):
+            result.values[key] = _beside(path, value)
+        elif value:
+            result.values[key] = tuple(_beside(path, one) for one in value)
     return result
+
+
+def _beside(config: Path, name: str) -> str:
+    beside = config.parent / name
+    matches = "*" in name and not Path(name).is_absolute() and any(config.parent.glob(name))
+    return str(beside) if matches or beside.exists() else name
 
 
 def _with_underscores(

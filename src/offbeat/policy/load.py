@@ -1,5 +1,6 @@
 """Opening a stored policy of any kind."""
 
+import functools
 import os
 import typing
 
@@ -11,9 +12,11 @@ from offbeat.policy.actor import Actor, Head
 from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
 from offbeat.policy.chooser import ChoiceHead, Chooser
 from offbeat.policy.encoder import Encoder
+from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import POLICY_FILE, Policy, unpack_transforms
 from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.heads import Heads
+from offbeat.spaces.history import History
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -39,7 +42,12 @@ def unpack(stored: store.Stored) -> Policy:
         raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
     observation, action = unpack_transforms(stored)
     observation_names, action_names = info["observation_names"], info["action_names"]
-    return (SkillPolicy if "num_skills" in info else Policy)(
+    kind: typing.Callable[..., Policy] = SkillPolicy if "num_skills" in info else Policy
+    if history := info.get("history"):
+        kind = functools.partial(
+            HistoryPolicy, history=History(history["steps"], tuple(history["rest"]))
+        )
+    return kind(
         Chooser.from_arrays(head, action.heads, arrays)
         if action.heads
         else Actor.from_arrays(head, arrays),
@@ -48,6 +56,7 @@ def unpack(stored: store.Stored) -> Policy:
         observation_names and tuple(observation_names),
         action_names and tuple(action_names),
         info["provenance"],
+        {name: tuple(labels) for name, labels in info.get("labels", {}).items()},
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.policy.actor import Actor
 from offbeat.policy.chooser import Chooser
+from offbeat.policy.names import Names, is_named
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
 from offbeat.spaces.transforms import (
     ActionTransform,
@@ -38,6 +40,7 @@ class Policy:
         observation_names: tuple[str, ...] | None = None,
         action_names: tuple[str, ...] | None = None,
         provenance: Mapping[str, Any] | None = None,
+        labels: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
         self._actor = actor
         self._observation_transform = observation_transform
@@ -45,6 +48,8 @@ class Policy:
         self.observation_names = observation_names
         self.action_names = action_names
         self.provenance = dict(provenance or {})
+        self.labels = dict(labels or {})  # for each column of words, those that it may hold
+        self._names = Names(observation_names, action_names, self.labels)
 
     @property
     def observation_space(self) -> Space:
@@ -55,7 +60,10 @@ class Policy:
         return self._action_transform.space
 
     def __call__(self, observation: Any) -> Real[np.ndarray, "*batch *action"]:
-        """The action for one observation, or for each of a batch. Always inside the bounds."""
+        """The action for one observation, or for each of a batch. Always inside the bounds.
+
+        A policy that learned from a table also takes a mapping or a frame with its columns.
+        """
         return self._decide(self._actor.act, observation)
 
     def sample(
@@ -80,12 +88,28 @@ class Policy:
             "observation_names": self.observation_names,
             "action_names": self.action_names,
             "provenance": self.provenance,
-        }
+        } | ({"labels": self.labels} if self.labels else {})
         return store.Stored("policy", info, arrays | store.nest("actor", self._actor.to_arrays()))
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
-        rows = finite_rows(self.observation_space, observation, names=self.observation_names)
-        return self._observation_transform(rows)
+        return self._observation_transform(self._rows(observation))
+
+    def _rows(self, observation: Any) -> Real[np.ndarray, "*batch columns"]:
+        space, names = self.observation_space, self.observation_names
+        if names and is_named(observation) and self._takes_names:
+            space, observation = Box((len(names),)), self._names.rows(observation)
+        elif names and len(names) == 1 and names[0] in self.labels:
+            space, observation = Box((1,)), self._names.rows({names[0]: observation})
+        return finite_rows(space, observation, names=names)
+
+    @cached_property
+    def _takes_names(self) -> bool:
+        """False for a dict of arrays whose columns were named apart from its keys."""
+        space = self.observation_space
+        if not isinstance(space, Group):
+            return True
+        own = tuple(name[1:] for name in column_names(space, ""))
+        return own == self.observation_names
 
     def _act_on(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
@@ -96,11 +120,12 @@ class Policy:
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
     ) -> Real[np.ndarray, "*batch *action"]:
         try:
-            return self._act_on(act, observation)
+            action = self._act_on(act, observation)
         except FloatingPointError:
             raise InputError(
                 "the observation is so large that the network overflows. Check it."
             ) from None
+        return self._names.labelled(action, not self.action_space.shape) if self.labels else action
 
     def __repr__(self) -> str:
         return (

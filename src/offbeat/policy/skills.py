@@ -13,7 +13,7 @@ from offbeat.base.errors import InputError
 from offbeat.policy.actor import Actor, Layers
 from offbeat.policy.policy import Policy, finite_rows
 from offbeat.spaces.kinds import Space
-from offbeat.spaces.transforms import ObservationTransform, without_skill
+from offbeat.spaces.transforms import ObservationTransform, first_part
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Real
@@ -59,7 +59,7 @@ class SkillPolicy(Policy):
 
     @cached_property
     def _plain(self) -> ObservationTransform:
-        return without_skill(self._observation_transform)
+        return first_part(self._observation_transform)
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
         observation, skill = observation

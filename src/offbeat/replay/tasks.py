@@ -136,7 +136,8 @@ class HostRings:
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         if arrays["capacity"] != self._capacity:
             raise InputError(
-                "the time limit or the replay's size has changed since the run began. Change it back."
+                "the time limit or the replay's size has changed since the run began. Change it "
+                "back."
             )
         self._added, rows = arrays["added"].copy(), arrays["rows"]
         for owner in range(len(self._added)):

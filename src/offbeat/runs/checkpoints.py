@@ -76,9 +76,10 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         stored = store.read(path, "checkpoint")
         info = stored.info
+        policy, reward = unpack(stored), RewardTransform(**info["reward_transform"])
         return cls(
-            policy=unpack(stored),
-            units=Units(*unpack_transforms(stored), RewardTransform(**info["reward_transform"])),
+            policy=policy,
+            units=Units(*unpack_transforms(stored), reward, getattr(policy, "_history", None)),
             arrays=store.under("carry", stored.arrays),
             ledger=Ledger(**info["ledger"]),
             config=info["config"],

@@ -25,7 +25,9 @@ _LARGEST_FILE = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    data: str | None = setting(None, "The logs: a file, a folder or a local Minari id.")
+    data: tuple[str, ...] | None = setting(
+        None, "The logs: files, folders, globs or Minari ids. Several are combined."
+    )
     env: str | None = setting(
         None,
         "A Gymnasium id, or MODULE:ID, to learn in. For logs alone it gives the bounds, the time "
@@ -62,6 +64,10 @@ class RunSettings(Settings):
         5000, "Steps between checkpoints. 0 saves only at the start and the end.", at_least=0
     )
     log_every: int = setting(500, "Steps in each row of metrics.jsonl.", at_least=1)
+
+    def to_dict(self) -> dict[str, Any]:
+        one = self.data and len(self.data) == 1
+        return super().to_dict() | ({"data": self.data[0]} if self.data and one else {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +161,8 @@ def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
     if algorithm.given:
         idle |= {"data", "reward_from", "online_steps", "logs_share"}
         idle |= DataOptions.fields().keys() - {"action_bounds"}
+    if algorithm.imitates:  # a reward must be a function of the plant's own state
+        idle.add("history")
     if algorithm.given == "task":
         idle |= OnlineSettings.fields().keys() - {"replay_size"}
     return idle

@@ -190,6 +190,16 @@ def leaves(space: Space, name: str = "") -> Iterator[tuple[str, Box | Discrete]]
         yield name, space
 
 
+def unflatten(space: Space, rows: Real[np.ndarray, "rows columns"]) -> Any:
+    """Flat rows as an array of the space's shape, or as a dict or tuple of such."""
+    if not isinstance(space, Group):
+        return rows.reshape(len(rows), *space.shape)
+    parts = {}
+    for key, part in space.parts:
+        parts[key], rows = unflatten(part, rows[:, : part.size]), rows[:, part.size :]
+    return parts if space.is_dict else tuple(parts.values())
+
+
 def column_names(space: Space, name: str) -> list[str]:
     """A name for each column of a flat row, such as `observations.goal[2]`."""
     return [

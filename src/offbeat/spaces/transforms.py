@@ -13,6 +13,7 @@ import numpy as np
 from offbeat.base.chunks import mean_and_std
 from offbeat.base.errors import InputError, listing
 from offbeat.spaces.heads import Heads
+from offbeat.spaces.history import History
 from offbeat.spaces.kinds import (
     MOST_CHOICES,
     Box,
@@ -102,11 +103,11 @@ def with_skill(transform: ObservationTransform, skills: int) -> ObservationTrans
     return ObservationTransform(space, np.append(transform.mean, 0), np.append(transform.scale, 1))
 
 
-def without_skill(transform: ObservationTransform) -> ObservationTransform:
+def first_part(transform: ObservationTransform) -> ObservationTransform:
+    """The transform of the plant's own observation, without a skill or a history after it."""
     assert isinstance(transform.space, Group)
-    return ObservationTransform(
-        transform.space.parts[0][1], transform.mean[:-1], transform.scale[:-1]
-    )
+    space = transform.space.parts[0][1]
+    return ObservationTransform(space, transform.mean[: space.size], transform.scale[: space.size])
 
 
 def one_hot_columns(packed: Any, widths: tuple[int, ...], xp: ModuleType) -> Any:
@@ -150,6 +151,10 @@ class ActionTransform:
         inside = np.minimum(np.maximum(raw, self._low), self._high)
         return inside.reshape(unit.shape[:-1] + self.space.shape)
 
+    def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
+        """The nearest actions that a policy could give."""
+        return np.clip(raw, self._low, self._high)
+
 
 class ChoiceTransform:
     """Maps each discrete entry's value to its index among that entry's choices, and back."""
@@ -174,6 +179,9 @@ class ChoiceTransform:
         values = self._values[self.heads.starts + indices]
         # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
         return values.reshape(indices.shape[:-1] + self.space.shape)[()]
+
+    def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch size"]:
+        return self._values[self.heads.starts + self.to_network(raw).astype(int)]
 
 
 def action_transform(space: Box | Discrete) -> ActionTransform | ChoiceTransform:
@@ -223,3 +231,4 @@ class Units:
     observation: ObservationTransform
     action: ActionTransform | ChoiceTransform
     reward: RewardTransform
+    history: History | None = None  # if so, `observation` is that of rows with history

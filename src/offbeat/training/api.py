@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from offbeat.algorithms.registry import algorithm_class
-from offbeat.base.errors import InputError, Interrupted, about
+from offbeat.base.errors import InputError, Interrupted, about, listing
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.base.signals import stop_requests
 from offbeat.core.algorithm import Algorithm
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import stored
-from offbeat.data.load import load
+from offbeat.data.load import is_frame, load, load_dataset
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, with_kwargs
@@ -46,7 +46,7 @@ def train(
     algorithm: Algorithm,
     *,
     out: PathLike,
-    data: Dataset | PathLike | None = None,
+    data: Any = None,
     env: EnvSource | None = None,
     steps: int | None = None,
     seed: int = RunSettings.seed,
@@ -65,6 +65,7 @@ def train(
     updates_per_step: float = OnlineSettings.updates_per_step,
     update_every: int | None = None,
     replay_size: int = OnlineSettings.replay_size,
+    history: int = 0,
     skills: PathLike | None = None,
     skill_steps: int | None = None,
     skill_env: str | None = None,
@@ -75,7 +76,7 @@ def train(
 
     Args:
         algorithm: such as `offbeat.IQL(expectile=0.8)` or `offbeat.SAC()`.
-        data: a dataset, or a path for `load_dataset`.
+        data: a dataset, or anything that `load_dataset` reads without options.
         env: a Gymnasium id or a factory. A run on logs alone takes only the action bounds, the
             time limit and its evaluations from it.
         steps: gradient updates on logs, or steps in `env` for a run that learns there from the
@@ -97,6 +98,8 @@ def train(
     """
     if not isinstance(algorithm, Algorithm):
         raise InputError(f"algorithm must be an instance such as offbeat.IQL(), not {algorithm!r}.")
+    if any(map(is_frame, data if isinstance(data, list | tuple) else [data])):
+        data = load_dataset(data, env=with_kwargs(env, env_kwargs), progress=progress)
     values: dict[str, Any] = {
         "data": None if isinstance(data, Dataset) else data,
         "env": env if isinstance(env, str) else None,
@@ -123,7 +126,12 @@ def train(
     )
     origins: dict[str, Any] = {"skills": skills, "skill_steps": skill_steps, "skill_env": skill_env}
     config = Config(
-        algorithm, RunSettings(**values), DataOptions(), chosen, online, SkillSettings(**origins)
+        algorithm,
+        RunSettings(**values),
+        DataOptions(history=history),
+        chosen,
+        online,
+        SkillSettings(**origins),
     )
     dataset = data if isinstance(data, Dataset) else None
     return start(
@@ -154,7 +162,8 @@ def start(
 
     already_shown = dataset.warnings if dataset else []
     info = _describe(config, env)
-    config, data = gather_logs(config, dataset, env, info)
+    config, data = gather_logs(config, dataset, env, info, progress)
+    refuse_idle(config, has_logs=False)  # again, since the logs may have brought options
     job = prepare(config, data, env, info, reward=reward, skills=given_skills(config))
     finds_skills = job.config.algorithm.picks_skills and not job.skills
     if finds_skills and (out / SKILLS).exists() and not folder.has_own_skills(out):
@@ -170,7 +179,7 @@ def start(
     with stop_requests() as stop, folder.locked(out):
         folder.check_free(out, overwrite)  # again, now that no other process can be here
         folder.clear(out)
-        if data and config.run.data == DATA_FILE:
+        if data and config.run.data == (DATA_FILE,):
             stored.write(data, out / DATA_FILE)
         del data  # the device has its own copy
         folder.write_config(out, job.config.to_dict())
@@ -208,7 +217,8 @@ def resume(run: PathLike, *, env: EnvSource | None = None, progress: bool = True
                 "offbeat.resume(run, env=that_function)."
             )
         info = _describe(config, env)
-        data = load(run.path / config.run.data, config.data, info) if config.run.data else None
+        paths = [run.path / name for name in config.run.data or ()]
+        data = load(paths, config.data, info, progress) if paths else None
         reward = None
         if config.run.reward_from:
             if not (run.path / REWARD_FILE).exists():  # killed before it was copied
@@ -280,11 +290,12 @@ def _check_unchanged(checkpoint: Checkpoint, job: Job, run: Run) -> None:
     config = job.config
     if job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
         raise InputError(
-            f"{config.run.data} has changed since the run began. Put the original back, or start "
+            f"{listing(config.run.data or ())} has changed since the run began. Put the original "
+            "back, or start "
             f"a new run from these weights with --init-from {run.path}."
         )
     now = config.to_dict()
-    for key in ("steps", "seed", *config.online.fields(), *config.algorithm.fields()):
+    for key in ("steps", "seed", "history", *config.online.fields(), *config.algorithm.fields()):
         if now.get(key) != (then := checkpoint.config.get(key, now.get(key))):
             raise InputError(
                 f"{run.path / CONFIG_FILE} has {key}: {now.get(key)}, but the run began with "

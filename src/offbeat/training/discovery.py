@@ -9,7 +9,7 @@ from offbeat.envs.simulator import Episode, Simulator
 from offbeat.envs.wrappers import WithSkill, on_training_tasks
 from offbeat.evaluation.rollout import Evaluation, roll_out
 from offbeat.policy.actor import forward
-from offbeat.spaces.transforms import without_skill
+from offbeat.spaces.transforms import first_part
 from offbeat.training.loop import EVALUATION_SEED
 from offbeat.training.online import OnlineLoop
 
@@ -32,7 +32,7 @@ class DiscoveryLoop(OnlineLoop):
         """Also how often the discriminator names the skill from one state of these episodes."""
         classifier = self.carry.state.networks["discriminator"]
         right: list[float] = []
-        layers, inputs = classifier.net.to_numpy(), without_skill(self.job.units.observation)
+        layers, inputs = classifier.net.to_numpy(), first_part(self.job.units.observation)
 
         def recognize(episode: Episode) -> None:
             guesses = forward(layers, inputs(episode.observations[1:])[:, classifier.seen])

@@ -1,6 +1,7 @@
 """A job: everything that a run needs, checked before anything is compiled or written."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,17 +17,24 @@ from offbeat.envs.family import overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
+from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
 from offbeat.policy.reward import Reward
 from offbeat.policy.skills import SkillPolicy
 from offbeat.replay.buffer import Replay
 from offbeat.runs.config import Config
-from offbeat.spaces.transforms import Units, without_skill
+from offbeat.spaces.transforms import Units, first_part
 from offbeat.training import labels, lessons
 from offbeat.training.family import Tasks, with_skills
 from offbeat.training.plan import Plan, make_plan
 from offbeat.training.task import Task
-from offbeat.training.units import SHORTEST_WARMUP, fit_units, needing_statistics, with_ending
+from offbeat.training.units import (
+    SHORTEST_WARMUP,
+    fit_units,
+    needing_statistics,
+    with_ending,
+    with_history,
+)
 from offbeat.training.warm_start import Start, warm_start
 
 
@@ -46,6 +54,7 @@ class Job:
     given_reward: Reward | None  # --reward-from's
     data_facts: dict[str, Any]
     column_names: tuple[tuple[str, ...] | None, tuple[str, ...] | None]
+    labels: Mapping[str, tuple[str, ...]]
     value_range: tuple[float, float] | None  # of Q, in network units
     warnings: list[str]
     tasks: Tasks | None = None  # of meta-training
@@ -65,8 +74,10 @@ class Job:
         algorithm, units = self.config.algorithm, self.units
         parts = algorithm.policy(state), units.observation, units.action
         if not isinstance(algorithm, MetaAlgorithm):
-            kind = SkillPolicy if algorithm.given == "skill" else Policy
-            return kind(*parts, *self.column_names, provenance)
+            named = *parts, *self.column_names, provenance, self.labels
+            if units.history:
+                return HistoryPolicy(*named, history=units.history)
+            return (SkillPolicy if algorithm.given == "skill" else Policy)(*named)
         adaptation = Adaptation(
             units.reward.center,
             units.reward.scale / algorithm.reward_scale,
@@ -110,7 +121,11 @@ def prepare(
     warm = bool(config.run.init_from)
     fine_tuning = config.online.online_steps is not None or plan.from_logs > 0
     if info:
-        plain = without_skill(units.observation) if start.algorithm.given == "skill" else None
+        plain = (
+            first_part(units.observation)
+            if start.algorithm.given == "skill" or units.history
+            else None
+        )
         info.check_policy((plain or units.observation).space, units.action.space, "the policy")
     spec = Spec(
         observation_size=units.observation.size,
@@ -126,6 +141,10 @@ def prepare(
         time_limit=(info.limit_override or info.time_limit) if info else None,
     )
     algorithm = start.algorithm.resolved(spec)
+    if units.history:  # saved weights may have brought it
+        config = dataclasses.replace(
+            config, data=dataclasses.replace(config.data, history=units.history.steps)
+        )
     if config.run.eval_episodes is None:
         config = config.with_run(eval_episodes=algorithm.usual_episodes)
 
@@ -134,7 +153,7 @@ def prepare(
         # Drawn again, because saved weights may have brought a --subsample of their own.
         drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
         replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
-        warnings[:0] = lessons.warnings(task.data, units, warm)
+        warnings[:0] = lessons.warnings(algorithm, task.data, units, warm)
     if algorithm.given and not spec.time_limit:
         warnings.append(
             f"The environment has no time limit, and the {algorithm.given} changes only between "
@@ -161,6 +180,7 @@ def prepare(
         given_reward=reward,
         data_facts=lessons.facts(data) if data else {},
         column_names=(origin.observation_names, origin.action_names),
+        labels=origin.labels,
         # A simulator can pay more than the logs ever did.
         value_range=None if plan.online else bounds,
         warnings=[*warnings, *start.notes, *algorithm.cautions(spec)],
@@ -177,7 +197,8 @@ def _start(config: Config, task: Task, plan: Plan) -> Start:
         # A discriminator sees the policy's states too, which spread far beyond an expert's.
         pooled = algorithm.imitates and plan.warmup >= SHORTEST_WARMUP
         unfitted = needing_statistics(algorithm) if pooled or not task.data else ()
-        start = Start(algorithm, fit_units(algorithm, task), unfitted=unfitted)
+        units, steps = fit_units(algorithm, task), config.data.history
+        start = Start(algorithm, with_history(units, steps) if steps else units, unfitted=unfitted)
     if not start.unfitted or plan.epochs or plan.warmup >= SHORTEST_WARMUP:
         return start
     note = (

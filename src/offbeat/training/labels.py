@@ -7,7 +7,7 @@ import numpy as np
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, about
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
-from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.dataset import Dataset
 from offbeat.policy.reward import Reward, check_fit, of_rows
 from offbeat.training.task import Task
 
@@ -42,10 +42,7 @@ def check_use(reward: Reward, algorithm: Algorithm, task: Task) -> None:
 def labelled(data: Dataset, reward: Reward) -> Dataset:
     rewards, terminated = np.empty(data.num_steps, np.float32), data.terminal_rows()
     for rows in chunks(data.num_steps, _WIDTH):
-        successors, following = data.successors[rows], data.observations[rows].copy()
-        inside, extra = successors != UNKNOWN, successors >= data.num_steps
-        following[inside & ~extra] = data.observations[successors[inside & ~extra]]
-        following[extra] = data.extra_observations[successors[extra] - data.num_steps]
+        following = data.next_observations(np.arange(rows.start, rows.stop))
         steps = data.observations[rows], data.actions[rows], following, terminated[rows]
         rewards[rows] = of_rows(reward, *steps)
     if terminated.any() and reward.absorbing_reward is None:

@@ -7,9 +7,10 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
-from offbeat.data.checks import NO_REWARDS
+from offbeat.data.checks import FIXED_RULE, NO_REWARDS
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.stored import fingerprint
+from offbeat.data.history import stacked
 from offbeat.envs.info import EnvInfo
 from offbeat.policy.reward import Reward
 from offbeat.replay.buffer import Replay
@@ -38,21 +39,27 @@ def ready(task: Task, config: Config, info: EnvInfo | None, reward: Reward | Non
     return dataclasses.replace(task, data=data, rows=drawn if subset else task.rows)
 
 
-def warnings(data: Dataset, units: Units, warm: bool) -> list[str]:
+def warnings(algorithm: Algorithm, data: Dataset, units: Units, warm: bool) -> list[str]:
     if warm and data.action_source == "data":
         # Saved weights bring their own bounds, so the warnings must be about those.
         data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
-    return [w for w in data.warnings if w != NO_REWARDS] + _rounding_warning(data, units)
+    # A fixed rule is just what cloning and imitation want.
+    idle = (NO_REWARDS,) if algorithm.needs_rewards else (NO_REWARDS, FIXED_RULE)
+    return [w for w in data.warnings if not w.startswith(idle)] + _rounding_warning(data, units)
 
 
 def fill(
     algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
 ) -> tuple[Replay, tuple[float, float] | None]:
     """The logs on the device, and the range of Q that their rewards allow."""
+    if units.history:
+        data = stacked(data, units.history, units.action.nearest(data.actions))
     if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
         return fill_replay(data, units, drawn, discount=None), None
     replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
-    return replay, value_range(np.asarray(replay.rewards), data.terminal_rows(), algorithm.discount)
+    paid = data.paid_rows()
+    rewards, terminated = np.asarray(replay.rewards)[paid], data.terminal_rows()[paid]
+    return replay, value_range(rewards, terminated, algorithm.discount)
 
 
 def _rounding_warning(data: Dataset, units: Units) -> list[str]:
@@ -77,8 +84,8 @@ def drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
     if isinstance(algorithm, ValueAlgorithm):
         if data.rewards is None and algorithm.needs_rewards:
             raise InputError(
-                f"{algorithm.name} needs rewards, and the data has none. Add them, label it with "
-                "--reward-from, or train bc or airl."
+                f"{algorithm.name} needs rewards, and the data has none. Add them (for a table, "
+                "with --reward FORMULA), label it with --reward-from, or train bc or airl."
             )
         drawn = data.usable()
         if not drawn.any():

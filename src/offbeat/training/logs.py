@@ -11,11 +11,11 @@ from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import load
-from offbeat.data.options import DataOptions
+from offbeat.data.options import TABLE_OPTIONS, DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.reward import REWARD_FILE
-from offbeat.runs.config import Config
+from offbeat.runs.config import Config, RunSettings
 from offbeat.runs.folder import DATA_FILE
 from offbeat.training.warm_start import run_of, saved_checkpoint
 
@@ -23,7 +23,11 @@ logger = logging.getLogger(__name__)
 
 
 def gather_logs(
-    config: Config, dataset: Dataset | None, env: EnvSource | None, info: EnvInfo | None
+    config: Config,
+    dataset: Dataset | None,
+    env: EnvSource | None,
+    info: EnvInfo | None,
+    progress: bool,
 ) -> tuple[Config, Dataset | None]:
     """Any logs, and a config that finds them again: in their file if possible, else in the run."""
     algorithm = config.algorithm
@@ -31,9 +35,9 @@ def gather_logs(
     if dataset is None and (fine_tuning or (algorithm.imitates and config.run.init_from)):
         config = (_read_as_before if config.run.data else _with_saved_logs)(config)
     if dataset is not None:
-        data = adapt(dataset, DataOptions(), info)
+        data = adapt(dataset, DataOptions(history=config.data.history), info)
     elif config.run.data:
-        data = load(config.run.data, config.data, info)
+        data = load(config.run.data, config.data, info, progress)
     elif algorithm.imitates:
         raise InputError(f"{algorithm.name} learns from demonstrations. Give them with --data.")
     elif algorithm.learns_from == "logs" and not fine_tuning:
@@ -43,10 +47,15 @@ def gather_logs(
     else:
         return config, None
     recipe = data.recipe
+    options = dataclasses.replace(recipe.options if recipe else DataOptions(), history=data.history)
     # What a factory, or some other environment, said about the data cannot be asked again.
-    if recipe and not callable(env) and recipe.env in (None, env):
-        return dataclasses.replace(config.with_run(data=recipe.path), data=recipe.options), data
-    return dataclasses.replace(config.with_run(data=DATA_FILE), data=DataOptions()), data
+    if recipe and recipe.paths and not callable(env) and recipe.env in (None, env):
+        return dataclasses.replace(config.with_run(data=recipe.paths), data=options), data
+    # The copy has had all of them applied. Those for tables stay on record, and do nothing to it.
+    options = DataOptions.pick(
+        {name: getattr(options, name) for name in (*TABLE_OPTIONS, "history")}
+    )
+    return dataclasses.replace(config.with_run(data=DATA_FILE), data=options), data
 
 
 def with_saved_reward(config: Config) -> Config:
@@ -74,28 +83,36 @@ def _with_saved_logs(config: Config) -> Config:
     rewarded = checkpoint.policy.provenance["data"]["return_mean"] is not None
     if config.algorithm.needs_rewards and not (rewarded or config.run.reward_from):
         return config
-    path = run_of(source) / checkpoint.config["data"]
-    if not path.exists():
+    paths = [run_of(source) / name for name in _paths(checkpoint.config)]
+    if gone := [path for path in paths if not path.exists()]:
         raise InputError(
-            f"--init-from {source} learned from {path}, which is gone. Give the logs with --data, "
-            "or fine-tune without them with --logs-share 0."
+            f"--init-from {source} learned from {gone[0]}, which is gone. Give the logs with "
+            "--data, or fine-tune without them with --logs-share 0."
         )
-    return _with_options(config.with_run(data=str(path)), checkpoint.config)
+    return _with_options(config.with_run(data=paths), checkpoint.config)
 
 
 def _read_as_before(config: Config) -> Config:
     """If `--data` names the saved run's logs again, perhaps in a new place, read them as it did."""
     checkpoint = saved_checkpoint(str(config.run.init_from))
     saved = checkpoint.config if checkpoint else {}
-    if Path(saved.get("data") or "").name == Path(str(config.run.data)).name:
+    if [Path(p).name for p in _paths(saved)] == [Path(p).name for p in config.run.data or ()]:
         return _with_options(config, saved)
     options = DataOptions.pick(saved)
-    if lost := [n for n in options.changed(*options.fields()) if not config.data.changed(n)]:
+    if lost := [
+        n
+        for n in options.changed(*options.fields())
+        if n != "history" and not config.data.changed(n)
+    ]:
         logger.warning(
             f"The saved run read its logs with {listing(map(flag, lost))}. Give that again if "
             "these logs need it too."
         )
     return config
+
+
+def _paths(saved: Mapping[str, Any]) -> tuple[str, ...]:
+    return RunSettings(data=saved.get("data")).data or ()
 
 
 def _with_options(config: Config, saved: Mapping[str, Any]) -> Config:

@@ -14,6 +14,7 @@ from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.core.block import compile_block
 from offbeat.envs.fleet import Fleet
 from offbeat.envs.simulator import EnvironmentFailure, Simulator
+from offbeat.envs.wrappers import WithHistory
 from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.ring import Ring
@@ -83,7 +84,8 @@ class OnlineLoop(OfflineLoop):
             self.restored = None
 
     def open_player(self, stack: ExitStack) -> Simulator:
-        return self.open_simulator(stack)
+        history = self.job.units.history
+        return self.open_simulator(stack, lambda env: WithHistory(env, history) if history else env)
 
     def advance(self, stop: int) -> None:
         ledger, plan = self.ledger, self.plan
@@ -164,9 +166,9 @@ class OnlineLoop(OfflineLoop):
         if steps.terminated.any() and reward.absorbing_reward is None:
             self.warn_once(NO_ENDING, NO_ENDING)
         actions = self.job.units.action.to_plant(steps.actions).reshape(steps.actions.shape)
-        return of_rows(
-            reward, steps.observations, actions, steps.next_observations, steps.terminated
-        )
+        own = slice(reward.observation_space.size)  # without any history
+        rows, following = steps.observations[:, own], steps.next_observations[:, own]
+        return of_rows(reward, rows, actions, following, steps.terminated)
 
     def fit_units(self, steps: Step) -> None:
         job, observations = self.job, steps.observations

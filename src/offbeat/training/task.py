@@ -30,7 +30,7 @@ class Task:
 
     @classmethod
     def of_env(cls, env: EnvInfo, options: DataOptions) -> "Task":
-        if idle := options.changed("normalized_actions", "time_limit", "action_type"):
+        if idle := options.changed(*sorted(options.fields().keys() - {"action_bounds", "history"})):
             instead = " A simulator's is --max-episode-steps." if idle[0] == "time_limit" else ""
             raise InputError(f"{flag(idle[0])} is about logs, and there is no --data.{instead}")
         actions, source = env.action_space, "environment"

@@ -10,7 +10,9 @@ from offbeat.algorithms.diayn import DIAYN
 from offbeat.base.errors import InputError
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
 from offbeat.data.dataset import Dataset
-from offbeat.spaces.kinds import Space
+from offbeat.data.limits import check_width
+from offbeat.spaces.history import History
+from offbeat.spaces.kinds import Discrete, Space
 from offbeat.spaces.transforms import (
     ObservationTransform,
     RewardTransform,
@@ -38,6 +40,25 @@ def fit_units(algorithm: Algorithm, task: Task) -> Units:
         action_transform(task.actions_for(algorithm)),
         fit_reward(algorithm, task.data),
     )
+
+
+def with_history(units: Units, steps: int) -> Units:
+    """Earlier observations are standardised as the present one is, and actions by their range."""
+    own, space = units.observation, units.action.space
+    history = History.of(steps, space)
+    ends = (
+        [(knob[0], knob[-1]) for knob in space.choices]
+        if isinstance(space, Discrete)
+        else zip(space.low or (), space.high or (), strict=True)
+    )
+    low, high = np.array(list(ends), float).T
+    mean = np.concatenate([own.mean, *[own.mean, (low + high) / 2] * steps])
+    scale = np.concatenate(
+        [own.scale, *[own.scale, np.where(high > low, (high - low) / 2, 1)] * steps]
+    )
+    check_width("with --history, the observation", len(mean))
+    observation = ObservationTransform(history.space(own.space, space), mean, scale)
+    return dataclasses.replace(units, observation=observation, history=history)
 
 
 def needing_statistics(algorithm: Algorithm) -> tuple[str, ...]:
@@ -77,7 +98,8 @@ def fit_reward(algorithm: Algorithm, data: Dataset | None) -> RewardTransform:
     factor = 1.0
     if algorithm.reward_normalization == "std" and data:
         assert data.rewards is not None
-        return _standard_reward(algorithm, data.rewards, bool(data.episode_terminated.any()))
+        rewards = data.rewards[data.paid_rows()]
+        return _standard_reward(algorithm, rewards, bool(data.episode_terminated.any()))
     if algorithm.reward_normalization == "return-range":
         span = float(np.ptp(data.episode_returns)) if data else 0
         if not data or span == 0:

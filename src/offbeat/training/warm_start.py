@@ -14,7 +14,7 @@ from offbeat.core.state import shapes
 from offbeat.data.columns import check_choices
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
-from offbeat.policy.policy import Policy
+from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.policy.skills import SkillPolicy
 from offbeat.runs.checkpoints import Checkpoint, load_latest
@@ -70,12 +70,20 @@ def warm_start(config: Config, task: Task) -> Start:
 def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     saved, units = checkpoint.config, checkpoint.units
     same = saved["algorithm"] == config.algorithm.name
-    if not same and (config.algorithm.given or type(checkpoint.policy) is not Policy):
+    if not same and (
+        config.algorithm.given or isinstance(checkpoint.policy, SkillPolicy | AdaptivePolicy)
+    ):
         as_skills = config.algorithm.picks_skills and isinstance(checkpoint.policy, SkillPolicy)
         raise InputError(
             f"it is a {saved['algorithm']} run, whose policy takes other inputs than "
             f"{config.algorithm.name}'s. "
             + ("Give it with --skills." if as_skills else "Start from a run of the same algorithm.")
+        )
+    history = units.history.steps if units.history else 0
+    if config.data.history not in (0, history) or (history and config.algorithm.imitates):
+        raise InputError(
+            f"it was trained with --history {history}. "
+            + ("airl takes none." if config.algorithm.imitates else "Give that, or leave it out.")
         )
     _check_observations(checkpoint, task)
     # Most other algorithms' critics mean something else, even where their shapes agree.
@@ -147,6 +155,11 @@ def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
                 f"its {what} are {theirs}, and those of {task.owner} are {ours}. "
                 f"Check {'--data' if data else '--env'}."
             )
+    if policy.labels != (labels := data.labels if data else {}):
+        raise InputError(
+            f"its categories are {policy.labels}, and those of {task.owner} are {labels}. "
+            "Give logs with the same; the old ones can be among them."
+        )
     if not data:
         return
     for table in data.observations, data.extra_observations:
@@ -190,6 +203,8 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
     steps, data = config.run.steps or config.online.online_steps, task.data
     checkpoint = read_corl_checkpoint(path)
     with about(f"--init-from {path}"):
+        if config.data.history:
+            raise InputError("CORL's networks see no history. Leave --history out.")
         if config.algorithm.name != "iql":
             raise InputError("it is a CORL IQL checkpoint. Train iql from it.")
         if not data or not isinstance(data.action_space, Box):

@@ -1,16 +1,22 @@
 """D4RL's layout, in HDF5 or .npz: flat arrays with a row for each step."""
 
+import dataclasses
+import math
+import tokenize
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import replacing
+from offbeat.data import limits
 from offbeat.data.dataset import UNKNOWN, Dataset, Origin
-from offbeat.data.formats import hdf5
-from offbeat.data.log import Log, Tree
+from offbeat.data.formats import description, hdf5
+from offbeat.data.log import Log, Tree, map_tree
 from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
 
 # D4RL's own name first. Overlooking a flag under another usual name would be a silent misreading.
@@ -28,12 +34,44 @@ _EXTRAS = "infos", "metadata"
 
 def read_hdf5(path: Path) -> Log:
     with hdf5.open_file(path) as file:
-        if "episode_terminals" in file or "num_episodes" in file:
-            raise InputError(
-                "this is a d3rlpy file, whose episode ends and rewards mean something other than "
-                "D4RL's. Load it with d3rlpy and pass its arrays to offbeat.Dataset.from_arrays."
-            )
-        return read_arrays(list(file), lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
+        present = [name for name in file if name != description.KEY]
+        log = read_arrays(present, lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
+        if description.KEY not in file.attrs:
+            return log
+        return _described(log, file.attrs[description.KEY])
+
+
+def _described(log: Log, text: Any) -> Log:
+    """A file that offbeat wrote, and whose episodes are those of its flags alone."""
+    info = description.from_text(text)
+    ends = np.asarray(log.terminals, bool) | np.asarray(log.timeouts, bool)
+    if len(ends) != info["steps"]:  # another program has changed it
+        return log
+    changes: dict[str, Any] = {"episode_ids": np.cumsum(np.roll(ends, 1), dtype=np.int32)}
+    if log.next_observations is not None:
+        rows = np.setdiff1d(np.arange(len(ends)), info["unknown_next"], assume_unique=True)
+        following = map_tree(lambda array: array[rows], log.next_observations)
+        changes |= {"next_observation_rows": rows, "next_observations": following}
+    return description.described(dataclasses.replace(log, **changes), info)
+
+
+def check_npz(path: Path) -> None:
+    """Check each array by its header, which NumPy trusts when it allocates."""
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith(".npy") and not member.filename.startswith(_EXTRAS):
+                with archive.open(member) as file:
+                    old = np.lib.format.read_magic(file) == (1, 0)
+                    read = (
+                        np.lib.format.read_array_header_1_0
+                        if old
+                        else np.lib.format.read_array_header_2_0
+                    )
+                    try:
+                        shape, _, dtype = read(file)
+                    except (tokenize.TokenError, SyntaxError, TypeError) as error:
+                        raise ValueError(f"the header of {member.filename} is scrambled") from error
+                limits.check_size(0, math.prod(shape) * dtype.itemsize, path.stat().st_size)
 
 
 def read_npz(path: Path) -> Log:
@@ -45,7 +83,9 @@ def read_npz(path: Path) -> Log:
                 return hdf5.dict_or_tuple(keys, lambda key: read_tree(f"{name}/{key}"))
             return npz_array(file, name)
 
-        return read_arrays(_members(list(file), ""), read_tree, "d4rl-npz")
+        present = [name for name in _members(list(file), "") if name != description.KEY]
+        log = read_arrays(present, read_tree, "d4rl-npz")
+        return _described(log, file[description.KEY].tobytes()) if description.KEY in file else log
 
 
 def npz_array(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
@@ -64,38 +104,49 @@ def write_hdf5(data: Dataset, path: Path) -> None:
     with replacing(path) as temporary, h5py.File(temporary, "w") as file:
         for name, array in _arrays(data).items():
             file[name] = array
+        file.attrs[description.KEY] = _description(data)
 
 
 def write_npz(data: Dataset, path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, allow_pickle=False, **_arrays(data))
+        text = np.frombuffer(_description(data).encode(), np.uint8)
+        np.savez(file, allow_pickle=False, **_arrays(data) | {description.KEY: text})
+
+
+def _description(data: Dataset) -> str:
+    unknown = np.flatnonzero(data.successors == UNKNOWN).tolist()
+    return description.to_text(data, steps=data.num_steps, unknown_next=unknown)
 
 
 def _arrays(data: Dataset) -> dict[str, np.ndarray]:
-    """The arrays of a dataset that has rewards and knows every next observation."""
-    assert data.rewards is not None and UNKNOWN not in data.successors
-    following = np.concatenate([data.observations, data.extra_observations])[data.successors]
-    terminals, timeouts = data.terminal_rows(), np.zeros(data.num_steps, bool)
-    timeouts[data.last_rows()] = ~data.episode_terminated
-    return {
-        **_unflatten("observations", data.observation_space, data.observations),
-        **_unflatten("next_observations", data.observation_space, following),
-        **_unflatten("actions", data.action_space, data.actions),
-        "rewards": data.rewards,
-        "terminals": terminals,
-        "timeouts": timeouts,
+    arrays = {
+        **named_arrays("observations", data.observation_space, data.observations),
+        **named_arrays("actions", data.action_space, data.actions),
+        "terminals": data.terminal_rows(),
+        "timeouts": data.truncated_rows(),
     }
+    if (data.successors >= data.num_steps).any():
+        arrays |= named_arrays(
+            "next_observations", data.observation_space, data.next_observations()
+        )
+    return arrays | ({} if data.rewards is None else {"rewards": data.rewards})
 
 
-def _unflatten(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndarray]:
+def named_arrays(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Flat rows as an array for each part of their space, named by its path."""
     if not isinstance(space, Group):
         # The layout has no spaces, so the type must tell discrete from continuous.
-        typed = rows.astype(np.int64) if isinstance(space, Discrete) else as_floats(rows)
+        whole = isinstance(space, Discrete) and all(isinstance(c[0], int) for c in space.choices)
+        typed = rows.astype(np.int64) if whole else as_floats(rows)
         return {name: typed.reshape(len(rows), *space.shape)}
     arrays: dict[str, np.ndarray] = {}
     for key, part in space.parts:
+        if "/" in str(key) or key == ".":
+            raise InputError(
+                f"an array cannot be named {key!r}. Rename that column, or write Parquet."
+            )
         member = key if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
-        arrays |= _unflatten(f"{name}/{member}", part, rows[:, : part.size])
+        arrays |= named_arrays(f"{name}/{member}", part, rows[:, : part.size])
         rows = rows[:, part.size :]
     return arrays
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import h5py
 
 from offbeat.base.errors import InputError
+from offbeat.data import limits
 from offbeat.data.log import Tree
 
 TUPLE_PREFIX = "_index_"
-_DEEPEST = 16
 
 
 def open_file(path: Path) -> h5py.File:
@@ -19,7 +19,7 @@ def open_file(path: Path) -> h5py.File:
 
 def child(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
     """A member of the group, as long as it is stored in this same file."""
-    if name not in group:
+    if group.get(name, getlink=True) is None:
         raise InputError(f"{group.name} has no {name}. Export the data again, whole.")
     if isinstance(group.get(name, getlink=True), h5py.HardLink):
         node = group[name]
@@ -32,9 +32,9 @@ def read_tree(group: h5py.Group, name: str, depth: int = 0) -> Tree:
     """A dataset as an array; a group as a dict, or a tuple where Minari numbered its members."""
     node = child(group, name)
     if isinstance(node, h5py.Dataset):
+        limits.check_array(node.name[1:], node.shape or (), node.dtype, node.file.id.get_filesize())
         return node[()]
-    if depth == _DEEPEST:
-        raise InputError(f"{name} is nested more than {_DEEPEST} groups deep. Flatten it.")
+    limits.check_depth(name, depth + 1)
     return dict_or_tuple(list(node), lambda key: read_tree(node, key, depth + 1))
 
 

@@ -1,5 +1,6 @@
 """Minari datasets, read directly: the library itself may make an environment while loading."""
 
+import dataclasses
 import json
 import os
 import re
@@ -11,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError, about, count
+from offbeat.data import limits
 from offbeat.data.dataset import Origin
-from offbeat.data.formats import arrow, hdf5
+from offbeat.data.formats import arrow, description, hdf5
 from offbeat.data.log import Log, Stack, Tree, as_numbers, map_tree, named_leaves, row_count
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Group, Space
@@ -75,7 +77,7 @@ def read(folder: Path, main_file: Path | None = None) -> Log:
             f"{steps:,}. Copy or download it again."
         )
     lengths = np.diff([start for start, _ in parts], append=steps)
-    return Log(
+    log = Log(
         observations=stacks["observations"].result(),
         actions=stacks["actions"].result(),
         rewards=stacks["rewards"].result(),
@@ -91,6 +93,16 @@ def read(folder: Path, main_file: Path | None = None) -> Log:
         ),
         parts=parts,
     )
+    if description.KEY not in metadata:
+        return log
+    info = description.from_text(metadata[description.KEY])
+    if steps != info["steps"] or finals.rows != len(parts):  # another program has added to it
+        return log
+    known = np.setdiff1d(np.arange(len(parts)), info["unknown_last"])
+    following = map_tree(lambda array: array[known], log.next_observations)
+    rows = np.array(final_rows, np.int64)[known]
+    log = dataclasses.replace(log, next_observations=following, next_observation_rows=rows)
+    return description.described(log, info)
 
 
 def _append(stacks: Mapping[str, Stack], episode: Mapping[str, Tree]) -> Tree:
@@ -195,8 +207,7 @@ def _convert(entry: Mapping[str, Any], bounds: bool) -> Space:
     match entry["type"]:
         case "Box":
             shape = tuple(entry["shape"])
-            if entry.get("dtype") == "uint8" and len(shape) >= 2 and min(shape[:2]) >= 32:
-                raise InputError("it holds images. offbeat learns from vectors: encode them first.")
+            limits.check_row_shape("it", shape, np.dtype(entry.get("dtype", "float32")))
             return kinds.box(shape, entry["low"], entry["high"]) if bounds else Box(shape)
         case "Discrete":
             return kinds.discrete(entry["n"], entry.get("start", 0))

@@ -27,18 +27,27 @@ if TYPE_CHECKING:
 MINARI_VERSION = "0.5.2"
 
 
+def metadata(
+    path: Path, layout: str, observations: gym.Space, actions: gym.Space
+) -> dict[str, Any]:
+    """What Minari needs to know of the dataset that will be at `path`, but for its counts."""
+    name = re.sub(r"[^-\w]", "_", path.resolve().name, flags=re.ASCII)
+    return {
+        "dataset_id": name if re.search(r".-v[0-9]+$", name) else f"{name}-v0",
+        "minari_version": MINARI_VERSION,
+        "data_format": layout,
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(_describe(observations)),
+        "action_space": json.dumps(_describe(actions)),
+    }
+
+
 class MinariWriter:
     def __init__(self, path: Path, env: gym.Env, facts: Mapping[str, Any]) -> None:
         """`facts` go into the dataset's metadata."""
         self._folder, self._spaces = path / "data", (env.observation_space, env.action_space)
-        name = re.sub(r"[^-\w]", "_", path.resolve().name, flags=re.ASCII)
         self._metadata: dict[str, Any] = {
-            "dataset_id": name if re.search(r".-v[0-9]+$", name) else f"{name}-v0",
-            "minari_version": MINARI_VERSION,
-            "data_format": "arrow",
-            "jpeg_encoding": False,
-            "observation_space": json.dumps(_describe(env.observation_space)),
-            "action_space": json.dumps(_describe(env.action_space)),
+            **metadata(path, "arrow", env.observation_space, env.action_space),
             "total_episodes": 0,
             "total_steps": 0,
             **_env_spec(env),

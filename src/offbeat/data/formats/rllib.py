@@ -2,12 +2,13 @@
 
 import base64
 import binascii
+import gzip
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import lz4.frame
 import numpy as np
@@ -15,11 +16,11 @@ import numpy as np
 from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import in_number_order
 from offbeat.base.pickles import unpickle_array
+from offbeat.data import limits
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import arrow
 from offbeat.data.log import Log, Stack, Tree, as_numbers, named_leaves, row_count
 
-KINDS = "json", "zip", "parquet"
 _NAMES = {
     "observations": ("obs",),
     "actions": ("actions",),
@@ -64,6 +65,12 @@ def read(files: list[tuple[Path, str]]) -> Log:
     return Log(**joined, terminals_include_timeouts=is_done, origin=Origin(format), parts=parts)
 
 
+def open_lines(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+
+
 def _batches(path: Path, kind: str, prefix: str) -> Batches:
     if kind == "parquet":
         try:
@@ -73,8 +80,8 @@ def _batches(path: Path, kind: str, prefix: str) -> Batches:
             raise OSError(f"{path.name}: {error}") from error
         yield path.name if prefix else "the table", columns
     elif kind == "json":
-        with path.open("rb") as lines:
-            yield from _json_batches(lines, prefix)
+        with open_lines(path) as lines:
+            yield from _json_batches(_bounded(lines, path.stat().st_size), prefix)
     else:
         with zipfile.ZipFile(path) as archive:
             for name in sorted(archive.namelist(), key=in_number_order):
@@ -82,6 +89,18 @@ def _batches(path: Path, kind: str, prefix: str) -> Batches:
                 if not name.endswith("/") and not Path(name).name.startswith("."):
                     with archive.open(name) as lines:
                         yield from _json_batches(lines, f"{prefix}{name}, ")
+
+
+def _bounded(file: IO[bytes], stored: int) -> Iterator[bytes]:
+    """The lines of a file that may be gzipped, each read in parts that can be refused."""
+    parts = []
+    while part := file.readline(limits.LONGEST_ROW):
+        limits.check_expansion(file.tell(), stored)
+        parts.append(part)
+        if part.endswith(b"\n"):
+            yield b"".join(parts)
+            parts = []
+    yield b"".join(parts)
 
 
 def _json_batches(lines: Iterable[bytes], prefix: str) -> Batches:

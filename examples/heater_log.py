@@ -1,0 +1,47 @@
+"""Write a log as a plant's historian would: python heater_log.py heater.csv
+
+The plant is offbeat/Heater-v0 under a proportional controller, which an operator keeps nudging.
+The file has a title, a row of units, semicolons, decimal commas, a few lost readings, and no
+rewards or episodes: only the gaps in its times show where the plant was switched off.
+"""
+
+import argparse
+import datetime
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+import offbeat.envs  # noqa: F401 (it registers the heater)
+
+
+def controller(temperature: float, set_point: float) -> float:
+    """It knows nothing of the lag, so it overshoots and rings."""
+    return 50 + 7 * (set_point - temperature)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--shifts", type=int, default=100)
+    options = parser.parse_args()
+
+    env, rng = gym.make("offbeat/Heater-v0"), np.random.default_rng(0)
+    lines = ["Oven 2 trend export", "Timestamp;Temperature;Set Point;Heater Power", ";°C;°C;%"]
+    for shift in range(options.shifts):
+        time = datetime.datetime(2026, 3, 2, 6) + datetime.timedelta(hours=8 * shift)
+        (temperature, set_point), _ = env.reset(seed=int(rng.integers(2**31)))
+        nudge, over = 0.0, False
+        while not over:
+            nudge = 0.5 * nudge + rng.normal(0, 10)
+            power = round(float(np.clip(controller(temperature, set_point) + nudge, 0, 100)), 1)
+            reading = "Bad" if rng.random() < 0.001 else f"{temperature:.2f}"
+            cells = f"{reading};{set_point:.1f};{power:.1f}".replace(".", ",")
+            lines.append(f"{time:%d.%m.%Y %H:%M:%S};{cells}")
+            (temperature, set_point), _, _, over, _ = env.step(np.array([power]))
+            time += datetime.timedelta(seconds=10)
+    options.out.write_text("\n".join(lines) + "\n", encoding="cp1252", newline="\r\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""`offbeat convert`."""
+
+from offbeat.base.errors import InputError
+from offbeat.base.files import as_path
+from offbeat.cli.flags import Parser
+from offbeat.cli.inspect import DATA_HELP, add_data_flags, read_data
+from offbeat.cli.output import print_json, print_table, say
+from offbeat.data.output import DESTINATION_HELP, check_free, save
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("convert", "Write logs as a Minari dataset, a D4RL file or a Parquet table.")
+    parser.add_argument("data", metavar="SRC", nargs="+", help=DATA_HELP)
+    parser.add_argument("out", metavar="DST", help=DESTINATION_HELP)
+    parser.add_argument(
+        "--overwrite", action="store_true", default=False, help="Replace the dataset at DST."
+    )
+    parser.unlisted = ["history"]
+    add_data_flags(parser)
+    values = parser.read(arguments)
+
+    out = as_path(values["out"], "DST")
+    if "history" in values:
+        raise InputError("--history is no part of a dataset. Give it when you train.")
+    check_free(out, values["overwrite"])
+    data = read_data(values)
+    for warning in data.warnings:
+        say("warning", warning)
+    save(data, out, values["overwrite"])
+    written = {"episodes": data.num_episodes, "steps": data.num_steps}
+    if values["json"]:
+        print_json(written | {"path": str(out)})
+    else:
+        print_table({name: f"{number:,}" for name, number in written.items()} | {"dataset": out})

@@ -1,0 +1,124 @@
+"""Several datasets as one, with their episodes one after another."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from offbeat.base.errors import InputError
+from offbeat.data.dataset import UNKNOWN, Dataset, Origin
+from offbeat.data.places import Places
+from offbeat.spaces.kinds import Box, Discrete, Group, Space, same_layout
+
+_JOINED = (
+    "observations",
+    "actions",
+    "extra_observations",
+    "episode_lengths",
+    "episode_terminated",
+    "episode_offsets",
+)
+
+
+def combine(named: Sequence[tuple[str, Dataset]]) -> Dataset:
+    parts = [data for _, data in named]
+    for index, (name, data) in enumerate(named):
+        for earlier_name, earlier in named[:index]:
+            if problem := _mismatch(earlier, data):
+                raise InputError(f"{earlier_name} and {name} cannot be combined: {problem}")
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(p, name) for p in parts]) for name in _JOINED
+    }
+    rewards = [part.rewards for part in parts if part.rewards is not None]
+    steps, successors, first, extra = len(arrays["actions"]), [], 0, 0
+    for part in parts:
+        own = part.successors
+        moved = np.where(own >= part.num_steps, own - part.num_steps + steps + extra, own + first)
+        successors.append(np.where(own == UNKNOWN, UNKNOWN, moved).astype(np.int32))
+        first, extra = first + part.num_steps, extra + len(part.extra_observations)
+
+    # Bounds that someone has declared hold for all. A range that was only seen may widen.
+    declared = [p for p in parts if p.action_source != "data" and isinstance(p.action_space, Box)]
+    places = (data.places or Places.of_array(name, data.num_steps) for name, data in named)
+    return Dataset(
+        **arrays,
+        rewards=np.concatenate(rewards) if rewards else None,
+        successors=np.concatenate(successors),
+        observation_space=_union([part.observation_space for part in parts]),
+        action_space=_union([part.action_space for part in declared or parts]),
+        origin=_origin(named),
+        observation_source=parts[0].observation_source,
+        action_source=(declared or parts)[0].action_source,
+        has_ids=True,
+        has_timeouts=any(part.has_timeouts for part in parts),
+        time_limit=_shared([part.time_limit for part in parts]),
+        history=parts[0].history,
+        places=Places.join(list(places)),
+    )
+
+
+def _mismatch(first: Dataset, second: Dataset) -> str | None:
+    for what, one, other, mend in (
+        ("observations", first.observation_space, second.observation_space, "--env"),
+        ("actions", first.action_space, second.action_space, "--action-type or --env"),
+    ):
+        if not same_layout(one, other):
+            return f"their {what} are {one} and {other}. Give logs of one plant."
+        if _kinds(one) != _kinds(other):
+            return f"their {what} are {one} and {other}. Settle that with {mend}."
+    declared = "data" not in (first.action_source, second.action_source)
+    if (
+        declared
+        and isinstance(first.action_space, Box)
+        and first.action_space != second.action_space
+    ):
+        spaces = f"{first.action_space} and {second.action_space}"
+        return f"their actions are {spaces}. Give --action-bounds."
+    if (first.rewards is None) != (second.rewards is None):
+        return "only one of them has rewards. Give them to both."
+    for field in "observation_names", "action_names":
+        ours, theirs = getattr(first.origin, field), getattr(second.origin, field)
+        if ours and theirs and ours != theirs:
+            return f"their columns are {ours} and {theirs}. Give the same, in order."
+    if first.origin.labels != second.origin.labels:
+        return "their categories have different labels. Give the tables that they were read from."
+    return None
+
+
+def _kinds(space: Space) -> Any:
+    return [_kinds(part) for _, part in space.parts] if isinstance(space, Group) else type(space)
+
+
+def _union(spaces: Sequence[Any]) -> Any:
+    first = spaces[0]
+    if isinstance(first, Group):
+        parts = (
+            (key, _union([s.parts[i][1] for s in spaces])) for i, (key, _) in enumerate(first.parts)
+        )
+        return Group(tuple(parts))
+    if isinstance(first, Discrete):
+        knobs = zip(*(space.choices for space in spaces), strict=True)
+        return Discrete(first.shape, tuple(tuple(sorted(set().union(*knob))) for knob in knobs))
+    if any(space.low is None for space in spaces):
+        return Box(first.shape)
+    low, high = np.min([s.low for s in spaces], axis=0), np.max([s.high for s in spaces], axis=0)
+    return Box(first.shape, tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _shared(values: Sequence[Any]) -> Any:
+    return values[0] if len(set(values)) == 1 else None
+
+
+def _origin(named: Sequence[tuple[str, Dataset]]) -> Origin:
+    origins = [data.origin for _, data in named]
+    agreed = {
+        field: _shared([value for origin in origins if (value := getattr(origin, field))])
+        for field in ("env_id", "reference_scores", "observation_names", "action_names")
+    }
+    return dataclasses.replace(
+        origins[0],
+        **agreed,
+        format="+".join(dict.fromkeys(origin.format for origin in origins)),
+        notes=tuple(f"{name}: {note}" for name, data in named for note in data.origin.notes),
+    )

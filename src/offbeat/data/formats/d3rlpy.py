@@ -1,0 +1,109 @@
+"""d3rlpy's HDF5 files: flat arrays up to its version 1, and arrays for each episode since."""
+
+import itertools
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from offbeat.base.errors import InputError, about, count
+from offbeat.data.dataset import Origin
+from offbeat.data.formats import hdf5
+from offbeat.data.log import Log, Stack, Tree, as_numbers, named_leaves, row_count
+
+# Its rewards pay for the action of the row before.
+OLDEST = "d3rlpy-v0"
+
+
+def is_ours(path: Path) -> bool:
+    with hdf5.open_file(path) as file:
+        flat = "episode_terminals" in file or "discrete_action" in file
+        return flat or ("num_episodes" in file and "observations" not in file)
+
+
+def read(path: Path) -> Log:
+    with hdf5.open_file(path) as file:
+        return _read_flat(file) if "observations" in file else _read_episodes(file)
+
+
+def _array(file: h5py.File, name: str) -> np.ndarray:
+    tree = as_numbers(hdf5.read_tree(file, name), name)
+    if not isinstance(tree, np.ndarray):
+        raise InputError(f"{name} is a group. Store one array.")
+    return tree
+
+
+def _scalar(file: h5py.File, name: str) -> int:
+    value = np.asarray(hdf5.read_tree(file, name))
+    if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
+        raise InputError(f"{name} is not one number. Export the data again.")
+    return int(value.item())
+
+
+def _read_flat(file: h5py.File) -> Log:
+    terminals = _array(file, "terminals").ravel()
+    ends = _array(file, "episode_terminals").ravel() if "episode_terminals" in file else terminals
+    row_count({"terminals": terminals, "episode_terminals": ends})
+    actions, notes, ends = _array(file, "actions"), [], ends != 0
+    discrete = "discrete_action" in file and _scalar(file, "discrete_action")
+    if discrete and (actions % 1 == 0).all():
+        actions = _one_knob(actions.astype(np.int64))
+    elif "discrete_action" in file and actions.dtype.kind != "f":
+        actions = actions.astype(np.float32)
+    ends[-1:] = True
+    if early := int(((terminals != 0) & ~ends).sum()):
+        notes.append(
+            f"terminals is set inside an episode at {count(early, 'row')}. As in d3rlpy, only "
+            "episode_terminals ends one."
+        )
+    return Log(
+        observations=_array(file, "observations"),
+        actions=actions,
+        rewards=_array(file, "rewards"),
+        terminals=np.where(ends, terminals, 0),
+        episode_ids=np.cumsum(np.roll(ends, 1), dtype=np.int32),
+        origin=Origin("d3rlpy-v1" if "version" in file else OLDEST, notes=tuple(notes)),
+        facts={"action_source": "file"} if discrete and actions.dtype.kind != "f" else {},
+    )
+
+
+def _read_episodes(file: h5py.File) -> Log:
+    stacks = {name: Stack(name) for name in ("observations", "actions", "rewards")}
+    parts, terminated = [], []
+    for index in range(_scalar(file, "num_episodes")):
+        with about(f"episode {index}"):
+            columns = {name: _part(file, f"{name}_{index}") for name in stacks}
+            leaves = {k: v for n, tree in columns.items() for k, v in named_leaves(tree, n).items()}
+            if row_count(leaves):
+                parts.append((stacks["actions"].rows, f"episode {index}"))
+                terminated.append(bool(_scalar(file, f"terminated_{index}")))
+                for name, stack in stacks.items():
+                    stack.append(columns[name])
+    if not parts:
+        raise InputError("the data is empty: it has no steps. Check that the logs were written.")
+    observations, actions, rewards = (stack.result() for stack in stacks.values())
+    lengths = np.diff([start for start, _ in parts], append=stacks["actions"].rows)
+    terminals = np.zeros(lengths.sum(), bool)
+    terminals[np.cumsum(lengths) - 1] = terminated
+    whole = isinstance(actions, np.ndarray) and actions.dtype.kind != "f"
+    return Log(
+        observations=observations,
+        actions=_one_knob(actions) if whole else actions,
+        rewards=rewards,
+        terminals=terminals,
+        episode_ids=np.repeat(np.arange(len(parts), dtype=np.int32), lengths),
+        origin=Origin("d3rlpy-v2"),
+        parts=parts,
+    )
+
+
+def _part(file: h5py.File, name: str) -> Tree:
+    """An array, or a tuple of them that is stored with a number after each one's name."""
+    if name in file or f"{name}_0" not in file:
+        return _array(file, name)
+    names = itertools.takewhile(file.__contains__, (f"{name}_{j}" for j in itertools.count()))
+    return tuple(_array(file, part) for part in names)
+
+
+def _one_knob(actions: np.ndarray) -> np.ndarray:
+    return actions[:, 0] if actions.shape[1:] == (1,) else actions

@@ -1,0 +1,29 @@
+"""One message for a file that cannot be read, whichever library finds that out."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from offbeat.base.errors import InputError
+
+# What the libraries underneath raise for a file that is cut off or scrambled.
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Put the file's name before any error. An InputError keeps its class."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error).startswith(f"{name}")
+        raise type(error)(str(error) if named else f"{name}: {error}") from error.__cause__
+    except PermissionError:
+        raise InputError(f"{name}: permission denied. Make it readable.") from None
+    except MemoryError:
+        raise InputError(f"{name}: it is too large for the memory. Use a part of it.") from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"{name}: it is cut off or damaged ({error}). Copy or export it again."
+        ) from error

@@ -1,0 +1,56 @@
+"""Mending a dataset whose rewards come a row late, or whose resets are not marked."""
+
+import numpy as np
+
+from offbeat.base.errors import InputError, count
+from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.jumps import find_reset_rows
+
+
+def shift_rewards(data: Dataset, reason: str) -> Dataset:
+    """Give each step the next row's reward. An episode's last row is then only where it ended."""
+    if data.rewards is None:
+        raise InputError("--reward-shift does nothing, since there are no rewards. Leave it out.")
+    kept, longer = np.delete(np.arange(data.num_steps), data.last_rows()), data.episode_lengths > 1
+    if not len(kept):
+        raise InputError("every episode has one row, so no step has a reward in the row after it.")
+    old = data.successors[kept]
+    inner = np.isin(old, kept)
+    successors = np.where(inner, np.arange(len(kept)) + 1, len(kept) + np.cumsum(~inner) - 1)
+    note = (
+        f"{reason}: each reward pays for the action of the row before, and each episode's last row "
+        "is only its last observation."
+    )
+    if unpaid := int(np.count_nonzero(data.rewards[data.first_rows()])):
+        note += f" The first reward of {count(unpaid, 'episode')} is not 0, and is dropped."
+    return data.with_note(
+        note,
+        observations=data.observations[kept],
+        actions=data.actions[kept],
+        rewards=data.rewards[kept + 1],
+        successors=successors.astype(np.int32),
+        extra_observations=data.next_observations(kept[~inner]),
+        episode_lengths=data.episode_lengths[longer] - 1,
+        episode_terminated=data.episode_terminated[longer],
+        # A time limit may have counted the row that is no longer a step.
+        episode_offsets=data.episode_offsets[longer] + 1,
+        places=data.places.take(kept) if data.places else None,
+    )
+
+
+def cut_at_jumps(data: Dataset) -> Dataset:
+    cuts = find_reset_rows(data)
+    if not len(cuts):
+        return data.with_note("--cut-at-jumps found no jump to cut at.")
+    ends, successors = np.union1d(data.last_rows(), cuts), data.successors.copy()
+    successors[cuts] = UNKNOWN
+    lengths, offsets = np.diff(ends, prepend=-1), np.zeros(len(ends), int)
+    offsets[np.searchsorted(ends, data.first_rows())] = data.episode_offsets
+    return data.with_note(
+        f"Episodes were ended at {count(len(cuts), 'jump')} in the observations (first after "
+        f"{data.place(int(cuts[0]))}). The step before each is not learned from.",
+        successors=successors,
+        episode_lengths=lengths,
+        episode_offsets=offsets,
+        episode_terminated=data.terminal_rows()[ends],
+    )

@@ -1,0 +1,1 @@
+"""Tables as people have them, from their cells to a log of steps."""

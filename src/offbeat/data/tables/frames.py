@@ -1,0 +1,105 @@
+"""Typed tables: Parquet files, and Polars' and pandas' frames."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbeat.data import limits
+from offbeat.data.places import File
+from offbeat.data.tables.records import as_series
+from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
+
+_VALUES_A_PIECE = 1 << 23
+
+
+@contextmanager
+def polars_errors() -> Iterator[None]:
+    """Report what Polars finds wrong with a file as other damage is."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise OSError(str(error).partition("\n")[0]) from error
+
+
+def scan(path: Path) -> tuple[pl.LazyFrame, int]:
+    """A Parquet file and its number of rows, checked against the limits."""
+    # An absolute path and no globbing, so that it is taken for neither an address nor a pattern.
+    table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    rows, width = table.select(pl.len()).collect().item(), len(table.collect_schema())
+    limits.check_width("the table", width)
+    limits.check_size(rows, 0)
+    limits.check_expansion(8 * rows * width, path.stat().st_size)
+    return table, rows
+
+
+def open_parquet(path: Path) -> Source:
+    with polars_errors():
+        return _open(*scan(path), File(str(path), "frame"), "parquet")
+
+
+def open_frame(frame: Any) -> Source:
+    if isinstance(frame, pl.LazyFrame):
+        frame = frame.collect()
+    names = None
+    if not isinstance(frame, pl.DataFrame):
+        frame, names = _from_pandas(frame)
+    return _open(frame.lazy(), len(frame), File("the frame", "frame"), "frame", names)
+
+
+def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
+    """Column by column, since Polars' own conversion needs PyArrow and unlike names."""
+    named = [(name, frame.index.get_level_values(name)) for name in frame.index.names if name]
+    columns = [(name, column) for name, column in named if name not in frame] + list(frame.items())
+    series = []
+    for index, (_, column) in enumerate(columns):
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            values = pl.Series(column.to_numpy())
+        elif column.dtype.kind in "mM":
+            seconds = (column - column.min()).to_numpy() / np.timedelta64(1, "s")
+            values = pl.Series(seconds * 1e6, nan_to_null=True).round().cast(pl.Duration("us"))
+        else:
+            holes = np.asarray(column.isna())
+            values = as_series([None if h else v for v, h in zip(column, holes, strict=True)])
+        series.append(values.alias(str(index)))
+    names = [".".join(map(str, n)) if isinstance(n, tuple) else str(n) for n, _ in columns]
+    return pl.DataFrame(series), names
+
+
+def _open(
+    table: pl.LazyFrame, rows: int, file: File, format: str, names: list[str] | None = None
+) -> Source:
+    leaves = [
+        leaf
+        for index, (name, dtype) in enumerate(table.collect_schema().items())
+        for leaf in _leaves(name, pl.nth(index), dtype, 0)
+    ]
+    limits.check_width("the table", len(leaves))
+    columns = [column.alias(str(index)) for index, (_, column) in enumerate(leaves)]
+    first = table.head(SAMPLE_ROWS).select(columns).collect()
+
+    def pieces(wanted: Wanted) -> Iterator[Piece]:
+        chosen = first.select(map(str, wanted))
+        size = max(1, 8 * _VALUES_A_PIECE * len(chosen) // max(int(chosen.estimated_size()), 1))
+        for start in range(0, rows, size):
+            with polars_errors():
+                frame = table.slice(start, size).select(columns[i] for i in wanted).collect()
+            yield Piece(frame, start + 2 + np.arange(len(frame)), min((start + size) / rows, 1))
+
+    names = [" ".join(name.split()) for name in names or (name for name, _ in leaves)]
+    return Source(file, format, names, Piece(first, 2 + np.arange(len(first))), pieces)
+
+
+def _leaves(name: str, column: pl.Expr, dtype: Any, depth: int) -> Iterator[tuple[str, pl.Expr]]:
+    """A struct gives a column with a dotted name for each of its fields."""
+    limits.check_depth(name, depth)
+    if isinstance(dtype, pl.BaseExtension):
+        yield from _leaves(name, column.ext.storage(), dtype.ext_storage(), depth + 1)
+    elif isinstance(dtype, pl.Struct):
+        for index, part in enumerate(dtype.fields):
+            yield from _leaves(f"{name}.{part.name}", column.struct[index], part.dtype, depth + 1)
+    else:
+        yield name, column

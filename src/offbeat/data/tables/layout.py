@@ -1,0 +1,154 @@
+"""Finding the table in rows of text: its header, and which rows are not data."""
+
+import re
+import statistics
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from offbeat.base.errors import InputError, count
+from offbeat.base.names import name_key
+from offbeat.data import limits
+from offbeat.data.tables.source import Piece, text_frame
+from offbeat.data.tables.words import MISSING, is_datum, is_word
+
+Row = Sequence[str]
+HEADER_WITHIN = 200  # rows
+_MOST_UNIT_ROWS = 3
+TOTALS = re.compile(r"\W*((grand )?totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    above: list[Row]  # all the rows before the data, the header among them
+    notes: list[str]
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in map(str.strip, row) if cell]
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    first = row[0].strip() if row else ""
+    if not first.startswith(("#", "//")) or first.lower() in MISSING:
+        return False
+    return len(row) != width or first[:2] in ("# ", "//") or not _filled(row[1:])
+
+
+def _names(row: Row) -> list[str]:
+    names = [" ".join(cell.split()) for cell in row]
+    names[0] = re.sub(r"^#+ ?(?=.)", "", names[0])  # NumPy writes its header as a comment
+    return names
+
+
+def _is_all_data(row: Row, width: int) -> bool:
+    """Whether it is as full as the data's rows, and mostly numbers, unlike a line of details."""
+    cells = _filled(row)
+    return len(cells) >= max(2, width) and 2 * sum(map(is_datum, cells)) > len(cells)
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """How many cells the data's rows fill."""
+    counts = [len(cells) for row in rows if (cells := _filled(row))]
+    return statistics.median_high(counts[len(counts) // 2 :]) if counts else 0
+
+
+def find_header(rows: Sequence[Row], is_wanted: Callable[[str], bool]) -> int | None:
+    """The row of names, of which titles, groups and units are near rivals."""
+    usual, scores = usual_width(rows[: 2 * HEADER_WITHIN]), {}
+    for index, row in enumerate(rows[:HEADER_WITHIN]):
+        cells = _filled(row)
+        data = sum(map(is_datum, cells))
+        if len(cells) >= max(2, usual / 2) and 2 * data < len(cells):
+            names = {name for name in _names(row) if name}
+            wanted = sum(map(is_wanted, names))
+            fullness = min(len(names) + (not row[0].strip()), usual)  # pandas' index has no name
+            scores[index] = wanted, not data, fullness, not row[0].startswith("#"), -index
+        elif scores and _is_all_data(row, usual):
+            break  # the data has begun
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
+    """`header` is the index of the row of names, which the user may have `given`."""
+    if header is None or header >= len(rows) or not _filled(rows[header]):
+        raise InputError(
+            f"{'--header-row names no' if given else 'it has no'} row of column names. Put the "
+            "names above the data, or give their row with --header-row N."
+        )
+    names, start, notes = _names(rows[header]), header + 1, []
+    limits.check_width("the table", len(names))
+    body = [row for row in rows[start:] if _filled(row) and not _is_comment(row, len(names))]
+    if titles := [row for row in rows[:header] if _filled(row)]:
+        width = usual_width(body[:20])
+        if not given and any(_is_all_data(row, width) for row in titles):
+            raise InputError(
+                f"its column names seem to be in row {header + 1}, but there is data above them. "
+                f"Put the names first, or skip that data with --header-row {header + 1}."
+            )
+        notes.append(f"The column names are in row {start}; what is above them is skipped.")
+    for _ in range(_MOST_UNIT_ROWS):
+        if len(body) < 2 or not _is_units(body[0], body[1:][-20:]):
+            break
+        start = rows.index(body.pop(0), start) + 1
+        notes.append(f"Row {start} holds words where numbers follow, and is skipped as units.")
+    return Layout(names, list(rows[:start]), notes)
+
+
+def _is_units(row: Row, later: Sequence[Row]) -> bool:
+    """Whether the columns of numbers have only words here, or the unit 1."""
+    cells = [
+        cell.strip()
+        for index, cell in enumerate(row)
+        if 2 * sum(is_datum(r[index]) for r in later if index < len(r)) > len(later)
+    ]
+    words = sum(is_word(cell) and not re.search(r"\d[.,]\d", cell) for cell in cells)
+    return words > cells.count("1") and not any(is_datum(c) and c != "1" for c in cells)
+
+
+class Sieve:
+    """Keeps the rows of data, and makes sure that each has its cells under the right names."""
+
+    def __init__(self, layout: Layout, notes: list[str], padded: bool = False) -> None:
+        """A sheet's rows are `padded`: they simply end at their last filled cell."""
+        self._width, self._notes, self._padded = len(layout.names), notes, padded
+        self._named = max((i + 1 for i, name in enumerate(layout.names) if name), default=0)
+        above = [row for row in layout.above if not _is_all_data(row, self._named)]
+        self._above = {tuple(map(name_key, _filled(row))) for row in above}
+        self._firsts = {name_key(row[0]) for row in layout.above if row} | {""}
+
+    def piece(self, rows: Sequence[Row], first: int, wanted: Collection[int], last: bool) -> Piece:
+        """The rows of data, which are numbered from `first`. The file may end with them."""
+        kept = [index for index, row in enumerate(rows) if self._is_data(row, first + index)]
+        if last and kept and TOTALS.fullmatch(_filled(rows[kept[-1]])[0]):
+            self._note(f"Row {first + kept.pop()} holds totals, and is skipped.")
+        data = [rows[index] for index in kept]
+        cells = {i: [row[i] if i < len(row) else None for row in data] for i in wanted}
+        return Piece(text_frame(cells), first + np.array(kept, np.int64))
+
+    def _is_data(self, row: Row, number: int) -> bool:
+        start = row[0].strip().casefold() if row else ""
+        usual = len(row) == self._width and start.isascii() and not start.startswith(("#", "/"))
+        if usual and start not in self._firsts:
+            return True
+        cells = _filled(row)
+        if not cells or _is_comment(row, self._width):
+            return False
+        if tuple(map(name_key, cells)) in self._above:
+            self._note("The header comes again among the data, and is skipped.")
+            return False
+        if _filled(row[self._width :]) or (len(row) < self._named and not self._padded):
+            if self._padded:
+                return True  # remarks beside a sheet's table shift nothing
+            cause = "is cut off" if len(row) < self._named else "has a separator inside a value"
+            raise InputError(
+                f"row {number} has {count(len(row), 'cell')}, but the header has {self._named}: it "
+                f"{cause}, or is not data. Mend it or remove it."
+            )
+        return True
+
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)

@@ -1,0 +1,95 @@
+"""JSON lines with an object for each step."""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offbeat.base.errors import InputError, about
+from offbeat.data import limits
+from offbeat.data.options import DataOptions
+from offbeat.data.places import File
+from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
+from offbeat.data.tables.text import blocks
+
+_Numbered = tuple[int, dict[str, Any]]
+
+
+def open_records(path: Path, options: DataOptions) -> Source:
+    notes: list[str] = []
+    with closing(blocks(path, options.encoding, [])) as stream:
+        lines = next(stream).lines.split(b"\n")
+    first = list(itertools.islice(_records(lines, 1), SAMPLE_ROWS))
+    names = list(dict.fromkeys(name for _, record in first for name in record))
+    limits.check_width("the table", len(names))
+
+    def pieces(wanted: Wanted) -> Iterator[Piece]:
+        number = 1
+        for block in blocks(path, options.encoding, notes):
+            lines = block.lines.split(b"\n")[:-1]
+            yield _piece(list(_records(lines, number)), names, wanted)._replace(done=block.done)
+            number += len(lines)
+
+    sample = _piece(first, names, range(len(names)))
+    return Source(File(str(path), "lines"), "jsonl", names, sample, pieces, notes=notes)
+
+
+def _records(lines: list[bytes], first: int) -> Iterator[_Numbered]:
+    for number, line in enumerate(lines, first):
+        if not line.strip():
+            continue
+        with about(f"line {number}"):
+            try:
+                record = json.loads(line)
+            except RecursionError:
+                limits.check_depth("it", limits.DEEPEST + 1)
+            except ValueError:
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(
+                    "it is cut off, or is not a JSON object. Write one whole object on each line, "
+                    'as pandas does with to_json(orient="records", lines=True).'
+                )
+            flat = _flattened(record, "", 0)
+        yield number, flat
+
+
+def _flattened(record: Mapping[str, Any], prefix: str, depth: int) -> dict[str, Any]:
+    """Objects inside the record give columns with dotted names."""
+    limits.check_depth(prefix.rstrip("."), depth)
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.", depth + 1)
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _piece(records: list[_Numbered], names: list[str], wanted: Iterable[int]) -> Piece:
+    columns = [
+        as_series([record.get(names[index]) for _, record in records]).alias(str(index))
+        for index in wanted
+    ]
+    return Piece(pl.DataFrame(columns), np.array([number for number, _ in records], np.int64))
+
+
+def as_series(values: list[Any]) -> pl.Series:
+    """Python's values as numbers if they all are, and else as the text that a CSV would hold."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {float}:
+        return pl.Series(values, dtype=pl.Float64)
+    return pl.Series(
+        [None if value is None else _as_text(value) for value in values], dtype=pl.String
+    )
+
+
+def _as_text(value: Any) -> str:
+    text = str(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+    # JSON can spell half of a character, which no file can hold.
+    return text if text.isascii() else text.encode(errors="replace").decode()

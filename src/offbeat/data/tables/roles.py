@@ -1,0 +1,186 @@
+"""Which column is what: by the user's names and patterns, or else by convention."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from offbeat.base.errors import InputError, listing, suggest
+from offbeat.base.files import in_number_order
+from offbeat.base.names import name_key
+from offbeat.base.settings import flag
+from offbeat.data.options import DataOptions, UnknownRolesError
+from offbeat.data.tables.expression import Expression
+
+_PART = r"([ _.\[/-]*[0-9]+\]?|[_./](?!.*(next|prob|logp|dist_|mask|space)).+)?"
+# For observations and actions, the first spelling that the table has gives them all.
+_MANY = {
+    "observations": [re.compile(stem + _PART) for stem in ("obs", "observations?", "states?")],
+    "actions": [re.compile(stem + _PART) for stem in ("actions?", "acts?")],
+}
+_ONE = {
+    "reward": ("reward", "rewards", "rew", "rews"),
+    "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id", "trajectory_id"),
+    "terminated": (
+        *("terminated", "terminateds", "terminal", "terminals", "termination", "terminations"),
+        *("done", "dones"),
+    ),
+    "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns by their names in the first file."""
+
+    observations: list[str]
+    actions: list[str]
+    next_observations: list[str]  # one for each observation, or none
+    reward: Expression | None
+    episode: str | None
+    terminated: str | None
+    truncated: str | None
+    time: list[str]
+    categorical: list[str]
+    notes: list[str]
+
+    @property
+    def values(self) -> list[str]:
+        """The columns that every step needs a value in."""
+        inputs = self.reward.columns if self.reward else []
+        return list(dict.fromkeys([*self.observations, *self.actions, *inputs]))
+
+    @property
+    def flags(self) -> list[str]:
+        return [name for name in (self.terminated, self.truncated) if name]
+
+
+def _pattern(word: str) -> re.Pattern[str]:
+    """Only * and ? are special, since units come in brackets."""
+    parts = (re.escape(part).replace(r"\?", ".") for part in name_key(word).split("*"))
+    first, *rest = parts
+    # Atomic groups, so that many stars cannot make it slow.
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""))
+
+
+def _convention(name: str) -> str:
+    return re.sub(r"[ -]", "_", name_key(name))
+
+
+def is_wanted(options: DataOptions, name: str) -> bool:
+    """Whether a cell with this text would be a column that is looked for."""
+    key, given = name_key(name), [*(options.observations or ()), *(options.actions or ())]
+    if any(_pattern(word).fullmatch(key) for word in (*given, *(options.time or ()))):
+        return True
+    usual = any(pattern.fullmatch(key) for patterns in _MANY.values() for pattern in patterns)
+    return usual or any(_convention(name) in names for names in _ONE.values())
+
+
+def index_of(name: str, columns: Sequence[str]) -> int | None:
+    """The one column with this name. Its case counts only where two differ in nothing else."""
+    key = name_key(name)
+    found = [i for i, column in enumerate(columns) if column == name.strip()]
+    found = found or [i for i, column in enumerate(columns) if name_key(column) == key]
+    if len(found) > 1 and key:
+        raise InputError(
+            f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}. Rename one."
+        )
+    return found[0] if found and key else None
+
+
+def _named(
+    option: str, words: Sequence[str], columns: list[str], taken: Sequence[str]
+) -> list[str]:
+    """A pattern gives its columns in the table's order, without those that are `taken`."""
+    chosen: list[str] = []
+    for word in words:
+        if (index := index_of(word, columns)) is not None:
+            found = [columns[index]]
+        else:
+            pattern = _pattern(word)
+            found = [c for c in columns if c and pattern.fullmatch(name_key(c)) and c not in taken]
+        if not found and len(parts := [part for part in word.split(",") if part.strip()]) > 1:
+            found = _named(option, parts, columns, taken)
+        if not found:
+            raise InputError(
+                f"{flag(option)} {word!r} names no column.{suggest(word, map(str, columns))} "
+                f"The columns are {listing(map(repr, filter(None, columns)), 30)}."
+            )
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def find_roles(columns: list[str], options: DataOptions) -> Roles:
+    usual, one = {}, {}
+    for role, names in _ONE.items():
+        word = getattr(options, role)
+        if word is None:
+            found = [c for name in names for c in columns if _convention(c) == name][:1]
+            usual[role] = found
+        else:
+            found = [] if role == "reward" else _named(role, [word], columns, ())
+        if len(found) > 1:
+            raise InputError(f"{flag(role)} {word!r} names {listing(found)}. Name one of them.")
+        one[role] = found[0] if found else None
+    time = _named("time", options.time or (), columns, ())
+
+    many, taken = {}, [*time, *filter(None, one.values())]
+    for role in "actions", "observations":
+        many[role] = _named(role, getattr(options, role) or (), columns, taken)
+        if not many[role]:
+            free = [column for column in columns if column not in taken]
+            spellings = ([c for c in free if p.fullmatch(name_key(c))] for p in _MANY[role])
+            found = next(filter(None, spellings), [])
+            numbered = all(re.search(r"[0-9]\]?$", name) for name in found)
+            found = sorted(found, key=lambda c: in_number_order(name_key(c))) if numbered else found
+            usual[role] = many[role] = found
+        taken += many[role]
+    if lacking := [role for role in ("observations", "actions") if not many[role]]:
+        raise UnknownRolesError(
+            f"nothing says which columns are the {' and the '.join(lacking)}. Give "
+            f"{' and '.join(f'{flag(role)} COLUMN...' for role in lacking)}; offbeat inspect "
+            f"suggests them. The columns are {listing(map(repr, filter(None, columns)), 30)}."
+        )
+    if both := [name for name in many["actions"] if name in many["observations"]]:
+        raise InputError(
+            f"{both[0]!r} is both an observation and an action, so the policy would be shown its "
+            "own answer. To show it the actions before, give --history 1."
+        )
+    for role in "episode", "terminated", "truncated":
+        if one[role] in (*many["observations"], *many["actions"]) and usual.get(role):
+            one[role], usual[role] = None, []  # the user has given it another use
+
+    reward = Expression(options.reward, columns) if options.reward is not None else None
+    reward = reward or (Expression(one["reward"], columns) if one["reward"] else None)
+    following = _following(many["observations"], columns)
+    categorical = _named("categorical", options.categorical or (), columns, ())
+    used = {*taken, *following, *(reward.columns if reward else ())}
+    if idle := [name for name in categorical if name not in used]:
+        raise InputError(f"--categorical {idle[0]!r} is no observation or action. Leave it out.")
+
+    notes = []
+    usual["next observations"] = following
+    # A table that follows the conventions throughout needs no word about them.
+    if assumed := [f"{r}: {listing(c)}" for r, c in usual.items() if c and options.observations]:
+        notes.append(f"Taken by their names, {'; '.join(assumed)}.")
+    if unused := [column for column in columns if column and column not in used]:
+        notes.append(f"Columns that are not used: {listing(unused)}.")
+    singles = one["episode"], one["terminated"], one["truncated"]
+    return Roles(
+        many["observations"], many["actions"], following, reward, *singles, time, categorical, notes
+    )
+
+
+def _following(observations: list[str], columns: list[str]) -> list[str]:
+    """Each observation's next value, if the table has one for all of them."""
+    by_key = {_convention(column): column for column in columns if column not in observations}
+    for spell in (
+        lambda key: f"next_{key}",
+        lambda key: f"new_{key}",
+        lambda key: f"{key}_next",
+        lambda key: key.replace("_", "_next_", 1),
+    ):
+        found = [by_key.get(spell(_convention(name)), "") for name in observations]
+        if all(found):
+            return found
+    return []

@@ -1,0 +1,98 @@
+"""Excel workbooks. They are streamed, so that one far-off cell cannot fill the memory."""
+
+import datetime
+import itertools
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from offbeat.base.errors import InputError, listing
+from offbeat.base.names import name_key
+from offbeat.data import limits
+from offbeat.data.options import DataOptions
+from offbeat.data.places import File
+from offbeat.data.tables.layout import HEADER_WITHIN, Row, Sieve, find_header, find_layout
+from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
+
+_MOST_ROWS = 1 << 20  # Excel's own limit
+_CELLS_A_PIECE = 1 << 18
+
+
+def open_sheet(path: Path, options: DataOptions, is_wanted: Callable[[str], bool]) -> Source:
+    limits.check_archive(path)
+    with closing(_rows(path, options.sheet)) as stream:
+        rows = [row for row, _ in itertools.islice(stream, HEADER_WITHIN + SAMPLE_ROWS)]
+    given = options.header_row
+    layout = find_layout(rows, given - 1 if given else find_header(rows, is_wanted), bool(given))
+    above, width, notes = len(layout.above), len(layout.names), list(layout.notes)
+    sample = Sieve(layout, [], padded=True).piece(rows[above:], above + 1, range(width), True)
+
+    def pieces(wanted: Wanted) -> Iterator[Piece]:
+        sieve, number = Sieve(layout, notes, padded=True), above + 1
+        stream = itertools.islice(_rows(path, options.sheet, width), above, None)
+        some = list(itertools.islice(stream, size := _CELLS_A_PIECE // width + 1))
+        while some:
+            following = list(itertools.islice(stream, size))
+            piece = sieve.piece([row for row, _ in some], number, wanted, not following)
+            yield piece._replace(done=some[-1][1])
+            some, number = following, number + len(some)
+
+    return Source(File(str(path), "sheet"), "xlsx", layout.names, sample, pieces, notes=notes)
+
+
+def _rows(
+    path: Path, name: str | None, width: int | None = None
+) -> Generator[tuple[Row, float], None, None]:
+    """Each row as text, with the share of the sheet that has been read."""
+    import openpyxl  # slow to import
+
+    with path.open("rb") as file:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about styles, which are not read
+                book = openpyxl.load_workbook(
+                    file, read_only=True, data_only=True, keep_links=False
+                )
+            sheet = _choose(book.worksheets, name)
+            declared = sheet.max_row or _MOST_ROWS
+            sheet.reset_dimensions()  # many programs declare them wrongly
+            for number, row in enumerate(sheet.iter_rows(values_only=True, max_col=width), 1):
+                if number > _MOST_ROWS:
+                    raise ValueError("it has more rows than Excel allows")
+                yield [_as_text(value) for value in row], min(number / declared, 1)
+        except InputError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever a damaged part sets off
+            raise OSError(f"{type(error).__name__}: {error}") from error
+
+
+def _choose(sheets: list[Any], name: str | None) -> Any:
+    titles = listing(repr(sheet.title) for sheet in sheets)
+    if name is not None:
+        for sheet in sheets:
+            if name_key(sheet.title) == name_key(name):
+                return sheet
+        raise InputError(f"it has no sheet {name!r}. Give --sheet one of {titles}.")
+
+    def has_table(sheet: Any) -> bool:
+        sheet.reset_dimensions()
+        rows = sheet.iter_rows(values_only=True, max_row=HEADER_WITHIN)
+        return sum(sum(value is not None for value in row) > 1 for row in rows) > 1
+
+    if len(sheets) > 1:
+        tables = [s for s in sheets if s.sheet_state == "visible" and has_table(s)]
+        if len(tables) > 1:
+            raise InputError(f"it has several sheets: {titles}. Choose one with --sheet.")
+        sheets = tables or sheets
+    return sheets[0]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float):
+        # Excel has one type of number, and shows a whole one without a point.
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
+    if isinstance(value, datetime.timedelta):
+        return repr(value.total_seconds())
+    return "" if value is None else str(value)

@@ -1,0 +1,62 @@
+"""A short memory as a part of the observation, for plants that answer late."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offbeat.spaces.kinds import Box, Discrete, Space, group
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+
+@dataclass(frozen=True)
+class History:
+    """A row with history is [o(t), o(t-1), a(t-1), ..., o(t-steps), a(t-steps)], in plant units.
+
+    Before an episode began, the plant is taken to have stood at its first observation, under the
+    action `rest`.
+    """
+
+    steps: int
+    rest: tuple[float, ...]
+
+    @classmethod
+    def of(cls, steps: int, actions: Box | Discrete) -> History:
+        """At rest, each action is the allowed value that is nearest to zero."""
+        if isinstance(actions, Discrete):
+            return cls(steps, tuple(float(min(knob, key=abs)) for knob in actions.choices))
+        return cls(
+            steps, tuple(np.clip(np.zeros(actions.size), actions.low, actions.high).tolist())
+        )
+
+    def space(self, observations: Space, actions: Box | Discrete) -> Space:
+        # Only whole numbers are sure to come back from a plant exactly as they were chosen.
+        whole = isinstance(actions, Discrete) and all(
+            isinstance(c[0], int) for c in actions.choices
+        )
+        return group(
+            [observations, *[observations, actions if whole else Box(actions.shape)] * self.steps]
+        )
+
+    def first(
+        self, rows: Real[np.ndarray, "*batch columns"]
+    ) -> Float[np.ndarray, "*batch stacked"]:
+        rest = np.broadcast_to(self.rest, (*rows.shape[:-1], len(self.rest)))
+        return np.concatenate([rows, *[rows, rest] * self.steps], axis=-1, dtype=float)
+
+    def next(
+        self,
+        stacked: Float[np.ndarray, "*batch stacked"],
+        actions: Real[np.ndarray, "*batch action"],
+        rows: Real[np.ndarray, "*batch columns"],
+    ) -> Float[np.ndarray, "*batch stacked"]:
+        """The row after `stacked`, once `actions` have led to `rows`."""
+        size = rows.shape[-1]
+        older = stacked[..., size : -size - len(self.rest)]
+        return np.concatenate(
+            [rows, stacked[..., :size], actions, older], axis=-1, dtype=stacked.dtype
+        )

@@ -1,0 +1,212 @@
+"""Policies that learn from tables: names, labels and history."""
+
+import re
+import shlex
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import (
+    PLANT,
+    SMALL,
+    SMALL_FLAGS,
+    TESTS,
+    final_arrays,
+    finish,
+    same_arrays,
+    spawn,
+    tank_data,
+    tank_logs,
+)
+from plants import VALVES
+
+import offbeat
+from offbeat import InputError
+from offbeat.data.history import stacked
+from offbeat.runs.checkpoints import load_latest
+from offbeat.spaces.history import History
+
+QUIET = {"progress": False, "eval_episodes": 0}
+
+
+def thermostat(rows=400):
+    rng = np.random.default_rng(0)
+    heat, mode = rng.uniform(15, 25, rows), rng.choice(["away", "home"], rows)
+    return pl.DataFrame(
+        {
+            "Temp": heat,
+            "Mode": mode,
+            "Boiler": np.where((heat < 20) & (mode == "home"), "on", "off"),
+            "Fan": np.where(heat > 22, 3, 0),
+        }
+    )
+
+
+def test_a_policy_takes_names_and_gives_labels(tmp_path):
+    def train(actions):
+        data = offbeat.load_dataset(thermostat(), observations=["temp", "mode"], actions=actions)
+        algorithm = offbeat.BC(**SMALL, actor_lr=0.01)
+        return offbeat.train(
+            algorithm, data=data, steps=400, out=tmp_path, overwrite=True, **QUIET
+        ).policy
+
+    policy = train("boiler")
+    assert policy({"Temp": 16, "Mode": "home", "Other": None}) == "on"
+    assert (
+        policy({" TEMP": "16", "mode": "away"})
+        == policy(pd.Series({"Temp": 24, "Mode": "home"}))
+        == "off"
+    )
+    rows = {"Temp": [16.0, 24.0], "Mode": ["home", "home"]}
+    for batch in rows, rows | {"Mode": "home"}, pl.DataFrame(rows), pd.DataFrame(rows):
+        assert policy(batch).tolist() == ["on", "off"]
+    assert policy.sample(rows, 0)[0] in policy.labels["Boiler"]
+    for observation, words in [
+        ({"Temp": 16, "Mode": "party"}, "Mode is 'party', but must be one of 'away', 'home'"),
+        ({"Temp": 16, "Mode": 1}, "Mode is '1'"),
+        ({"Temp": "warm", "Mode": "home"}, "must be a number"),
+        ({"Temp": np.nan, "Mode": "home"}, "Temp is nan"),
+        ({"Mode": "home"}, "has no 'Temp'"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            policy(observation)
+    with pytest.raises(InputError, match="has labels"):
+        offbeat.evaluate(policy, env=VALVES)
+    assert train(["boiler", "fan"])(rows).tolist() == [["on", 0], ["off", 3]]
+
+
+def test_the_config_holds_every_choice_and_repeats_the_run(cli, tmp_path):
+    logs = tank_logs()
+    columns = {"t": np.arange(300) + np.arange(300) // 10, "Level": list(logs["observations"])}
+    table = pl.DataFrame(
+        columns | {"Pump A": logs["actions"][:, 0], "Pump B": logs["actions"][:, 1]}
+    )
+    table[:150].write_parquet(tmp_path / "1.parquet")
+    table[150:].write_ndjson(tmp_path / "2.jsonl")
+    chosen = {"time": ["t"], "observations": ["level"], "actions": ["Pump*"], "history": 2}
+    chosen |= {"reward": "-abs(next(Level[1]))", "missing": "hold"}
+    flags = [word for k, v in chosen.items() for word in (f"--{k}", *np.atleast_1d(v))]
+    run = tmp_path / "runs/a"
+    sizes = "--steps", 20, "--checkpoint-every", 10, *SMALL_FLAGS
+    assert cli("train", "iql", "--data", tmp_path / "?.*", *flags, *sizes, "--out", run).status == 0
+    assert offbeat.Run(run).config.items() >= chosen.items()
+    weights = final_arrays(run)
+
+    (tmp_path / "3.csv").write_text("a later export that the pattern matches")
+    assert (
+        cli("train", "iql", "--config", run / "config.yaml", "--out", tmp_path / "runs/b").status
+        == 0
+    )
+    max((run / "checkpoints").iterdir()).unlink()
+    (run / "summary.json").unlink()
+    assert cli("resume", run).status == 0
+    assert same_arrays(final_arrays(run), weights) and same_arrays(
+        final_arrays(tmp_path / "runs/b"), weights
+    )
+
+    policy, other = offbeat.load_policy(run), offbeat.load_policy(run)
+    np.testing.assert_array_equal(policy({"level": [1000, 3]}), other([1000, 3]))
+    # The last rows' stand-in zeros are no rewards.
+    rewards = -np.abs(logs["observations"].reshape(30, 10, 2)[:, 1:, 1])
+    assert load_latest(run).units.reward.center == pytest.approx(rewards.mean())
+
+
+def test_history_never_reaches_into_another_episode():
+    logs = {
+        "observations": np.arange(1.0, 6),
+        "actions": np.arange(11.0, 16),
+        "timeouts": [0, 0, 1, 0, 1],
+    }
+    data = offbeat.Dataset.from_arrays(**logs, next_observations=[2.0, 3, 9, 5, 8])
+    result = stacked(data, History.of(2, data.action_space), data.actions)
+    assert result.observations.tolist() == [
+        [1, 1, 11, 1, 11],
+        [2, 1, 11, 1, 11],
+        [3, 2, 12, 1, 11],
+        [4, 4, 11, 4, 11],
+        [5, 4, 14, 4, 11],
+    ]
+    assert result.next_observations()[[2, 4]].tolist() == [[9, 3, 13, 2, 12], [8, 5, 15, 4, 14]]
+
+
+def test_the_policy_keeps_the_history_that_it_was_trained_on(tmp_path):
+    data = tank_data()
+    run = offbeat.train(offbeat.IQL(**SMALL), data=data, history=2, steps=5, out=tmp_path, **QUIET)
+    policy, units = run.policy, load_latest(tmp_path).units
+    assert isinstance(policy, offbeat.HistoryPolicy) and policy.observation_space.shape == (2,)
+    rows = stacked(data, units.history, units.action.nearest(data.actions)).observations
+    expected = units.action.to_plant(policy._actor.act(units.observation(rows)))
+    for step in range(20):
+        if step == 10:
+            policy.reset()
+        np.testing.assert_allclose(policy(data.observations[step]), expected[step], atol=1e-4)
+        policy.applied(data.actions[step])
+
+    with pytest.raises(InputError, match=r"Call reset\(\) first"):
+        policy(data.observations[:2])
+    policy.reset()
+    np.testing.assert_allclose(policy(data.observations[[0, 10]]), expected[[0, 10]], atol=1e-4)
+    returns = offbeat.evaluate(policy, env=PLANT, episodes=2).returns
+    assert offbeat.evaluate(policy, env=PLANT, episodes=1, seed=1).returns == returns[1:]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env"), [(offbeat.SAC(**SMALL), PLANT), (offbeat.DecQN(**SMALL), VALVES)]
+)
+def test_history_in_a_simulator_is_what_the_policy_keeps(tmp_path, algorithm, env):
+    settings = {"env": env, "warmup_steps": 100, **QUIET}
+    run = offbeat.train(algorithm, history=1, steps=110, out=tmp_path / "a", **settings)
+    checkpoint = load_latest(run.path)
+    ring = {
+        name: checkpoint.online.arrays[f"experience/ring/{name}"]
+        for name in ("observations", "next_observations")
+    }
+    assert ring["observations"].shape == (110, 6)
+    np.testing.assert_array_equal(ring["next_observations"][:9], ring["observations"][1:10])
+
+    tuned = offbeat.train(algorithm, init_from=run, online_steps=0, out=tmp_path / "b", **settings)
+    assert tuned.config["history"] == 1
+    assert offbeat.evaluate(tuned, env=env).returns == offbeat.evaluate(run, env=env).returns
+    with pytest.raises(InputError, match="trained with --history 1"):
+        offbeat.train(algorithm, init_from=run, history=2, out=tmp_path / "c", **settings)
+
+
+def test_the_heater_answers_late():
+    env = gym.make("offbeat/Heater-v0")
+    readings = []
+    for power in 0, 100:
+        env.reset(seed=0)
+        readings.append([env.step(np.array([power]))[0][0] for _ in range(60)])
+    difference = np.subtract(*readings[::-1])
+    assert (
+        not difference[:3].any()
+        and difference[3] > 1
+        and difference[-1] == pytest.approx(60, abs=0.2)
+    )
+
+
+def test_the_tutorial_beats_the_logging_controller(cli, tmp_path, monkeypatch):
+    """Its own commands, with fewer updates."""
+    monkeypatch.chdir(tmp_path)
+    text = (TESTS.parent / "docs/tutorials/heater.md").read_text()
+    blocks = {
+        kind: re.findall(f"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("sh", "python")
+    }
+    for line in "".join(blocks["sh"]).replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line)
+        if program == "python":
+            result = finish(spawn(*words[1:], python=(TESTS.parent / words[0],)))
+        else:
+            result = cli(
+                *words, *(("--steps", 4000, "--hidden", 64, 64) if words[0] == "train" else ())
+            )
+        assert result.status == 0, result.err
+    scores = {
+        label: float(value.replace(",", ""))
+        for label, value in re.findall(r"(.*return) +(\S+)", result.out)
+    }
+    assert scores["return"] > 0.85 * scores["logs' return"]
+    exec("".join(blocks["python"]), scope := {})
+    assert 50 < scope["power"] <= 100
