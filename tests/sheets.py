@@ -80,6 +80,7 @@ TEXTS = {
     "comments": '# logger 2, "east" hall\n' + with_line(4, '# door opened, 5" wide') + "# end\n",
     "commented header": "# " + csv(),
     "units below": with_line(1, UNITS),
+    "dashes for units": with_line(1, ",,-,-,,-,-,"),
     "units above": with_line(0, "s,-,°C,l/min,-,%,€,-"),
     "group names": with_line(0, ",,Sensors,Sensors,,Outputs,,"),
     "header again": with_line(4, ",".join(HEADER)),
@@ -117,7 +118,8 @@ ENCODED = {name: text.encode() for name, text in TEXTS.items()} | {
     "UTF-16 without a mark": csv().encode("utf-16-be"),
     "Windows-1252": csv(";").encode("cp1252"),
     "gzip": gzip.compress(csv().encode(), mtime=0),
-    "JSON lines": "".join(
+    "JSON lines": b"// exported in March\n"
+    + "".join(
         json.dumps(dict(zip(HEADER, row, strict=True)), default=str) + "\n" for row in ROWS
     ).encode(),
 }

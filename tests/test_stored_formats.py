@@ -17,6 +17,7 @@ def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
     assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
     assert {run.name for run in META} >= {"diayn", "kant", "pearl"}
+    assert list(TESTS.glob("fixtures/format-*/tables"))
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -84,3 +85,25 @@ def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path):
     (run.path / "policy.safetensors").unlink()
     offbeat.resume(run, progress=False)
     check(1e-4)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(TESTS.glob("fixtures/format-*/tables")), ids=lambda f: f.parent.name
+)
+def test_converted_datasets_and_policies_with_labels_and_history_open(folder, tmp_path):
+    for name in "minari-v0", "data.hdf5", "data.npz", "data.parquet", "iql/data.safetensors":
+        data = offbeat.load_dataset(folder / name)
+        assert data.observations.tolist() == [[20.5, 0], [21, 1], [23, 1], [22, 0], [19.5, 0]]
+        assert data.labels == {"mode": ("a", "b"), "fan": ("off", "on")}
+        assert data.rewards.tolist() == [-21, -23, 0, -19.5, 0] and data.num_transitions == 3
+    run = offbeat.Run(shutil.copytree(folder / "iql", tmp_path / "run"))
+    rows = [{"heat": heat, "mode": "ab"[int(mode)]} for heat, mode in data.observations]
+    for _ in "opened", "resumed":
+        policy, rng = run.policy, np.random.default_rng(0)
+        drawn = [policy.sample(row, rng) for row in rows for _ in range(8)]
+        assert (
+            drawn == np.load(folder / "expected.npz")["drawn"].tolist()
+            and policy._history.steps == 2
+        )
+        (run.path / "policy.safetensors").unlink()
+        offbeat.resume(run, progress=False)

@@ -173,8 +173,8 @@ def _kind_of_text(start: bytes) -> str:
     text = re.sub(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)", b"", start.replace(b"\0", b"")).strip()
     if not text:
         return "unknown" if b"\0\0\0\0" in start else "empty"
-    if text.startswith(b"{") or re.match(rb"\[\s*\{", text):
-        return "json" if text.startswith(b"{") else "json-array"
+    if opening := re.match(rb"(?:(?:#|//).*\s+)*+(\[\s*)?\{", text):
+        return "json-array" if opening[1] else "json"
     controls = len(re.findall(rb"[\x01-\x08\x0e-\x1a]", text))
     return (
         "text"

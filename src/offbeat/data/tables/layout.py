@@ -98,14 +98,16 @@ def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
 
 
 def _is_units(row: Row, later: Sequence[Row]) -> bool:
-    """Whether the columns of numbers have only words here, or the unit 1."""
+    """Whether the columns of numbers have only words here, or the units "-" and 1."""
     cells = [
         cell.strip()
         for index, cell in enumerate(row)
         if 2 * sum(is_datum(r[index]) for r in later if index < len(r)) > len(later)
     ]
     words = sum(is_word(cell) and not re.search(r"\d[.,]\d", cell) for cell in cells)
-    return words > cells.count("1") and not any(is_datum(c) and c != "1" for c in cells)
+    return words + cells.count("-") > cells.count("1") and not any(
+        is_datum(c) and c != "1" for c in cells
+    )
 
 
 class Sieve:

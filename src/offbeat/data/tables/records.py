@@ -41,7 +41,7 @@ def open_records(path: Path, options: DataOptions) -> Source:
 
 def _records(lines: list[bytes], first: int) -> Iterator[_Numbered]:
     for number, line in enumerate(lines, first):
-        if not line.strip():
+        if not line.strip() or line.lstrip().startswith((b"#", b"//")):
             continue
         with about(f"line {number}"):
             try:
