@@ -148,7 +148,11 @@ def test_ambiguous_numbers_need_a_flag(load):
         load(content, **plain)
     for decimal, first in ("point", 1.25), ("comma", 1250):
         assert load(content, decimal=decimal, **plain).observations[0, 0] == first
-    assert load(content.replace("\n1;", "\n0,5;"), **plain).observations[0, 0] == 1250
+    assert load(content.replace("\n1;", "\n0.5;"), **plain).observations[0, 0] == 1.25
+    with pytest.raises(InputError, match="decimals or thousands"):  # Time is not used
+        load(content.replace("\n1;", "\n0,5;"), **plain)
+    proved = load(content.replace(";2\n", ";2,5\n"), **plain)
+    assert proved.observations[0, 0] == 1250 and warned(proved, "'1.250' are read as over a")
     assert load(content.replace(";", ","), **plain).observations[0, 0] == 1.25
 
 

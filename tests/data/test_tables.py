@@ -273,7 +273,7 @@ def test_no_transition_crosses_an_end_a_gap_or_a_hole(rows, timed, rng):
         clocks[episode] += wait
         before = latest.get(episode)
         if before is not None and hole != "o" and not (timed and wait > 1):
-            expected.add((before, number))
+            expected.add((before, "end" if done and hole == "a" else number))
         latest[episode] = number if hole not in "oa" and not done else None
         if done and hole not in "oa":
             expected.add((number, "end"))

@@ -27,6 +27,8 @@ def run(arguments: list[str]) -> None:
     for warning in data.warnings:
         say("warning", warning)
     save(data, out, values["overwrite"])
+    if "minari" in data.origin.format or "d4rl" in data.origin.format:
+        say("note", "any infos that the source has are not copied.")
     written = {"episodes": data.num_episodes, "steps": data.num_steps}
     if values["json"]:
         print_json(written | {"path": str(out)})

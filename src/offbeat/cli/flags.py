@@ -26,6 +26,8 @@ class Parser(argparse.ArgumentParser):
         self.unlisted: Collection[str] = ()  # settings to leave out of the help
 
     def error(self, message: str) -> NoReturn:
+        if re.search("required: (DATA|SRC|DST|POLICY|TABLE)", message):
+            message += ". Put it first, since a flag of columns takes all the words after it"
         raise InputError(f"{message}. See: {self.prog} --help")
 
     def add_required(self, name: str, metavar: str, help: str) -> None:

@@ -114,7 +114,7 @@ def _origin(named: Sequence[tuple[str, Dataset]]) -> Origin:
     origins = [data.origin for _, data in named]
     agreed = {
         field: _shared([value for origin in origins if (value := getattr(origin, field))])
-        for field in ("env_id", "reference_scores", "observation_names", "action_names")
+        for field in ("env_id", "env_spec", "reference_scores", "observation_names", "action_names")
     }
     return dataclasses.replace(
         origins[0],

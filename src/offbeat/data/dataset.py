@@ -37,6 +37,7 @@ class Origin:
     notes: tuple[str, ...] = ()  # what was assumed or dropped while reading
     # For each named column of categories, the labels of its codes 0, 1, ...
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def load_dataset(
     categorical: Names = None,
     missing: Literal["error", "split", "hold"] = "error",
     decimal: Literal["point", "comma"] | None = None,
-    date_order: Literal["day-first", "month-first"] | None = None,
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None,
     encoding: str | None = None,
     header_row: int | None = None,
     sheet: str | None = None,
@@ -126,12 +126,17 @@ def load(source: Any, options: DataOptions, env: EnvInfo | None, progress: bool 
         groups.setdefault(family, []).append((path, kind))
     with about(name_of(source)):
         _refuse_idle(options, {kind for _, kind in parts})
-    datasets = []
+    datasets, given = [], options
     for family, group in groups.items():
         name = name_of(
             source if len(groups) == 1 and len(group) > 1 else [path for path, _ in group]
         )
         with reading(name):
+            options = given
+            if group[0][1] == "parquet":
+                from offbeat.data.formats import parquet  # Polars is slow to import
+
+                options = parquet.with_its_roles(group[0][0], given)
             found = _read(group, family == "tables", options, env, progress)
             # Rebinding the name lets go of the log's next observations.
             found = build_dataset(found) if isinstance(found, Log) else found
@@ -141,7 +146,7 @@ def load(source: Any, options: DataOptions, env: EnvInfo | None, progress: bool 
     data = combine(datasets) if len(datasets) > 1 else datasets[0][1]
     for note in notes:
         data = data.with_note(note)
-    return dataclasses.replace(data, recipe=Recipe(tuple(paths), options, None))
+    return dataclasses.replace(data, recipe=Recipe(tuple(paths), given, None))
 
 
 def _read(
@@ -154,7 +159,9 @@ def _read(
         from offbeat.data.tables.steps import to_log
 
         try:
-            return to_log(gather(group, options, progress), options)
+            return to_log(
+                gather(group, options, progress), options, env.time_limit if env else None
+            )
         except NoTableError as error:
             raise InputError(f"{error}. offbeat reads {detect.KNOWN}.") from None
     if group[0][1].startswith("rllib"):

@@ -92,7 +92,7 @@ class DataOptions(Settings):
     decimal: Literal["point", "comma"] | None = setting(
         None, "The decimal mark. By default the numbers show it."
     )
-    date_order: Literal["day-first", "month-first"] | None = setting(
+    date_order: Literal["day-first", "month-first", "year-first"] | None = setting(
         None, "How to read 01/02/2024. By default the dates show it."
     )
     encoding: str | None = setting(

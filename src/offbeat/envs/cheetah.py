@@ -1,5 +1,6 @@
 """The two families of running tasks of Finn et al. (2017), on Gymnasium's half-cheetah."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ CONTROL_COST = 0.05
 TOP_SPEED = 3.0
 
 
-class _Cheetah(HalfCheetahEnv):
+class _Cheetah(HalfCheetahEnv, ABC):
     def __init__(self, **kwargs: Any) -> None:
         usual: dict[str, Any] = {"ctrl_cost_weight": CONTROL_COST}
         super().__init__(**usual | kwargs)
@@ -20,8 +21,9 @@ class _Cheetah(HalfCheetahEnv):
     def set_task(self, task: float) -> None:
         self.task = float(task)
 
+    @abstractmethod
     def pay(self, speed: float) -> float:
-        raise NotImplementedError
+        """The reward for this speed, before the cost of control."""
 
     def step(self, action: Any) -> Any:
         observation, _, terminated, truncated, info = super().step(action)

@@ -49,6 +49,11 @@ class HistoryPolicy(Policy):
     def _act_on(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
     ) -> Real[np.ndarray, "*batch *action"]:
+        if hasattr(observation, "columns"):
+            raise InputError(
+                "a frame's rows would be taken for plants side by side, not for steps in time. "
+                "Give one row in each call, or a mapping of arrays for several plants."
+            )
         rows = self._rows(observation)
         if self._last is None:
             stacked = self._history.first(rows)

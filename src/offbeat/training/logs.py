@@ -11,7 +11,7 @@ from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import load
-from offbeat.data.options import TABLE_OPTIONS, DataOptions
+from offbeat.data.options import TABLE_OPTIONS, DataOptions, UnknownRolesError
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.reward import REWARD_FILE
@@ -37,7 +37,7 @@ def gather_logs(
     if dataset is not None:
         data = adapt(dataset, DataOptions(history=config.data.history), info)
     elif config.run.data:
-        data = load(config.run.data, config.data, info, progress)
+        data = _load(config, info, progress)
     elif algorithm.imitates:
         raise InputError(f"{algorithm.name} learns from demonstrations. Give them with --data.")
     elif algorithm.learns_from == "logs" and not fine_tuning:
@@ -56,6 +56,17 @@ def gather_logs(
         {name: getattr(options, name) for name in (*TABLE_OPTIONS, "history")}
     )
     return dataclasses.replace(config.with_run(data=DATA_FILE), data=options), data
+
+
+def _load(config: Config, info: EnvInfo | None, progress: bool) -> Dataset:
+    """A table whose columns nothing names is read as the `--init-from` run read its own."""
+    try:
+        return load(config.run.data, config.data, info, progress)
+    except UnknownRolesError:
+        checkpoint = saved_checkpoint(config.run.init_from) if config.run.init_from else None
+        if checkpoint is None:
+            raise
+    return load(config.run.data, _with_options(config, checkpoint.config).data, info, progress)
 
 
 def with_saved_reward(config: Config) -> Config:

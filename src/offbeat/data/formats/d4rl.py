@@ -141,11 +141,7 @@ def named_arrays(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndar
         return {name: typed.reshape(len(rows), *space.shape)}
     arrays: dict[str, np.ndarray] = {}
     for key, part in space.parts:
-        if "/" in str(key) or key == ".":
-            raise InputError(
-                f"an array cannot be named {key!r}. Rename that column, or write Parquet."
-            )
-        member = key if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
+        member = description.array_name(str(key)) if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
         arrays |= named_arrays(f"{name}/{member}", part, rows[:, : part.size])
         rows = rows[:, part.size :]
     return arrays

@@ -13,8 +13,8 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.data.dataset import Dataset, Origin
-from offbeat.data.log import Log
-from offbeat.spaces.kinds import Group, from_json
+from offbeat.data.log import Log, Tree
+from offbeat.spaces.kinds import Group, Space, from_json
 
 KEY, VERSION = "offbeat", 1
 FACTS = "observation_source", "action_source", "has_ids", "has_timeouts", "time_limit"
@@ -75,5 +75,21 @@ def described(log: Log, info: Mapping[str, Any]) -> Log:
         facts |= {"dtypes": dtypes, "episode_offsets": info["episode_offsets"]}
     except (TypeError, AttributeError, IndexError) as error:
         raise ValueError(f"offbeat's description in it is malformed: {error!r}") from error
-    rewards = log.rewards if "rewards" in dtypes else None
+    # Minari's layout has zeros for no rewards. Any others were added since.
+    rewards = log.rewards if "rewards" in dtypes or np.any(log.rewards) else None
+    for name in "observations", "next_observations":
+        fields[name] = _with_own_keys(getattr(log, name), fields["observation_space"])
     return dataclasses.replace(log, **fields, rewards=rewards, facts=facts, exact=True)
+
+
+def array_name(key: str) -> str:
+    """In HDF5 and .npz a slash makes a group, so one that looks the same stands in."""
+    return "․" if key == "." else key.replace("/", "∕")
+
+
+def _with_own_keys(tree: Tree, space: Space | None) -> Tree:
+    if not (isinstance(tree, dict) and isinstance(space, Group) and space.is_dict):
+        return tree
+    own = {array_name(str(key)): (key, part) for key, part in space.parts}
+    pairs = ((*own.get(name, (name, None)), branch) for name, branch in tree.items())
+    return {key: _with_own_keys(branch, part) for key, part, branch in pairs}

@@ -187,6 +187,7 @@ def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Ori
         reference_scores=(float(metadata["ref_min_score"]), float(metadata["ref_max_score"]))
         if scored
         else None,
+        env_spec=json.dumps(env_spec) if isinstance(env_spec, dict) else None,
         notes=(note,) if without_final else (),
     )
 

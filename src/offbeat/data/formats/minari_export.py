@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from offbeat.base.errors import InputError, count
 from offbeat.base.files import PARTIAL, replacing, write_text
 from offbeat.data.dataset import UNKNOWN, Dataset
-from offbeat.data.formats import description
+from offbeat.data.formats import description, minari
 from offbeat.data.formats.d4rl import named_arrays
 from offbeat.data.formats.minari_writer import metadata
 from offbeat.spaces.kinds import MOST_CHOICES, Discrete, Group, Space
@@ -24,6 +25,12 @@ logger = logging.getLogger(__name__)
 
 def write(data: Dataset, path: Path) -> None:
     """The episodes go into a hidden folder, which is renamed once it is whole."""
+    if path.resolve().is_relative_to(minari.root().resolve()) and not re.search(
+        r".-v[0-9]+$", path.name
+    ):
+        raise InputError(
+            f"Minari finds a dataset only if it has a version. Name it {path.name}-v0."
+        )
     ends = data.last_rows()
     apart = np.setdiff1d(np.flatnonzero(data.successors >= data.num_steps), ends)
     if len(apart):
@@ -52,6 +59,8 @@ def write(data: Dataset, path: Path) -> None:
             data, steps=data.num_steps, unknown_last=unknown.tolist()
         ),
     }
+    if data.origin.env_spec:
+        facts["env_spec"] = data.origin.env_spec
     if scores := data.origin.reference_scores:
         facts |= {"ref_min_score": scores[0], "ref_max_score": scores[1]}
 
@@ -109,7 +118,7 @@ def _to_gym(space: Space, rows: np.ndarray) -> gym.Space:
     if isinstance(space, Group):
         parts = {key: _to_gym(part, rows) for key, part in space.parts}
         return (
-            gym.spaces.Dict({str(k): v for k, v in parts.items()})
+            gym.spaces.Dict({description.array_name(str(k)): v for k, v in parts.items()})
             if space.is_dict
             else gym.spaces.Tuple(parts.values())
         )

@@ -14,9 +14,12 @@ from offbeat.data import limits
 from offbeat.data.dataset import UNKNOWN, Dataset, Origin
 from offbeat.data.formats import description
 from offbeat.data.log import Log
+from offbeat.data.options import DataOptions
 from offbeat.data.places import File, Places
 from offbeat.data.tables.frames import polars_errors, scan
-from offbeat.spaces.kinds import column_choices, from_json, unflatten
+from offbeat.spaces.kinds import Box, column_choices, from_json, unflatten
+
+_SINGLES = "reward", "terminated", "truncated", "episode"
 
 
 def write(data: Dataset, path: Path) -> None:
@@ -78,6 +81,30 @@ def _numbered(stem: str, table: np.ndarray) -> list[str]:
 def is_ours(path: Path) -> bool:
     with polars_errors():
         return description.KEY in _metadata(path)
+
+
+def with_its_roles(path: Path, options: DataOptions) -> DataOptions:
+    """When one of our files is read as a plain table, all that no flag changes stays as it was."""
+    if not is_ours(path):
+        return options
+    info = description.from_text(_metadata(path)[description.KEY])
+    roles, usual = info["columns"], {"time_limit": info["time_limit"], "categorical": []}
+    for role in "observations", "actions":
+        if getattr(options, role) is None:
+            other = options.observations or options.actions or ()
+            usual[role] = [name for name in roles[role] if name not in other]
+            choices = column_choices(from_json(info[f"{role[:-1]}_space"]))
+            knobs = dict(zip(roles[role], choices, strict=True))
+            usual["categorical"] += [name for name in usual[role] if knobs[name]]
+    usual["categorical"] = usual["categorical"] or None
+    usual |= {role: roles[role][0] for role in _SINGLES if role in roles}
+    space = from_json(info["action_space"])
+    declared = isinstance(space, Box) and info["action_source"] != "data"
+    if declared and options.actions is None and not options.action_type:
+        usual["action_bounds"] = np.array(space.low), np.array(space.high)  # type: ignore[union-attr]
+    return DataOptions.pick(
+        usual | {n: getattr(options, n) for n in options.changed(*options.fields())}
+    )
 
 
 def _metadata(path: Path) -> dict[str, str]:

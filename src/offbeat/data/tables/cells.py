@@ -18,7 +18,7 @@ from offbeat.data.columns import MOST_INFERRED_CHOICES
 from offbeat.data.log import Stack
 from offbeat.data.tables import numerals
 from offbeat.data.tables.source import Decimal
-from offbeat.data.tables.words import FLAGS, MISSING, TRUTHS
+from offbeat.data.tables.words import FLAGS, MISSING, NO_LABEL, TRUTHS
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -32,8 +32,13 @@ Locate = Callable[[int], str]  # words for a row of the piece
 class Column:
     """A hole becomes NaN, a label its index in `labels`, and a list several values a row."""
 
-    def __init__(self, name: str, use: Use, sample: pl.Series, decimal: Decimal | None) -> None:
-        self.name, self.use = name, use
+    def __init__(
+        self, name: str, use: Use, sample: pl.Series, decimal: Decimal | None, lenient: bool = False
+    ) -> None:
+        """If `lenient`, a word among measurements is a hole, and is kept in `statuses`."""
+        self.name, self.use, self._lenient, self._decimal = name, use, lenient, decimal
+        self.statuses: dict[str, None] = {}
+        self._judged = use in ("id", "flag")
         self.labels: dict[str, int] | None = None
         self.width: int | None = None  # of a list
         self._words: dict[str, float] = FLAGS if use == "flag" else {}
@@ -42,32 +47,47 @@ class Column:
         self._listed = sample.dtype.is_nested()
         if use == "id":
             self.labels = {}
-        elif _is_text(sample) and use != "flag":
-            self._judge(sample.cast(pl.String).str.strip_chars(), decimal)
+        self._judge(sample, decimal)
 
-    def _judge(self, text: pl.Series, decimal: Decimal | None) -> None:
+    def _judge(self, cells: pl.Series, decimal: Decimal | None) -> None:
+        """Settle what the column holds, by the first cells that are not empty."""
+        if self._judged or not _is_text(cells):
+            self._judged |= cells.null_count() < len(cells)
+            return
+        text = cells.cast(pl.String).str.strip_chars()
         text = text.filter(~text.str.to_lowercase().is_in(MISSING))
         if not len(text):
             return
-        numbers = numerals.parse(text, decimal).is_not_null()
-        if text.str.to_lowercase().is_in([*TRUTHS, "0", "1"]).all():
+        self._judged = True
+        # Cells such as "12.5 °C" are numbers gone wrong, and must not pass for labels.
+        numbers = text.str.contains(r"^\W{0,2}[0-9]") | numerals.parse(text, decimal).is_not_null()
+        coded = self.use == "category" and numbers.all()
+        if text.str.to_lowercase().is_in([*TRUTHS, "0", "1"]).all() and not coded:
             self._words, self.whole = TRUTHS, True
         elif _share(text.str.contains(r"^(\[.*|\(.*,.*\))$")) > 0.5 and self.use == "value":
             self._listed = True
-        elif self.use == "category" and not numbers.all():
-            self.labels = {}
-        # Cells such as "12.5 °C" are numbers gone wrong, and must not pass for labels.
-        elif _share(numbers | text.str.contains(r"^\W{0,2}[0-9]")) < 0.5:
+        elif self.use == "category" and not text.str.starts_with("[").any():
+            self.labels = {}  # until the end, since a word may come after any number of codes
+        # A sensor that is mostly "Offline" still has more different numbers than words.
+        elif max(_share(numbers), _share(numbers.filter(text.is_first_distinct()))) < 0.5:
             self.labels = {}
             return
-        self.whole |= bool(text.str.contains(r"^[-+]?[0-9]+$").all())
+        spelled = text.filter(text.str.contains("[0-9]"))
+        self.whole |= bool(spelled.str.contains(r"^[-+]?[0-9]+$").all())
 
     @property
     def is_plain(self) -> bool:
         """Whether a reader may parse it as ordinary numbers."""
         return self.labels is None and not self._listed and not self._words
 
+    @property
+    def _measures(self) -> bool:
+        """Whether its numbers have decimals, and so are no codes of a switch."""
+        return self.use == "value" and self.is_plain and not self.whole
+
     def add(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> None:
+        self._judge(cells, decimal)
+        self._decimal = self._decimal or decimal
         if self.labels is not None:
             values = self._codes(cells, self.labels, locate)
         elif self._listed:
@@ -85,6 +105,12 @@ class Column:
     def finish(self) -> Float[np.ndarray, "rows *width"]:
         """All the values. Labels are numbered in their natural order, whichever came first."""
         values = self._stack.result()
+        if self.labels and self.use == "category":
+            text = pl.Series(list(self.labels), dtype=pl.String)
+            numbers = numerals.parse(text, self._decimal)
+            if (numbers.is_not_null() | text.str.to_lowercase().is_in(MISSING)).all():
+                values = np.append(numbers, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
+                self.labels = None
         if self.labels:
             ordered = sorted(self.labels, key=lambda x: (in_number_order(x.casefold()), x))
             ranks = np.full(len(ordered) + 1, np.nan)
@@ -116,6 +142,10 @@ class Column:
                     )
                     numbers = numbers.fill_null(truths)
                 wrong = (numbers.is_null() & ~words.is_in(MISSING)).fill_null(False)
+                if self._lenient and self._measures:
+                    status = wrong & ~words.str.contains("[0-9]").fill_null(True)
+                    self.statuses |= dict.fromkeys(text.filter(status).unique(maintain_order=True))
+                    wrong &= ~status
                 if wrong.any():
                     row = int(wrong.arg_max() or 0)
                     self._refuse(cells, row, locate, self._advice(text[row], decimal))
@@ -138,6 +168,10 @@ class Column:
                 f"does not have the decimal {decimal} that the file is read with. Make the numbers "
                 "alike, or give --decimal."
             )
+        if re.fullmatch(r"[-+]?[0-9.,]+ ?[^0-9.,]+", cell.strip()):
+            return "is not a number. If it has a unit, move that to the column's name."
+        if self._measures and not re.search("[0-9]", cell):
+            return "is not a number. Mend it, or read it as missing with --missing split or hold."
         return "is not a number. Mend it, or give --categorical if the column holds labels."
 
     def _lists(self, cells: pl.Series, locate: Locate) -> Float[np.ndarray, "rows width"]:
@@ -187,7 +221,8 @@ class Column:
         spellings, codes = text.drop_nulls().unique(maintain_order=True).to_list(), []
         for spelling in spellings:
             label = unicodedata.normalize("NFC", spelling.replace("\0", "").strip())
-            codes.append(float(labels.setdefault(label, len(labels))) if label else None)
+            hole = label.lower() in NO_LABEL
+            codes.append(None if hole else float(labels.setdefault(label, len(labels))))
             if len(labels) > MOST_INFERRED_CHOICES and self.use != "id":
                 raise InputError(
                     f"{locate(text.index_of(spelling) or 0)}, column {self.name!r}: it has over "

@@ -120,7 +120,15 @@ class _Reader:
         cells = np.diff(np.searchsorted(np.flatnonzero(codes == ord(separator)), ends), prepend=0)
         if not len(ends) or (cells != width - 1).any():
             return None
-        starts = codes[np.append(0, ends[:-1] + 1)]
+        firsts = np.append(0, ends[:-1] + 1)
+        starts = codes[firsts]
+        lower = codes[firsts + (starts == ord('"'))] | 32
+        # A few rows that start with a word may be summaries. If most do, it is a month's name.
+        if (
+            self._layout.data_first
+            and 0 < ((lower >= ord("a")) & (lower <= ord("z"))).mean() <= 0.5
+        ):
+            return None
         final = lines[lines.rfind(b"\n", 0, -1) + 1 :].decode().strip(f'{separator} "')
         if np.isin(starts, list(b"#/")).any() or (
             last and TOTALS.fullmatch(final.split(separator)[0])

@@ -17,6 +17,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.names import name_key
+from offbeat.data.tables.words import TRUTHS
 
 LONGEST, _DEEPEST = 2000, 100
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -62,10 +63,11 @@ class Expression:
     def __init__(self, text: str, columns: Sequence[str]) -> None:
         self.text, self._known = text, [column for column in columns if column]
         self.columns: list[str] = []  # those that it reads
-        self.looks_ahead = False
+        self.looks_ahead = self.looks_back = False
         if len(text) > LONGEST:
             raise InputError(f"--reward is over the limit of {LONGEST:,} characters. Shorten it.")
         plain = self._find(text)
+        self.is_column = plain is not None
         source = self._slot(plain) if plain else self._rewrite(text)
         try:
             with warnings.catch_warnings():
@@ -189,6 +191,7 @@ class Expression:
         if shift:
             raise self._error("next and prev reach one row, and cannot be put inside each other")
         self.looks_ahead |= function == "next"
+        self.looks_back |= function == "prev"
         return 1 if function == "next" else -1
 
     def _column_of(self, node: ast.expr) -> str | None:
@@ -222,6 +225,8 @@ class Expression:
                 labels = rows.labels(column) or ()
                 if label in labels:
                     return rows.values(column, shift), float(labels.index(label))
+                if not labels and label.lower() in TRUTHS:
+                    return rows.values(column, shift), TRUTHS[label.lower()]
                 known = (
                     f"Its labels are {listing(map(repr, labels))}" if labels else "It holds numbers"
                 )

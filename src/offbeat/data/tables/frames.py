@@ -11,7 +11,7 @@ import polars as pl
 from offbeat.data import limits
 from offbeat.data.places import File
 from offbeat.data.tables.records import as_series
-from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
+from offbeat.data.tables.source import INDEX, SAMPLE_ROWS, Piece, Source, Wanted
 
 _VALUES_A_PIECE = 1 << 23
 
@@ -53,14 +53,15 @@ def open_frame(frame: Any) -> Source:
 def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
     """Column by column, since Polars' own conversion needs PyArrow and unlike names."""
     named = [(name, frame.index.get_level_values(name)) for name in frame.index.names if name]
+    if frame.index.names == [None] and frame.index.dtype.kind in "mM":
+        named = [(INDEX, frame.index)]
     columns = [(name, column) for name, column in named if name not in frame] + list(frame.items())
     series = []
     for index, (_, column) in enumerate(columns):
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
             values = pl.Series(column.to_numpy())
         elif column.dtype.kind in "mM":
-            seconds = (column - column.min()).to_numpy() / np.timedelta64(1, "s")
-            values = pl.Series(seconds * 1e6, nan_to_null=True).round().cast(pl.Duration("us"))
+            values = pl.Series(column.to_numpy(f"{column.dtype.kind}8[us]"))
         else:
             holes = np.asarray(column.isna())
             values = as_series([None if h else v for v, h in zip(column, holes, strict=True)])

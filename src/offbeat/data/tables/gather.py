@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from offbeat.base.errors import InputError, listing
+from offbeat.base.names import name_key
 from offbeat.base.progress import Reporter
 from offbeat.data import limits
 from offbeat.data.formats.damage import reading
@@ -25,10 +26,10 @@ from offbeat.data.tables.cells import Column, Use
 from offbeat.data.tables.delimited import open_delimited
 from offbeat.data.tables.frames import open_frame, open_parquet
 from offbeat.data.tables.records import open_records
-from offbeat.data.tables.roles import Roles, find_roles, index_of, is_wanted
+from offbeat.data.tables.roles import Roles, find_roles, index_of, is_wanted, refuse_late
 from offbeat.data.tables.sheets import open_sheet
 from offbeat.data.tables.source import Decimal, Piece, Source
-from offbeat.data.tables.times import Times
+from offbeat.data.tables.times import TIME_NAME, Times, trend
 
 # A file with the kind that its content shows, or a frame with the kind "frame".
 Given = tuple[Any, str]
@@ -94,20 +95,22 @@ def decimal_of(source: Source, piece: Piece, chosen: Iterable[int]) -> Decimal |
         return numerals.find_decimal(columns.values(), source.trusts_points)
     except numerals.AmbiguousNumberError as error:
         cell = str(error)
-    try:
-        return numerals.find_decimal(piece.frame, source.trusts_points)
-    except numerals.AmbiguousNumberError:
-        texts = {i: numerals.tidied(c) for i, c in columns.items() if c.dtype == pl.String}
-        index, row = next((i, r) for i, c in texts.items() if (r := c.index_of(cell)) is not None)
-        raise InputError(
-            f"{source.file.place(piece.rows[row])}, column {source.columns[index]!r}: {cell!r} may "
-            "have decimals or thousands, and no other number tells. Give --decimal point or comma."
-        ) from None
+    # A column that is not used, such as a version's, is too weak a reason to multiply by 1,000.
+    own: Decimal = "point" if "." in cell else "comma"
+    with suppress(numerals.AmbiguousNumberError):
+        if numerals.find_decimal(piece.frame, source.trusts_points) == own:
+            return own
+    texts = {i: numerals.tidied(c) for i, c in columns.items() if c.dtype == pl.String}
+    index, row = next((i, r) for i, c in texts.items() if (r := c.index_of(cell)) is not None)
+    raise InputError(
+        f"{source.file.place(piece.rows[row])}, column {source.columns[index]!r}: {cell!r} may "
+        "have decimals or thousands, and no other number tells. Give --decimal point or comma."
+    )
 
 
 class _Gatherer:
     def __init__(self, first: Source, options: DataOptions) -> None:
-        self._options, self._format = options, first.format
+        self._options, self._format, self._names = options, first.format, first.columns
         roles = self._roles = find_roles(first.columns, options)
         self._uses: dict[str, Use] = dict.fromkeys(
             (*roles.values, *roles.next_observations), "value"
@@ -126,6 +129,7 @@ class _Gatherer:
         roles = self._roles
         names = [*self._uses, *roles.time, *filter(None, [roles.episode])]
         at = {name: _index(name, source) for name in names}
+        refuse_late(source.columns, self._names, self._options)
         valued = [at[name] for name in (*self._uses, *roles.time)]
         decimal = self._options.decimal or decimal_of(source, source.sample, valued)
         if not self._columns and len(source.sample.rows):
@@ -143,8 +147,7 @@ class _Gatherer:
                     self._begin(piece.frame, at, decimal)
                 self._add(source, piece, at, decimal)
             yield piece.done
-        if decimal == "comma" and not self._options.decimal:
-            source.notes.append("Its numbers are read with a decimal comma.")
+        self._note_guesses(source, valued, decimal)
         if self._numbers.rows == first:
             source.notes.append("It has a header, but no rows.")
         self._files.append(
@@ -152,10 +155,25 @@ class _Gatherer:
         )
         self._lengths.append(self._numbers.rows - first)
 
+    def _note_guesses(self, source: Source, valued: list[int], decimal: Decimal | None) -> None:
+        sample = source.sample.frame
+        if decimal and not self._options.decimal:
+            if decimal == "comma":
+                source.notes.append("Its numbers are read with a decimal comma.")
+            if cell := numerals.with_thousands((sample[str(i)] for i in valued), decimal):
+                source.notes.append(f"Numbers such as {cell!r} are read as over a thousand.")
+        for index, name in enumerate(() if self._roles.time else source.columns):
+            if TIME_NAME.fullmatch(name_key(name)) and trend(sample[str(index)], decimal) < 0:
+                source.notes.append(
+                    f"{name!r} runs backwards, and the rows are taken in their order. If the "
+                    f"newest come first, give --time {name!r}."
+                )
+
     def _begin(self, sample: pl.DataFrame, at: dict[str, int], decimal: Decimal | None) -> None:
         roles = self._roles
         for name, use in self._uses.items():
-            self._columns[name] = Column(name, use, sample[str(at[name])], decimal)
+            lenient = self._options.missing != "error"
+            self._columns[name] = Column(name, use, sample[str(at[name])], decimal, lenient)
         if roles.episode:
             self._ids = Column(roles.episode, "id", sample[str(at[roles.episode])], decimal)
         if roles.time:
@@ -165,6 +183,10 @@ class _Gatherer:
         parts = [frame[str(at[name])] for name in self._roles.time]
         if len(parts) == 1:
             return parts[0]
+        parts = [
+            p.dt.total_nanoseconds().cast(pl.Time, strict=False) if p.dtype == pl.Duration else p
+            for p in parts
+        ]
         # A sheet's dates come with a midnight of their own.
         texts = [
             p.cast(pl.String).str.strip_chars().str.replace(r" 00:00:00(\.0+)?$", "") for p in parts
@@ -202,6 +224,11 @@ class _Gatherer:
         several = len(self._files) > 1
         notes = [
             f"{listing(names, 2)}: {note}" if several else note for note, names in files.items()
+        ]
+        notes += [
+            f"In {name!r}, words among numbers are read as missing: {listing(map(repr, words))}."
+            for name, column in columns.items()
+            if (words := column.statuses)
         ]
         return Table(
             self._format, self._roles, values, columns, seconds, places, notes + self._roles.notes

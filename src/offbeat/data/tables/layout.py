@@ -10,13 +10,19 @@ import numpy as np
 from offbeat.base.errors import InputError, count
 from offbeat.base.names import name_key
 from offbeat.data import limits
-from offbeat.data.tables.source import Piece, text_frame
+from offbeat.data.tables.source import INDEX, Piece, text_frame
 from offbeat.data.tables.words import MISSING, is_datum, is_word
 
 Row = Sequence[str]
 HEADER_WITHIN = 200  # rows
 _MOST_UNIT_ROWS = 3
 TOTALS = re.compile(r"\W*((grand )?totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
+# These could be labels, so they count only where the first column has numbers or times.
+_SUMMARY = re.compile(
+    r"\W*((grand |sub-?)?totals?|summe|sum|gesamt|average|avg|mean|median|mittelwert|count|min|max"
+    r"|minimum|maximum|std|stdev)\b.*",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Layout:
     names: list[str]
     above: list[Row]  # all the rows before the data, the header among them
     notes: list[str]
+    data_first: bool  # whether the rows begin with a number or a time
 
 
 def _filled(row: Row) -> list[str]:
@@ -94,7 +101,18 @@ def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
             break
         start = rows.index(body.pop(0), start) + 1
         notes.append(f"Row {start} holds words where numbers follow, and is skipped as units.")
-    return Layout(names, list(rows[:start]), notes)
+    firsts = [row[0].strip() for row in body[:HEADER_WITHIN]]
+    if not names[0] and not all(re.fullmatch("[0-9]*", cell) for cell in firsts):
+        names[0] = "" if INDEX in names else INDEX
+    if body and all(
+        len(row) == len(names) + 1 and not row[-1].strip() for row in body[:-1] or body
+    ):
+        notes.append(
+            "The rows have one cell more than the header, and the last is empty. It is taken for a "
+            "stray separator. If it is the first column that has no name, give it one."
+        )
+    data_first = 2 * sum(map(is_datum, firsts)) > len(firsts)
+    return Layout(names, list(rows[:start]), notes, data_first)
 
 
 def _is_units(row: Row, later: Sequence[Row]) -> bool:
@@ -116,6 +134,8 @@ class Sieve:
     def __init__(self, layout: Layout, notes: list[str], padded: bool = False) -> None:
         """A sheet's rows are `padded`: they simply end at their last filled cell."""
         self._width, self._notes, self._padded = len(layout.names), notes, padded
+        self._data_first = layout.data_first
+        self._noted: set[str] = set()
         self._named = max((i + 1 for i, name in enumerate(layout.names) if name), default=0)
         above = [row for row in layout.above if not _is_all_data(row, self._named)]
         self._above = {tuple(map(name_key, _filled(row))) for row in above}
@@ -125,7 +145,9 @@ class Sieve:
         """The rows of data, which are numbered from `first`. The file may end with them."""
         kept = [index for index, row in enumerate(rows) if self._is_data(row, first + index)]
         if last and kept and TOTALS.fullmatch(_filled(rows[kept[-1]])[0]):
-            self._note(f"Row {first + kept.pop()} holds totals, and is skipped.")
+            self._note("totals", f"Row {first + kept.pop()} holds totals, and is skipped.")
+        if self._data_first:
+            kept = [i for i in kept if not self._is_summary(rows[i][0], first + i, 0 in wanted)]
         data = [rows[index] for index in kept]
         cells = {i: [row[i] if i < len(row) else None for row in data] for i in wanted}
         return Piece(text_frame(cells), first + np.array(kept, np.int64))
@@ -136,10 +158,15 @@ class Sieve:
         if usual and start not in self._firsts:
             return True
         cells = _filled(row)
-        if not cells or _is_comment(row, self._width):
+        if not cells:
+            return False
+        # In a first column of remarks, one may well start with a #.
+        remark = not self._data_first and len(row) == self._width and _is_all_data(row[1:], 0)
+        if _is_comment(row, self._width) and not remark:
+            self._note("comment", f"Comments are skipped (first at row {number}).")
             return False
         if tuple(map(name_key, cells)) in self._above:
-            self._note("The header comes again among the data, and is skipped.")
+            self._note("header", "The header comes again among the data, and is skipped.")
             return False
         if _filled(row[self._width :]) or (len(row) < self._named and not self._padded):
             if self._padded:
@@ -151,6 +178,20 @@ class Sieve:
             )
         return True
 
-    def _note(self, note: str) -> None:
-        if note not in self._notes:
+    def _is_summary(self, cell: str, number: int, used: bool) -> bool:
+        """Whether a word stands for the row's time or number. A `used` column judges odd ones."""
+        if not cell.lstrip()[:1].isalpha() or not is_word(cell):
+            return False
+        if not _SUMMARY.fullmatch(cell) and (used or re.search("[0-9]", cell)):
+            return False
+        self._note(
+            "summary",
+            f"Rows that start with a word, unlike the others, are skipped as summaries (first "
+            f"{cell.strip()!r:.40} at row {number}).",
+        )
+        return True
+
+    def _note(self, kind: str, note: str) -> None:
+        if kind not in self._noted:
+            self._noted.add(kind)
             self._notes.append(note)

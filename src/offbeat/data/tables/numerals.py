@@ -68,6 +68,16 @@ def find_decimal(columns: Iterable[pl.Series], trusts_points: bool) -> Decimal |
     return "point" if either.any() else None
 
 
+def with_thousands(columns: Iterable[pl.Series], decimal: Decimal) -> str | None:
+    """The first cell that has a point or comma between its thousands."""
+    for column in columns:
+        if column.dtype == pl.String:
+            marked = column.str.contains(_MARKS[decimal][1])
+            if len(cells := column.filter(marked & tidied(column).str.contains(_grouped(decimal)))):
+                return cells[0].strip()
+    return None
+
+
 def _marks(cells: pl.Series, decimal: Decimal) -> pl.Series:
     return cells.str.contains(_grouped(decimal)) & cells.str.contains("[.,]")
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Of the usual interval. It lets a clock jitter, and catches a single lost row.
 USUAL_GAP = 1.5
+_SHUFFLES = 5  # changes of run, for each run, that late rows cannot explain
 # In a Table: the rows after which one was dropped, because nothing said where it belongs.
 _CUT = " cut"
 
@@ -25,6 +26,7 @@ def arrange(table: Table, options: DataOptions) -> Bool[np.ndarray, "rows"]:
     series = _series(table)
     seconds = table.seconds
     if seconds is not None:
+        series = series if IDS in table.values else _with_restarts(table, series)
         starts = np.full(series.max() + 1, np.inf)
         np.minimum.at(starts, series, seconds)
         series = np.argsort(np.argsort(starts, kind="stable"))[series]
@@ -123,6 +125,30 @@ def _series(table: Table) -> Int[np.ndarray, "rows"]:
         )
     )
     return ids if joined else parts
+
+
+def _with_restarts(table: Table, files: Int[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:
+    """Tell a clock that starts again with each run from rows that are merely out of order."""
+    assert table.seconds is not None
+    others = np.diff(files) != 0
+    back = (np.diff(table.seconds) < 0) & ~others
+    if not back.any():
+        return files
+    runs, flagged = np.append(0, np.cumsum(back | others)), np.zeros(len(back), bool)
+    for name in table.roles.flags:
+        flagged |= table.values[name][:-1] == 1
+    if flagged[back].all():
+        table.notes.append("The time starts again after end flags, so each run is sorted alone.")
+        return runs
+    # Sorting would shuffle the runs together like cards. Rows that only repeat others do not count.
+    order = np.lexsort((table.seconds, files))
+    order = order[np.append(True, np.diff(table.seconds[order]) != 0)]
+    if np.count_nonzero(np.diff(runs[order])) > _SHUFFLES * runs[-1]:
+        raise InputError(
+            f"{table.places(int(back.argmax()) + 1)}: the time starts again, and sorting would mix "
+            "two runs. Give --episode, or flag the end of each run."
+        )
+    return files
 
 
 def _drop_repeats(table: Table, ends: Bool[np.ndarray, "rows"]) -> Bool[np.ndarray, "rows"]:

@@ -14,6 +14,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.data import limits
 from offbeat.data.options import DataOptions
 from offbeat.data.places import File
+from offbeat.data.tables.roles import refuse_late
 from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
 from offbeat.data.tables.text import blocks
 
@@ -29,10 +30,16 @@ def open_records(path: Path, options: DataOptions) -> Source:
     limits.check_width("the table", len(names))
 
     def pieces(wanted: Wanted) -> Iterator[Piece]:
-        number = 1
+        number, seen = 1, set(names)
         for block in blocks(path, options.encoding, notes):
             lines = block.lines.split(b"\n")[:-1]
-            yield _piece(list(_records(lines, number)), names, wanted)._replace(done=block.done)
+            records = list(_records(lines, number))
+            for line, record in records:
+                if not seen.issuperset(record):
+                    with about(f"line {line}"):
+                        refuse_late(record, names, options)
+                    seen.update(record)
+            yield _piece(records, names, wanted)._replace(done=block.done)
             number += len(lines)
 
     sample = _piece(first, names, range(len(names)))

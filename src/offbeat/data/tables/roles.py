@@ -1,7 +1,7 @@
 """Which column is what: by the user's names and patterns, or else by convention."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from offbeat.base.errors import InputError, listing, suggest
@@ -73,7 +73,22 @@ def is_wanted(options: DataOptions, name: str) -> bool:
     if any(_pattern(word).fullmatch(key) for word in (*given, *(options.time or ()))):
         return True
     usual = any(pattern.fullmatch(key) for patterns in _MANY.values() for pattern in patterns)
-    return usual or any(_convention(name) in names for names in _ONE.values())
+    return usual or usual_role(name) is not None
+
+
+def usual_role(name: str) -> str | None:
+    """The role that a single column has by its name alone."""
+    return next((role for role, names in _ONE.items() if _convention(name) in names), None)
+
+
+def refuse_late(names: Iterable[str], first: Iterable[str], options: DataOptions) -> None:
+    """Roles are settled by the `first` columns, so a flag that only comes later would be lost."""
+    settled = {None, *map(usual_role, first), *options.changed(*_ONE)}
+    if late := [name for name in names if usual_role(name) not in settled]:
+        raise InputError(
+            f"it has {late[0]!r}, which the first rows that were read lack, so it would be passed "
+            "over. Give the first row that column too, or rename it."
+        )
 
 
 def index_of(name: str, columns: Sequence[str]) -> int | None:
@@ -152,7 +167,7 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
 
     reward = Expression(options.reward, columns) if options.reward is not None else None
     reward = reward or (Expression(one["reward"], columns) if one["reward"] else None)
-    following = _following(many["observations"], columns)
+    following = _following(many["observations"], [c for c in columns if c not in taken])
     categorical = _named("categorical", options.categorical or (), columns, ())
     used = {*taken, *following, *(reward.columns if reward else ())}
     if idle := [name for name in categorical if name not in used]:
@@ -173,14 +188,15 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
 
 def _following(observations: list[str], columns: list[str]) -> list[str]:
     """Each observation's next value, if the table has one for all of them."""
-    by_key = {_convention(column): column for column in columns if column not in observations}
+    by_key = {_convention(column): column for column in columns}
     for spell in (
         lambda key: f"next_{key}",
         lambda key: f"new_{key}",
         lambda key: f"{key}_next",
         lambda key: key.replace("_", "_next_", 1),
     ):
-        found = [by_key.get(spell(_convention(name)), "") for name in observations]
+        keys = [_convention(name) for name in observations]
+        found = [by_key.get(spell(key), "") if spell(key) != key else "" for key in keys]
         if all(found):
             return found
     return []

@@ -92,7 +92,10 @@ def _choose(sheets: list[Any], name: str | None) -> Any:
 def _as_text(value: Any) -> str:
     if isinstance(value, float):
         # Excel has one type of number, and shows a whole one without a point.
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
+        if value.is_integer() and abs(value) < 2**53:
+            return str(int(value))
+        # With a fourth decimal, no one can take 1.234 for over a thousand.
+        return repr(value) + "0" * (repr(value)[-4:-3] == "." and "e" not in repr(value))
     if isinstance(value, datetime.timedelta):
         return repr(value.total_seconds())
     return "" if value is None else str(value)

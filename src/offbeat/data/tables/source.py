@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxtyping import Int
 
 SAMPLE_ROWS = 2000
+INDEX = "index"  # for a pandas index of times or labels that has no name
 Decimal = Literal["point", "comma"]
 
 

@@ -22,13 +22,13 @@ from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+    from jaxtyping import Bool, Float, Int
 
 # Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
 MOST_SWITCH_VALUES = 20
 
 
-def to_log(table: Table, options: DataOptions) -> Log:
+def to_log(table: Table, options: DataOptions, env_limit: int | None = None) -> Log:
     """It uses the table up, so that its columns are freed as they are joined."""
     roles, notes = table.roles, table.notes
     _match_next_labels(table)
@@ -41,10 +41,14 @@ def to_log(table: Table, options: DataOptions) -> Log:
         _hold(table, np.roll(stops, 1))
     broken = _holes(table, roles.values)
     rewards, unpaid = _rewards(table, stops, terminals, broken)
+    marked = bool(ends[:-1].any() or roles.episode or timeouts.any() or broken.any())
+    limit = None if marked else options.time_limit or env_limit
+    _check_reach(table, options, bool(limit and _step_numbers(stops).max() >= limit))
 
     # A row that lacks only an action still shows where the step before it led.
     leads_on = ~stops & np.roll(broken & ~_holes(table, roles.observations), -1) & ~broken & ~unpaid
     finals = _joined(table, _in_order(table), np.flatnonzero(leads_on) + 1)
+    numbers = None
     if broken.any():
         if broken.all():
             raise InputError("every row has a missing value. Leave out the columns that are empty.")
@@ -52,7 +56,11 @@ def to_log(table: Table, options: DataOptions) -> Log:
             f"Dropped {count(int(broken.sum()), 'row')} with missing values, and ended episodes "
             f"there (first at {table.places(int(broken.argmax()))})."
         )
+        # A flagged row with no action is the state that the episode ended in.
+        final = ~stops & ~unpaid & np.roll(_without_action(table), -1)
+        terminals, timeouts = (x | (final & np.roll(x, -1)) for x in (terminals, timeouts))
         ends, kept = ends | np.roll(broken, -1), np.flatnonzero(~broken)
+        numbers = _step_numbers(stops)[kept]
         table.keep(kept)
         ends, terminals, timeouts, leads_on = (
             x[kept] for x in (ends, terminals, timeouts, leads_on)
@@ -83,6 +91,7 @@ def to_log(table: Table, options: DataOptions) -> Log:
         next_observation_rows=known,
         terminals=terminals,
         timeouts=timeouts,
+        step_numbers=numbers,
         episode_ids=np.cumsum(np.roll(ends, 1), dtype=np.int32) if several else None,
         terminals_include_timeouts=name_key(roles.terminated or "") in ("done", "dones"),
         observation_space=observation_space,
@@ -100,6 +109,30 @@ def _holes(table: Table, names: Sequence[str]) -> Bool[np.ndarray, "rows"]:
     return holes
 
 
+def _without_action(table: Table) -> Bool[np.ndarray, "rows"]:
+    return np.logical_and.reduce([_holes(table, [name]) for name in table.roles.actions])
+
+
+def _step_numbers(stops: Bool[np.ndarray, "rows"]) -> Int[np.ndarray, "rows"]:
+    rows = np.arange(len(stops))
+    return rows - np.maximum.accumulate(np.where(np.roll(stops, 1), rows, 0))
+
+
+def _check_reach(table: Table, options: DataOptions, cut_at_limit: bool) -> None:
+    """A formula is worked out here, so it cannot know what is done to the rows afterwards."""
+    formula = table.roles.reward
+    if formula and formula.looks_ahead and options.reward_shift:
+        raise InputError(
+            "next() in --reward already reads the row after. Leave --reward-shift out."
+        )
+    if formula and formula.looks_back and (options.cut_at_jumps or cut_at_limit):
+        raise InputError(
+            "prev() in --reward would reach across the resets that "
+            f"{'--cut-at-jumps' if options.cut_at_jumps else 'the time limit'} finds. Mark them in "
+            "a column, and give it with --episode or --truncated."
+        )
+
+
 def _refuse_holes(table: Table) -> None:
     if (holes := _holes(table, table.roles.values)).any():
         row = int(holes.argmax())
@@ -108,8 +141,10 @@ def _refuse_holes(table: Table) -> None:
 
 
 def _hold(table: Table, firsts: Bool[np.ndarray, "rows"]) -> None:
-    filled = {}
-    for name in table.roles.values:
+    roles, filled = table.roles, {}
+    # A measurement stays as it was, but a payment is not made again.
+    paid = roles.reward and roles.reward.is_column
+    for name in [*roles.observations, *roles.actions] if paid else roles.values:
         if before := int(np.isnan(table.values[name]).sum()):
             table.values[name] = held(table.values[name], firsts)
             filled[name] = before - int(np.isnan(table.values[name]).sum())
@@ -181,6 +216,10 @@ def _rewards(
     rewards = np.array(np.broadcast_to(formula(_Rows(table, stops, terminals)), len(table)))
     if formula.looks_ahead:
         unpaid = np.isnan(rewards) & (stops | np.roll(broken, -1)) & ~terminals
+        if number := int((unpaid & ~broken).sum()):
+            table.notes.append(
+                f"On {count(number, 'row')} with no next one, the reward is 0 and is not learned."
+            )
         if terminals.any() and not table.roles.next_observations:
             table.notes.append("A terminal row has no next one, so there next() is the row itself.")
     rewards[unpaid | broken] = 0

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from offbeat.base.errors import InputError
 from offbeat.base.names import name_key
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.cells import Column
 from offbeat.data.tables.gather import Given, decimal_of, open_table
+from offbeat.data.tables.roles import usual_role
 from offbeat.data.tables.source import Decimal, Source
-from offbeat.data.tables.times import Times
+from offbeat.data.tables.times import TIME_NAME, Times, trend
 
-_TIME = re.compile(r"(t|ts|.*(time|date|zeit).*|seconds?|step)( ?[(\[].*)?")
+_TIME = re.compile(f"{TIME_NAME.pattern}|.*(time|date|zeit).*")
 _EPISODE = re.compile(r"(episode|run|batch|trial|cycle|session)([ _]?(id|no|number))?")
 _ACTION = re.compile(
     r"heater|valve|input|command|cmd|action|power|torque|pump|throttle|steer|force|duty|pwm|fan"
@@ -46,10 +48,16 @@ def survey(given: Given, options: DataOptions) -> Survey:
             if c["kind"] in kinds and pattern.fullmatch(name_key(c["name"]))
         ]
 
-    time = [c["name"] for c in columns if c["kind"] == "times"][:2] or named(_TIME, "numbers")[:1]
+    def cells(name: str) -> pl.Series:
+        return source.sample.frame[str(source.columns.index(name))]
+
+    time = [c["name"] for c in columns if c["kind"] == "times"][:2]
+    time = time or [name for name in named(_TIME, "numbers") if trend(cells(name), decimal)][:1]
+    # A second column goes with the first only as its time of day.
+    time = time if time and re.match("[0-9]+:", str(cells(time[-1])[0])) else time[:1]
     episode = named(_EPISODE, "numbers", "labels", "text")[:1]
     usable = [c["name"] for c in columns if c["kind"] in ("numbers", "labels", "lists")]
-    usable = [name for name in usable if name not in (*time, *episode)]
+    usable = [name for name in usable if name not in (*time, *episode) and not usual_role(name)]
     actions = list(options.actions or ()) or [n for n in usable if _ACTION.search(name_key(n))]
     actions = usable[-1:] if actions in ([], usable) else actions
     observations = list(options.observations or ()) or [n for n in usable if n not in actions]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
@@ -16,7 +18,13 @@ from offbeat.data.tables.words import MISSING
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-DateOrder = Literal["day-first", "month-first"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
+TIME_NAME = re.compile(
+    r"(t|ts|(date)?[ _]?time([ _]?stamp)?|date|zeit|seconds?|step|index)( ?[(\[].*)?"
+)
+# Only intervals matter, so a name that several zones share does no harm.
+_ZONES = {"cet": 1, "cest": 2, "mez": 1, "mesz": 2, "bst": 1, "eet": 2, "eest": 3, "jst": 9}
+_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _DAY = 86_400.0
 _MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTHS = {name: str(number) for number, name in enumerate(_MONTH_NAMES.split(), 1)}
@@ -24,7 +32,7 @@ _SPELLING = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?:(?<a>[0-9]{1,4}|[a-z]{3,9})(?<mark>[-/. ]) ?(?<b>[0-9]{1,2}|[a-z]{3,9})[-/., ]+"
     r"(?<c>[0-9]{1,4}))?[t_, ]*"
-    r"(?:(?<hour>[0-9]{1,4}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:[.,][0-9]+)?))?"
+    r"(?:(?<hour>[0-9]{1,4}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:[.,][0-9]+|:[0-9]{3})?))?"
     r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<east>[0-9]{2}):?(?<past>[0-9]{2})?)?)?$"
 )
 
@@ -85,12 +93,13 @@ class Times:
                 if not iso.null_count():
                     return (iso.dt.epoch("us") / 1e6).to_numpy()
         holes = _is_hole(text).to_numpy()
-        fields = (
-            numerals.tidied(text).str.to_lowercase().str.extract_groups(_SPELLING).struct.unnest()
-        )
+        zones = {f" {name}": f"{hours:+03}" for name, hours in _ZONES.items()}
+        spelled = numerals.tidied(text).str.to_lowercase().str.replace_many(zones)
+        fields = spelled.str.extract_groups(_SPELLING).struct.unnest()
         # 31.01.2024 is day first wherever it is written so.
         dotted = (fields["mark"].drop_nulls() == ".").all()
-        orders = [order] if order else get_args(DateOrder)[: 2 - dotted]
+        short = spelled.str.contains(r"^[0-9]{2}-[0-9]{2}-[0-9]{2}([^0-9]|$)").all()  # 24-01-31
+        orders = [order] if order else get_args(DateOrder)[: 2 - dotted + short]
         readings = sorted((_seconds(fields, o) for o in orders), key=lambda x: np.isnan(x).sum())
         self._refuse_any(pl.Series(np.isnan(readings[0]) & ~holes), text, locate)
         seconds = readings[0]
@@ -100,14 +109,15 @@ class Times:
                 "again, and there is no date. Give the date's column too: --time DATE TIME."
             )
         # Only the intervals matter, and within one day both orders give the same.
-        shifts = (readings[-1] - seconds)[~holes]
-        moved = np.flatnonzero(np.abs(shifts - shifts[:1]) > 1)
-        if len(moved) and not np.isnan(shifts).any():
-            row = int(np.flatnonzero(~holes)[moved[0]])
-            raise InputError(
-                f"{locate(row)}, column {self.name!r}: {text[row]!r} may have the day or the "
-                "month first. Give --date-order day-first or month-first."
-            )
+        for other in readings[1:]:
+            shifts = (other - seconds)[~holes]
+            moved = np.flatnonzero(np.abs(shifts - shifts[:1]) > 1)
+            if len(moved) and not np.isnan(shifts).any():
+                row = int(np.flatnonzero(~holes)[moved[0]])
+                raise InputError(
+                    f"{locate(row)}, column {self.name!r}: {text[row]!r} may have the day, the "
+                    f"month or the year first. Give --date-order {' or '.join(orders)}."
+                )
         return seconds
 
     def _refuse_any(self, wrong: pl.Series, cells: pl.Series, locate: Callable[[int], str]) -> None:
@@ -119,6 +129,18 @@ class Times:
             )
 
 
+def trend(sample: pl.Series, decimal: Decimal | None) -> int:
+    """1 if these are times that mostly rise, -1 if they mostly fall, and otherwise 0."""
+    for order in get_args(DateOrder):
+        with suppress(InputError):
+            times = Times("", sample[:50], decimal)
+            times.add(sample[:50], decimal, str)
+            steps = np.diff(times.finish(order, str))
+            rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
+            return (rises > 3 * falls) - (falls > 3 * rises)
+    return 0
+
+
 def _is_hole(text: pl.Series) -> pl.Series:
     return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
 
@@ -127,7 +149,7 @@ def _seconds(fields: pl.DataFrame, order: DateOrder) -> Float[np.ndarray, "rows"
     """NaN where the fields make no time."""
 
     def number(name: str, empty: float = np.nan) -> Float[np.ndarray, "rows"]:
-        text = fields[name].str.replace(",", ".")
+        text = fields[name].str.replace("[,:]", ".")
         if name in "ab":
             text = text.str.replace(r"^([a-z]{3})[a-z]*$", "$1").replace(_MONTHS)
         values = text.cast(pl.Float64, strict=False).to_numpy()
@@ -137,9 +159,10 @@ def _seconds(fields: pl.DataFrame, order: DateOrder) -> Float[np.ndarray, "rows"
         return fields[name].str.contains(pattern).fill_null(False).to_numpy()
 
     a, b, c, dated = number("a"), number("b"), number("c"), has("a", ".")
-    year_first = has("a", "[0-9]{4}")
+    year_first = has("a", "[0-9]{4}") | (order == "year-first")
     month_first = has("a", "[a-z]") | (~has("b", "[a-z]") & (order == "month-first") & ~year_first)
-    year = np.where(year_first, a, np.where(c < 100, c + np.where(c < 70, 2000, 1900), c))
+    year = np.where(year_first, a, c)
+    year = np.where(year < 100, year + np.where(year < 70, 2000, 1900), year)
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
     months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(int).astype("M8[M]")

@@ -2,17 +2,12 @@
 
 import re
 
-# For columns of numbers. In one of labels, "none" is a label.
-MISSING = (
-    frozenset(
-        ("", "-", "--", "?", "na", "n/a", "nan", "-nan", "nat", "<na>", "null", "none", "missing")
-    )
-    | frozenset(
-        # What spreadsheets and plant historians write where they have no value.
-        ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#wert!")
-    )
-    | frozenset(("bad", "bad input", "no data", "i/o timeout", "comm fail", "shutdown"))
-)
+# What programs and spreadsheets write where they have no value, and no one would use as a label.
+NO_LABEL = {"", "nan", "-nan", "nat", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
+NO_LABEL |= {"#name?", "#null!", "#nv", "#wert!"}
+# For columns of numbers. The last are plant historians'.
+MISSING = NO_LABEL | {"-", "--", "?", "na", "n/a", "null", "none", "missing"}
+MISSING |= {"bad", "bad input", "no data", "i/o timeout", "comm fail", "shutdown"}
 
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # A flag has no labels, so it can take more words.
