@@ -22,11 +22,15 @@ if TYPE_CHECKING:
     from offbeat.algorithms.revalued import REValueD
     from offbeat.algorithms.sac import SAC
     from offbeat.base.errors import DivergedError, InputError
+    from offbeat.core.algorithm import Algorithm
     from offbeat.data.dataset import Dataset
     from offbeat.data.load import load_dataset
+    from offbeat.deploy.export import export
     from offbeat.envs.family import TaskFamily
+    from offbeat.estimation.api import evaluate
+    from offbeat.estimation.results import Estimate
     from offbeat.evaluation.collect import collect
-    from offbeat.evaluation.rollout import Evaluation, evaluate
+    from offbeat.evaluation.rollout import Evaluation
     from offbeat.evaluation.wrapper import LearnedRewardWrapper
     from offbeat.policy.adaptive import AdaptivePolicy
     from offbeat.policy.history import HistoryPolicy
@@ -35,7 +39,11 @@ if TYPE_CHECKING:
     from offbeat.policy.reward import Reward, load_reward
     from offbeat.policy.skills import SkillPolicy
     from offbeat.replay.path_buffer import PathBuffer
+    from offbeat.reports.api import report
     from offbeat.runs.folder import Run
+    from offbeat.sweeps.api import sweep, train_seeds
+    from offbeat.sweeps.recommendation import Recommendation
+    from offbeat.sweeps.tuning import tune
     from offbeat.training.api import resume, train
 
 __all__ = [
@@ -47,9 +55,11 @@ __all__ = [
     "PEARL",
     "SAC",
     "AdaptivePolicy",
+    "Algorithm",
     "Dataset",
     "DecQN",
     "DivergedError",
+    "Estimate",
     "Evaluation",
     "HistoryPolicy",
     "InputError",
@@ -59,6 +69,7 @@ __all__ = [
     "Policy",
     "REValueD",
     "ReBRAC",
+    "Recommendation",
     "Reward",
     "Run",
     "SkillPolicy",
@@ -66,11 +77,16 @@ __all__ = [
     "__version__",
     "collect",
     "evaluate",
+    "export",
     "load_dataset",
     "load_policy",
     "load_reward",
+    "report",
     "resume",
+    "sweep",
     "train",
+    "train_seeds",
+    "tune",
 ]
 
 _MODULES = {
@@ -86,7 +102,8 @@ _MODULES = {
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "Evaluation": "evaluation.rollout",
-    "evaluate": "evaluation.rollout",
+    "evaluate": "estimation.api",
+    "Estimate": "estimation.results",
     "collect": "evaluation.collect",
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
@@ -105,6 +122,13 @@ _MODULES = {
     "Run": "runs.folder",
     "resume": "training.api",
     "train": "training.api",
+    "Algorithm": "core.algorithm",
+    "Recommendation": "sweeps.recommendation",
+    "tune": "sweeps.tuning",
+    "sweep": "sweeps.api",
+    "train_seeds": "sweeps.api",
+    "report": "reports.api",
+    "export": "deploy.export",
 }
 
 # Importing Gymnasium for the sake of the offbeat/ ids would slow down every deployed policy.

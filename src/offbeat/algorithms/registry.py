@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from offbeat.base.errors import InputError, suggest
 
@@ -27,10 +27,40 @@ ALGORITHMS = {
 
 
 def algorithm_class(name: object) -> type[Algorithm]:
+    """A built-in algorithm by its name, or anyone's as MODULE:CLASS."""
     key = str(name).lower()
+    if ":" in key:
+        return _own_class(str(name))
     if key not in ALGORITHMS:
         raise InputError(
             f"unknown algorithm {name!r}.{suggest(key, ALGORITHMS)} "
-            f"The algorithms are {', '.join(ALGORITHMS)}."
+            f"The algorithms are {', '.join(ALGORITHMS)}; for one of your own, write MODULE:CLASS."
         )
     return getattr(importlib.import_module(f"offbeat.algorithms.{key}"), ALGORITHMS[key][0])
+
+
+def reference(algorithm: type[Algorithm]) -> str:
+    """What `algorithm_class` finds it by."""
+    built_in = algorithm.__module__ == f"offbeat.algorithms.{algorithm.name}"
+    return algorithm.name if built_in else f"{algorithm.__module__}:{algorithm.__name__}"
+
+
+def _own_class(name: str) -> type[Algorithm]:
+    from offbeat.core.algorithm import Algorithm
+
+    def loaded(base: Any) -> list[type[Algorithm]]:
+        found = [base] if f"{base.__module__}:{base.__name__}" == name else []
+        return found + [one for subclass in base.__subclasses__() for one in loaded(subclass)]
+
+    # A class from a script or a notebook cannot be imported, but may be here already.
+    module = name.partition(":")[0]
+    try:
+        found = loaded(Algorithm) or (importlib.import_module(module) and loaded(Algorithm))
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(f"cannot import {module!r} for {name}: {error}. Set PYTHONPATH.") from None
+    if not found:
+        raise InputError(
+            f"{name} is no algorithm. Name a subclass of offbeat.Algorithm by the module that "
+            "defines it. For one from a script, call offbeat.resume from that script."
+        )
+    return found[-1]

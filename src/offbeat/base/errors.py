@@ -13,6 +13,10 @@ class DivergedError(RuntimeError):
     """Training produced NaN or infinity. The last good checkpoint is kept."""
 
 
+class RunsFailedError(RuntimeError):
+    """Some of many runs failed. The others have finished."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run, after it wrote a checkpoint."""
 

@@ -18,10 +18,22 @@ def as_path(value: str | os.PathLike[str], name: str) -> Path:
     return Path(os.path.expanduser(value))  # noqa: PTH111 (Path's own raises for ~unknown)
 
 
+def output_file(value: str | os.PathLike[str], name: str, *suffixes: str) -> Path:
+    """A user's path for a result. Its ending is checked, so that a slip cannot replace an input."""
+    path = as_path(value, name)
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"{name} is {path}. Give a file that ends in {' or '.join(suffixes)}.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {path}: {folder} is no writable folder. Use another place.")
+    return path
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name to write to; then sync it and rename it to `path`."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
         with temporary.open("rb+") as file:

@@ -13,12 +13,11 @@ _active: list[threading.Event] = []
 def stop_requests() -> Iterator[threading.Event]:
     """An event that the first signal sets. A second Ctrl-C interrupts at once."""
     requested = threading.Event()
+    if _active:  # a run inside or beside another must not use up the request
+        yield _active[0]
+        return
     if threading.current_thread() is not threading.main_thread():
         yield requested  # only the main thread can handle signals
-        return
-
-    if _active:  # a run inside another must not use up the request
-        yield _active[0]
         return
 
     def handle(number: int, _: FrameType | None) -> None:
@@ -34,3 +33,14 @@ def stop_requests() -> Iterator[threading.Event]:
         _active.clear()
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def own_handlers_kept() -> Iterator[None]:
+    """For starting a library that puts a handler of its own on SIGTERM."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)

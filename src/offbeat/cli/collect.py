@@ -2,8 +2,9 @@
 
 import dataclasses
 
+from offbeat.base.words import number
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import number, print_json, print_table
+from offbeat.cli.output import print_json, print_table
 from offbeat.data.output import DESTINATION_HELP
 from offbeat.evaluation.collect import CollectSettings, collect
 

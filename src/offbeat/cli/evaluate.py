@@ -1,40 +1,81 @@
 """`offbeat evaluate`."""
 
 from offbeat.base.errors import count
+from offbeat.base.words import number, numbers, span
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import number, numbers, print_json, print_table
-from offbeat.evaluation.rollout import RolloutSettings, evaluate
+from offbeat.cli.output import print_json, print_paragraph, print_table
+from offbeat.data.options import DataOptions
+from offbeat.estimation.api import measure
+from offbeat.estimation.results import CAVEAT, Estimate, EstimateSettings
+from offbeat.evaluation.rollout import Evaluation, RolloutSettings
 from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
+from offbeat.runs.config import RunSettings
 
 
 def run(arguments: list[str]) -> None:
-    parser = Parser("evaluate", "Run a policy in a simulator.")
+    parser = Parser("evaluate", "Run a policy in a simulator, or estimate its value from logs.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
-    parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
+    parser.add_argument("--env", metavar="ID", help="A Gymnasium id, or MODULE:ID, to run it in.")
     parser.add_json()
-    parser.add_settings("rollouts", RolloutSettings.fields())
+    parser.add_settings("rollouts, with --env", RolloutSettings.fields())
+    logs = {"data": RunSettings.fields()["data"]}
+    parser.add_settings("an estimate from logs", logs | EstimateSettings.fields())
+    # A policy brings its own history.
+    options = {name: field for name, field in DataOptions.fields().items() if name != "history"}
+    parser.add_settings("data; by default as the policy's run read it", options)
     values = parser.read(arguments)
 
-    settings = RolloutSettings.pick(values)
     policy = load_policy(values["policy"])
-    result = evaluate(policy, env=values["env"], **settings.to_dict())
+    result = measure(policy, values.get("env"), values.get("data"), values)
     if values["json"]:
-        adaptation = {"adaptation": result.adaptation} if result.adaptation else {}
-        print_json({k: v for k, v in vars(result).items() if k != "adaptation"} | adaptation)
-        return
-    played = f"{len(result.returns):,}"
+        print_json({k: v for k, v in vars(result).items() if k != "adaptation" or v})
+    elif isinstance(result, Estimate):
+        _print_estimate(result)
+    else:
+        _print_rollouts(result, policy, RolloutSettings.pick(values))
+
+
+def _print_rollouts(result: Evaluation, policy: Policy, settings: RolloutSettings) -> None:
+    played, label = f"{len(result.returns):,}", "return"
     if result.adaptation:
-        played = (
-            f"{len(result.adaptation):,} on each of {count(len(result.returns), 'held-out task')}"
-        )
+        tasks = count(len(result.returns), "held-out task")
+        played, label = f"{len(result.adaptation):,} on each of {tasks}", "last return"
     print_table(
         {
             "episodes": f"{played}, from seed {settings.seed}",
             "return by episode": numbers(result.adaptation),
-            "last return"
-            if result.adaptation
-            else "return": f"{number(result.return_mean)} ± {number(result.return_std)}",
+            label: f"{number(result.return_mean)} ± {number(result.return_std)}",
             "D4RL score": number(result.normalized_score),
             "logs' return": number(policy.provenance.get("data", {}).get("return_mean")),
+            "video": settings.video,
         }
     )
+
+
+def _print_estimate(result: Estimate) -> None:
+    value, gain = "none", None
+    if result.value is not None:
+        value, gain = str(number(result.value)), number(result.value - result.logged_value)
+    if result.interval and result.gain_interval:
+        value += f" (95%: {span(result.interval)})"
+        gain = f"{gain} (95%: {span(result.gain_interval)})"
+    verdict = "not to be trusted; see the warnings"
+    if result.trusted and result.gain_interval:
+        low, high = result.gain_interval
+        verdict = "better than" if low > 0 else "worse than" if high < 0 else "not told apart from"
+        verdict += " the logs"
+    print_table(
+        {
+            "from": f"the first states of {count(result.episodes, 'episode')}, with discount "
+            f"{result.discount:g}",
+            "policy's value": value,
+            "logs' value": number(result.logged_value),
+            "gain": gain,
+            "support": f"lacking in {result.unsupported:.0%} of states; {result.action_gap:.1%} "
+            f"from the nearest logged action (the logs' own: {result.logged_action_gap:.1%})",
+            "verdict": verdict,
+        }
+    )
+    if result.interval:
+        print_paragraph(CAVEAT)

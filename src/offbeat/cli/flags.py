@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn
 
 from offbeat.base.errors import InputError, suggest
 from offbeat.base.settings import Field, flag, parse_boolean
+from offbeat.base.words import spelled
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,10 +36,11 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag(name), metavar=metavar, help=f"{help} Required.")
         self._required.append((name, metavar))
 
+    def add_switch(self, name: str, help: str) -> None:
+        self.add_argument(name, action="store_true", default=False, help=help)
+
     def add_json(self) -> None:
-        self.add_argument(
-            "--json", action="store_true", default=False, help="Print one JSON object."
-        )
+        self.add_switch("--json", "Print one JSON object.")
 
     def add_settings(
         self, title: str, fields: Mapping[str, Field], aliases: Mapping[str, str] | None = None
@@ -47,7 +49,7 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group(title)
         for name, field in fields.items():
             others = [flag(alias) for alias, own in (aliases or {}).items() if own == name]
-            shown = "" if field.default is None else f" Default: {_spell(field.default)}."
+            shown = "" if field.default is None else f" Default: {spelled(field.default)}."
             text = (field.help + shown).replace("%", "%%")
             text = argparse.SUPPRESS if name in self.unlisted else text
             group.add_argument(flag(name), *others, dest=name, help=text, **_shape(field))
@@ -133,7 +135,3 @@ class _Names(argparse.Action):
         earlier = getattr(namespace, self.dest, [])
         names = [*([earlier] if isinstance(earlier, str) else earlier), *values]
         setattr(namespace, self.dest, names[0] if len(names) == 1 else names)
-
-
-def _spell(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -4,12 +4,14 @@ import shlex
 from typing import Any
 
 from offbeat.base.errors import listing
+from offbeat.base.files import output_file
 from offbeat.base.settings import flag
+from offbeat.base.words import number, printable
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import number, print_grid, print_json, print_table, printable, say
+from offbeat.cli.output import print_grid, print_json, print_table, say
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.damage import reading
-from offbeat.data.load import find_parts, load
+from offbeat.data.load import find_parts, load, name_of
 from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.summary import summarize
 from offbeat.envs.info import EnvInfo
@@ -37,13 +39,23 @@ def read_data(values: dict[str, Any]) -> Dataset:
 def run(arguments: list[str]) -> None:
     parser = Parser("inspect", "Show what a dataset holds, what was assumed and what looks wrong.")
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
+    parser.add_argument("--report", metavar="FILE.html", help="Also draw the data on one page.")
     add_data_flags(parser)
     values = parser.read(arguments)
+    page = (
+        output_file(values["report"], "--report", ".html", ".htm") if "report" in values else None
+    )
     try:
         data = read_data(values)
     except UnknownRolesError:
+        if page:
+            raise
         return _offer_a_start(values)
     summary = summarize(data)
+    if page:
+        from offbeat.reports.dataset import dataset_page
+
+        dataset_page(name_of(values["data"]), data, summary).write(page)
     if values["json"]:
         print_json(summary)
     else:

@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from offbeat.base.errors import DivergedError, InputError, suggest
+from offbeat.base.errors import DivergedError, InputError, RunsFailedError, suggest
 from offbeat.base.version import __version__
 from offbeat.cli.output import say, showing_warnings
 
@@ -16,7 +16,12 @@ COMMANDS = {
     "convert": "write logs as a Minari dataset, a D4RL file or a Parquet table",
     "train": "learn a policy from logs, in a simulator, or both",
     "resume": "finish an interrupted run",
-    "evaluate": "run a policy in a simulator",
+    "evaluate": "run a policy in a simulator, or estimate its value from logs",
+    "tune": "try algorithms and settings on logs alone, and recommend a policy",
+    "sweep": "make many runs, on this machine or a Ray cluster",
+    "report": "write a page about a run, or to compare several",
+    "export": "write a policy or a learned reward as ONNX",
+    "act": "add a policy's actions to a table",
     "collect": "record a policy's episodes in a simulator as a dataset",
 }
 
@@ -39,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except DivergedError as error:
         say("error", error)
         return DIVERGED
+    except RunsFailedError as error:
+        say("error", error)
+        return FAILED
     except KeyboardInterrupt as error:
         say("interrupted", str(error) or "stopped before the next checkpoint.")
         return INTERRUPTED

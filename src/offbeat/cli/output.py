@@ -3,14 +3,12 @@
 import json
 import logging
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-
-def printable(text: object) -> str:
-    """Text from a user's file, with control characters spelled out so that they stay text."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+from offbeat.base.words import printable
 
 
 def say(label: str, message: object) -> None:
@@ -29,6 +27,12 @@ def print_table(rows: Mapping[str, object]) -> None:
         print(f"{label:<{width}}  {printable(value)}")
 
 
+def print_paragraph(text: str) -> None:
+    print(
+        "\n" + textwrap.fill(printable(text), 100, break_on_hyphens=False, break_long_words=False)
+    )
+
+
 def print_grid(rows: Sequence[Sequence[object]], gap: bool = True) -> None:
     """Aligned columns, after an empty line if there is a `gap`."""
     texts = [[printable(cell) for cell in row] for row in rows]
@@ -36,16 +40,6 @@ def print_grid(rows: Sequence[Sequence[object]], gap: bool = True) -> None:
     print(end="\n" * gap)
     for row in texts:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def number(value: float | None) -> str | None:
-    if value is None:
-        return None
-    return f"{value:,.1f}" if 10 <= abs(value) < 1e9 else f"{value:.3g}"
-
-
-def numbers(values: Sequence[float] | None) -> str | None:
-    return "  ".join(str(number(value)) for value in values) if values else None
 
 
 class _Warnings(logging.Handler):

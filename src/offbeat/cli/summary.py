@@ -1,10 +1,11 @@
 """The closing summary of a run."""
 
-from offbeat.cli.output import number, numbers, print_json, print_table
+from offbeat.base.words import number, numbers
+from offbeat.cli.output import print_json, print_table
 from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
-from offbeat.runs.folder import CHECKPOINTS, Run
+from offbeat.runs.folder import CHECKPOINTS, REPORT_FILE, Run
 
 
 def print_summary(run: Run, as_json: bool) -> None:
@@ -39,5 +40,6 @@ def print_summary(run: Run, as_json: bool) -> None:
             "best evaluation": best,
             "policy": run.path / POLICY_FILE,
             "reward": reward if (reward := run.path / REWARD_FILE).exists() else None,
+            "report": page if (page := run.path / REPORT_FILE).exists() else None,
         }
     )

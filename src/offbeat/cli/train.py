@@ -4,11 +4,12 @@ import argparse
 import dataclasses
 from typing import Any
 
-from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
+from offbeat.algorithms.registry import ALGORITHMS, algorithm_class, reference
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.cli.flags import Parser
+from offbeat.cli.output import say
 from offbeat.cli.summary import print_summary
 from offbeat.data.options import DataOptions
 from offbeat.envs import d4rl
@@ -17,8 +18,10 @@ from offbeat.importers.config_file import META_ALIASES, read_config
 from offbeat.importers.imported import Imported
 from offbeat.runs.config import (
     Config,
+    LoggerSettings,
     OnlineSettings,
     RunSettings,
+    SeedSettings,
     SkillSettings,
     config_fields,
     idle_settings,
@@ -36,21 +39,31 @@ def run(arguments: list[str]) -> None:
         print("\n`offbeat train ALGORITHM --help` lists its flags.")
         return
     algorithm = algorithm_class(arguments[0])
-    flags = make_parser(algorithm.name).read(arguments[1:])
+    flags = make_parser(name := reference(algorithm)).read(arguments[1:])
     out, as_json, overwrite = flags.pop("out"), flags.pop("json"), flags.pop("overwrite")
+    if "seed" in flags and "seeds" in flags:
+        raise InputError("--seed does nothing with --seeds. Leave it out.")
+    several = SeedSettings(**{key: flags.pop(key) for key in SeedSettings.fields() if key in flags})
 
     settings = Imported({})
     if (file := flags.pop("config", None)) is not None:
-        settings = read_config(as_path(file, "--config"), algorithm.name, config_fields(algorithm))
-    _lay_flags_over(settings, flags)
+        settings = read_config(as_path(file, "--config"), name, config_fields(algorithm))
+    _lay_flags_over(settings, flags, algorithm.name)
     config = Config.from_dict(algorithm, settings.merged())
     config = dataclasses.replace(config, chosen=frozenset(settings.values))
 
-    from offbeat.training.api import start
+    if several.seeds:
+        from offbeat.cli.sweep import print_results
+        from offbeat.sweeps.api import run_seeds
 
-    print_summary(
-        start(config, as_path(out, "--out"), notes=settings.notes, overwrite=overwrite), as_json
-    )
+        for note in settings.notes:
+            say("warning", note)
+        return print_results(run_seeds(config, several, as_path(out, "--out"), overwrite), as_json)
+
+    from offbeat.training.launch import start
+
+    run = start(config, as_path(out, "--out"), notes=settings.notes, overwrite=overwrite)
+    print_summary(run, as_json)
 
 
 def make_parser(name: str) -> Parser:
@@ -63,29 +76,32 @@ def make_parser(name: str) -> Parser:
         metavar="FILE",
         help="A YAML file of settings: offbeat's, CORL's for iql or RLlib's for cql. Flags win.",
     )
-    parser.add_argument(
-        "--overwrite", action="store_true", default=False, help="Replace the run in --out."
-    )
+    parser.add_switch("--overwrite", "Replace the run in --out.")
     parser.add_json()
     aliases = corl_config.RENAMED if name == "iql" else {}
     aliases = META_ALIASES if algorithm.given == "task" else aliases
     parser.unlisted = idle_settings(algorithm)
     parser.add_settings("run", RunSettings.fields(), aliases)
+    parser.add_settings("several seeds", SeedSettings.fields())
     parser.add_settings("learning in a simulator", OnlineSettings.fields(), aliases)
     if algorithm.picks_skills:
         parser.add_settings("skills", SkillSettings.fields())
     parser.add_settings("data", DataOptions.fields())
+    parser.add_settings("loggers", LoggerSettings.fields())
     parser.add_settings(name, algorithm.fields(), aliases)
     if name == "iql":
         parser.add_argument(flag("normalize_reward"), nargs="?", help=argparse.SUPPRESS)
-        for key in corl_config.IGNORED:
+        for key in set(corl_config.IGNORED) - RunSettings.fields().keys():
             parser.add_argument(flag(key), help=argparse.SUPPRESS)
     return parser
 
 
-def _lay_flags_over(settings: Imported, flags: dict[str, Any]) -> None:
+def _lay_flags_over(settings: Imported, flags: dict[str, Any], algorithm: str) -> None:
     """Add the flags to the config file's settings, and translate those that are CORL's."""
-    settings.ignore("CORL", [flag(key) for key in corl_config.IGNORED if flags.pop(key, None)])
+    # CORL's devices have PyTorch's names, such as cuda:0.
+    theirs = algorithm == "iql" and flags.get("device") not in ("auto", "cpu", "gpu")
+    ignored = [key for key in corl_config.IGNORED if key != "device" or theirs]
+    settings.ignore("CORL", [flag(key) for key in ignored if flags.pop(key, None)])
     if "normalize_reward" in flags:
         env = flags.get("env", settings.values.get("env"))
         reward = corl_config.translate_reward(flags.pop("normalize_reward"), env)

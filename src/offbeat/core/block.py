@@ -2,19 +2,39 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import cast
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from offbeat.core.algorithm import Algorithm, Spec, ValueAlgorithm
 from offbeat.core.metrics import TD_ERRORS, Metrics, Totals
 from offbeat.core.state import State
+from offbeat.replay.buffer import Replay
 from offbeat.replay.sampling import Sampler, Source, SourcePriorities, first_priorities
+
+# Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
+BLOCK_SECONDS = 0.25
+
+
+class Pace:
+    """Finds how many updates fit in a block."""
+
+    length = 1
+
+    @contextmanager
+    def block(self, most: int) -> Iterator[int]:
+        started, updates = time.perf_counter(), min(most, self.length)
+        yield updates
+        self.note(updates, time.perf_counter() - started)
+
+    def note(self, updates: int, seconds: float) -> None:
+        self.length = max(1, min(int(updates / seconds * BLOCK_SECONDS), 8 * self.length))
 
 
 class Carry(eqx.Module):
@@ -35,6 +55,26 @@ class Carry(eqx.Module):
         return all(np.isfinite(array).all() for array in arrays)
 
 
+Block = Callable[[Carry, Source, int], Carry]
+
+
+class Engine:
+    """How a run's updates are computed. This one serves a single run; see `core.troop`."""
+
+    def compile(self, algorithm: Algorithm, carry: Carry, replay: Source, seed: int) -> Block:
+        return compile_block(algorithm, carry, replay, seed)
+
+    def ready(self) -> None:
+        """Finish compiling."""
+
+    def pace(self) -> Pace:
+        return Pace()
+
+    def shared(self, replay: Replay) -> Replay:
+        """The logs to use for these: another run's, if they are equal."""
+        return replay
+
+
 def first_carry(
     algorithm: Algorithm, spec: Spec, replay: Source, seed: int, others: Sequence[Source] = ()
 ) -> Carry:
@@ -52,9 +92,7 @@ def first_carry(
     return Carry(state, priorities, Totals.empty(metrics))
 
 
-def compile_block(
-    algorithm: Algorithm, carry: Carry, replay: Source, seed: int
-) -> Callable[[Carry, Source, int], Carry]:
+def compile_block(algorithm: Algorithm, carry: Carry, replay: Source, seed: int) -> Block:
     """Compile `run(carry, replay, stop)`, which updates until step `stop` and consumes its carry.
 
     It stops early at the first loss that is not finite.
@@ -73,8 +111,7 @@ def _block(
     algorithm: Algorithm, carry: Carry, replay: Source, seed: Int[Array, ""], stop: Int[Array, ""]
 ) -> Carry:
     def unfinished(carry: Carry) -> Array:
-        finite = jnp.isfinite(jnp.stack(list(carry.totals.values.values()))).all()
-        return finite & (carry.state.step < stop)
+        return carry.totals.are_finite() & (carry.state.step < stop)
 
     def step(carry: Carry) -> Carry:
         state, priorities, metrics = _sample_and_update(
@@ -95,21 +132,50 @@ def _sample_and_update(
     replay: Source,
     seed: Int[Array, ""],
 ) -> tuple[State, SourcePriorities, Metrics]:
-    sample_key, update_key = jax.random.split(jax.random.fold_in(_keys(seed)[1], state.step))
-    learner = algorithm if isinstance(algorithm, ValueAlgorithm) else None
-    sampler = Sampler(algorithm.batch_rows)
-    if learner:
-        sampler = Sampler(
-            learner.batch_rows, learner.discount, learner.n_step, learner.priority_beta
-        )
-    batch, slots = sampler.draw(replay, priorities, sample_key)
+    batch, slots = draw(algorithm, state.step, priorities, replay, seed)
+    return learn(algorithm, state, priorities, replay, seed, batch, slots)
 
-    state, metrics = algorithm.update(state, batch, update_key)
 
-    if learner and priorities:
-        errors = cast(Array, metrics[TD_ERRORS]) + learner.priority_epsilon
-        priorities = sampler.prioritize(replay, priorities, slots, errors**learner.priority_alpha)
+def draw(
+    algorithm: Algorithm,
+    step: Int[Array, ""],
+    priorities: SourcePriorities,
+    replay: Source,
+    seed: Int[Array, ""],
+) -> tuple[Any, Int[Array, "batch"]]:
+    """The batch of this step, and its slots."""
+    return _sampler(algorithm).draw(replay, priorities, _step_keys(seed, step)[0])
+
+
+def learn(
+    algorithm: Algorithm,
+    state: State,
+    priorities: SourcePriorities,
+    replay: Source,
+    seed: Int[Array, ""],
+    batch: Any,
+    slots: Int[Array, "batch"],
+) -> tuple[State, SourcePriorities, Metrics]:
+    """One update. Of `replay`, it uses only what kind it is."""
+    state, metrics = algorithm.update(state, batch, _step_keys(seed, state.step)[1])
+    if isinstance(algorithm, ValueAlgorithm) and priorities:
+        errors = cast(Array, metrics[TD_ERRORS]) + algorithm.priority_epsilon
+        values = errors**algorithm.priority_alpha
+        priorities = _sampler(algorithm).prioritize(replay, priorities, slots, values)
     return state.advance(), priorities, {k: v for k, v in metrics.items() if k != TD_ERRORS}
+
+
+def _sampler(algorithm: Algorithm) -> Sampler:
+    if not isinstance(algorithm, ValueAlgorithm):
+        return Sampler(algorithm.batch_rows)
+    return Sampler(
+        algorithm.batch_rows, algorithm.discount, algorithm.n_step, algorithm.priority_beta
+    )
+
+
+def _step_keys(seed: Int[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:
+    """One key for the step's batch and one for its update. The compiler merges equal calls."""
+    return jax.random.split(jax.random.fold_in(_keys(seed)[1], step))
 
 
 def _keys(seed: Int[Array, ""]) -> PRNGKeyArray:

@@ -62,6 +62,9 @@ class Totals(eqx.Module):
             counts[name] = jnp.where(metric.measured, count + 1, count)
         return Totals(values, counts)
 
+    def are_finite(self) -> Bool[Array, ""]:
+        return jnp.isfinite(jnp.stack(list(self.values.values()))).all()
+
     def row(self) -> dict[str, float]:
         values, counts = jax.device_get((self.values, self.counts))
         return {

@@ -1,4 +1,6 @@
-"""Mending a dataset whose rewards come a row late, or whose resets are not marked."""
+"""A dataset cut anew: for late rewards, unmarked resets, stretches, or some episodes alone."""
+
+import dataclasses
 
 import numpy as np
 
@@ -53,4 +55,42 @@ def cut_at_jumps(data: Dataset) -> Dataset:
         episode_lengths=lengths,
         episode_offsets=offsets,
         episode_terminated=data.terminal_rows()[ends],
+    )
+
+
+def in_stretches(data: Dataset, steps: int) -> Dataset:
+    """Episodes cut every `steps` steps, with the remainder in the last. No transition is lost."""
+    pieces = np.maximum(data.episode_lengths // steps, 1)
+    final = np.cumsum(pieces) - 1
+    lengths, terminated = np.full(pieces.sum(), steps), np.zeros(pieces.sum(), bool)
+    lengths[final] = data.episode_lengths - (pieces - 1) * steps
+    terminated[final] = data.episode_terminated
+    return dataclasses.replace(
+        data,
+        episode_lengths=lengths,
+        episode_terminated=terminated,
+        episode_offsets=np.zeros_like(lengths),
+    )
+
+
+def only_episodes(data: Dataset, episodes: np.ndarray) -> Dataset:
+    """`episodes` are in ascending order. Each keeps the observation that it ended in."""
+    kept = np.repeat(np.isin(np.arange(data.num_episodes), episodes), data.episode_lengths)
+    rows, lengths = np.flatnonzero(kept), data.episode_lengths[episodes]
+    old = data.successors[rows]
+    inner = (old == rows + 1) & ~np.isin(rows, data.last_rows())
+    outer = ~inner & (old != UNKNOWN)
+    successors = np.where(inner, np.arange(len(rows)) + 1, len(rows) + np.cumsum(outer) - 1)
+    return dataclasses.replace(
+        data,
+        observations=data.observations[rows],
+        actions=data.actions[rows],
+        rewards=None if data.rewards is None else data.rewards[rows],
+        successors=np.where(inner | outer, successors, UNKNOWN).astype(np.int32),
+        extra_observations=data.next_observations(rows[outer]),
+        episode_lengths=lengths,
+        episode_terminated=data.episode_terminated[episodes],
+        episode_offsets=data.episode_offsets[episodes],
+        places=data.places.take(rows) if data.places else None,
+        recipe=None,
     )

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError, about
+from offbeat.base.files import output_file
 from offbeat.base.settings import Settings, setting
 from offbeat.envs.d4rl import reference_scores, task_of
 from offbeat.envs.family import Family, overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
+from offbeat.evaluation.video import Camera, rendering
 from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy
-from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.policy.skills import SkillPolicy
 
@@ -45,6 +45,9 @@ class RolloutSettings(Settings):
     seed: int = setting(0, "Episode i is reset with this seed plus i.", at_least=0, below=2**32)
     max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
+    video: str | None = setting(
+        None, "A .gif file to film the first episode in, or in a meta-test the first task."
+    )
 
 
 @dataclass(frozen=True)
@@ -60,44 +63,26 @@ class Evaluation:
     adaptation: list[float] | None = None
 
 
-def evaluate(
-    policy: Policy | str | os.PathLike[str],
-    *,
-    env: EnvSource,
-    episodes: int | None = None,
-    seed: int = RolloutSettings.seed,
-    max_episode_steps: int | None = None,
-    env_kwargs: dict[str, Any] | None = None,
-    tasks: int | None = None,
-    skill: int | None = None,
-) -> Evaluation:
-    """Run a policy (or a policy file, or a run folder's) in a Gymnasium environment.
-
-    Episode i is reset with seed `seed + i`. With `tasks`, and always for a policy that adapts, it
-    is a meta-test: `episodes` in a row on each of that many held-out tasks of a family.
-    """
-    settings = RolloutSettings(
-        episodes=episodes,
-        seed=seed,
-        max_episode_steps=max_episode_steps,
-        env_kwargs=env_kwargs,
-        tasks=tasks,
-        skill=skill,
-    )
-    if not isinstance(policy, Policy):
-        policy = load_policy(policy)
-    policy = with_skill(policy, settings.skill)
+def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evaluation:
+    """Plain rollouts, or a meta-test."""
     env = with_kwargs(env, settings.env_kwargs)
-    with opened(env, settings.max_episode_steps) as made:
-        simulator = Simulator(made)
+    adapts = bool(settings.tasks) or isinstance(policy, AdaptivePolicy)
+    episodes = settings.episodes or (META_TEST_EPISODES if adapts else USUAL_EPISODES)
+    video = None if settings.video is None else output_file(settings.video, "--video", ".gif")
+    with opened(rendering(env) if video else env, settings.max_episode_steps) as made:
+        camera = Camera(made, episodes if adapts else 1)
+        simulator = Simulator(camera if video else made)
         check_can_act(policy, simulator.info)
-        if not (settings.tasks or isinstance(policy, AdaptivePolicy)):
-            return roll_out(policy, simulator, settings.episodes or USUAL_EPISODES, settings.seed)
-        held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
-        for warning in overlap_warning(held_out, set(policy.provenance.get("tasks", ()))):
-            logger.warning(warning)
-        episodes = settings.episodes or META_TEST_EPISODES
-        return meta_test(policy, simulator, held_out, episodes, settings.seed)
+        if adapts:
+            held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
+            for warning in overlap_warning(held_out, set(policy.provenance.get("tasks", ()))):
+                logger.warning(warning)
+            result = meta_test(policy, simulator, held_out, episodes, settings.seed)
+        else:
+            result = roll_out(policy, simulator, episodes, settings.seed)
+    if video:
+        camera.save(video)
+    return result
 
 
 def check_can_act(policy: Policy, env: EnvInfo) -> None:

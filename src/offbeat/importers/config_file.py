@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from offbeat.algorithms.registry import algorithm_class
+from offbeat.algorithms.registry import algorithm_class, reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Field, refuse_unknown
 from offbeat.importers import corl_config, rllib_config
 from offbeat.importers.imported import Imported
-from offbeat.runs.config import read_yaml
+from offbeat.runs.config import OTHER_RUNS, read_yaml
 
 _FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
 # The names in Kant's reference of settings that other algorithms have too.
@@ -30,7 +31,7 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
     with about(path):
         values = read_yaml(path)
         if algorithm_class(algorithm).given == "task":
-            values = _with_underscores(values, META_ALIASES)
+            values = with_underscores(values, META_ALIASES)
         # The algorithm being trained breaks any tie between the two libraries.
         for library, theirs, importer in sorted(_FOREIGN, key=lambda entry: entry[1] != algorithm):
             if importer.recognizes(values):
@@ -43,19 +44,25 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
                 result = importer.translate(values)
                 break
         else:
-            result = Imported(_with_underscores(values, {}))
-        named = algorithm_class(result.values.pop("algorithm", algorithm)).name
+            result = Imported(with_underscores(values, {}))
+        named = reference(algorithm_class(result.values.pop("algorithm", algorithm)))
         if named != algorithm:
             raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")
         refuse_unknown(result.values, fields)
         result.values = {key: fields[key].convert(value) for key, value in result.values.items()}
-    for key in "data", "init_from", "reward_from", "skills":
-        # A relative path is looked for beside the file first, so that a folder can be moved whole.
-        if isinstance(value := result.values.get(key), str):
-            result.values[key] = _beside(path, value)
-        elif value:
-            result.values[key] = tuple(_beside(path, one) for one in value)
+    result.values = with_paths_beside(path, result.values)
     return result
+
+
+def with_paths_beside(file: Path, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A relative path is looked for beside the file first, so that a folder can be moved whole."""
+    values = dict(values)
+    for key in "data", *OTHER_RUNS:
+        if isinstance(value := values.get(key), str):
+            values[key] = _beside(file, value)
+        elif value:
+            values[key] = tuple(_beside(file, one) for one in value)
+    return values
 
 
 def _beside(config: Path, name: str) -> str:
@@ -64,9 +71,7 @@ def _beside(config: Path, name: str) -> str:
     return str(beside) if matches or beside.exists() else name
 
 
-def _with_underscores(
-    values: Mapping[str, object], aliases: Mapping[str, str]
-) -> dict[str, object]:
+def with_underscores(values: Mapping[str, object], aliases: Mapping[str, str]) -> dict[str, object]:
     """Keys may be written like flags: batch-size for batch_size."""
     result: dict[str, object] = {}
     for key, value in values.items():

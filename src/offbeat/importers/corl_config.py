@@ -20,7 +20,7 @@ RENAMED = {
     "n_episodes": "eval_episodes",
     "load_model": "init_from",
 }
-IGNORED = "buffer_size", "checkpoints_path", "device", "group", "name", "project"
+IGNORED = "buffer_size", "checkpoints_path", "device"
 
 # What CORL does where its file is silent, or has no key at all.
 DEFAULTS = {

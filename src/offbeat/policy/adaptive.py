@@ -150,14 +150,18 @@ class AdaptivePolicy(Policy):
         self, rows: Real[np.ndarray, "steps columns"], actions: Real[np.ndarray, "steps action"]
     ) -> Int[np.ndarray, "steps"] | None:
         """The skill whose action is nearest, so that anyone's experience can be observed."""
-        if not self._skills:
-            return None
+        return self._skill_gaps(rows, actions).argmin(axis=0) if self._skills else None
+
+    def _skill_gaps(
+        self, rows: Real[np.ndarray, "steps columns"], actions: Real[np.ndarray, "steps action"]
+    ) -> Float[np.ndarray, "skills steps"]:
+        assert self._skills is not None
         unit = self._action_transform.to_network
         gaps = [
             unit(self._skills._act(rows, skill).reshape(actions.shape)) - unit(actions)
             for skill in range(self._skills.num_skills)
         ]
-        return np.square(gaps).sum(axis=-1).argmin(axis=0)
+        return np.square(gaps).sum(axis=-1)
 
     def _act_on(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any

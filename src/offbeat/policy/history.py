@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.policy.policy import Policy, finite_rows
 from offbeat.spaces.history import History
-from offbeat.spaces.kinds import Group, Space
+from offbeat.spaces.transforms import ObservationTransform, first_part
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Real
@@ -29,9 +30,9 @@ class HistoryPolicy(Policy):
         self._history = history
         self.reset()
 
-    @property
-    def observation_space(self) -> Space:
-        return cast(Group, self._observation_transform.space).parts[0][1]
+    @cached_property
+    def _plain(self) -> ObservationTransform:
+        return first_part(self._observation_transform)
 
     def reset(self) -> None:
         """Forget the steps so far."""

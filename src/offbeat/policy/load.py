@@ -12,6 +12,7 @@ from offbeat.policy.actor import Actor, Head
 from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
 from offbeat.policy.chooser import ChoiceHead, Chooser
 from offbeat.policy.encoder import Encoder
+from offbeat.policy.familiar import Familiarity
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import POLICY_FILE, Policy, unpack_transforms
 from offbeat.policy.skills import SkillPolicy
@@ -34,10 +35,14 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def unpack(stored: store.Stored) -> Policy:
+    policy = (_unpack_adaptive if stored.info["head"] == adaptive.HEAD else _unpack_fixed)(stored)
+    policy._familiarity = Familiarity.from_arrays(store.under("familiar", stored.arrays))
+    return policy
+
+
+def _unpack_fixed(stored: store.Stored) -> Policy:
     info = stored.info
     head, arrays = info["head"], store.under("actor", stored.arrays)
-    if head == adaptive.HEAD:
-        return _unpack_adaptive(stored)
     if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead)):
         raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
     observation, action = unpack_transforms(stored)

@@ -26,11 +26,14 @@ class Names:
     # For each column of categories, the labels of its codes 0, 1, ...
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def rows(self, named: Any) -> Float[np.ndarray, "*batch columns"]:
-        """The flat rows of a mapping or frame with the observations' names among its keys."""
+    def rows(self, named: Any, strict: bool = True) -> Float[np.ndarray, "*batch columns"]:
+        """The flat rows of a mapping or frame with the observations' names among its keys.
+
+        Unless it is `strict`, an unknown label becomes NaN.
+        """
         assert self.observations is not None
         keys = list(named.columns if hasattr(named, "columns") else named.keys())
-        columns = [self._column(name, _look_up(named, keys, name)) for name in self.observations]
+        columns = [self._column(n, _look_up(named, keys, n), strict) for n in self.observations]
         try:
             return np.stack(np.broadcast_arrays(*columns), axis=-1)
         except ValueError:
@@ -61,11 +64,11 @@ class Names:
             raise InputError(f"an action has a value for each of {listing(names)}. Give them all.")
         return np.stack([self._column(n, knobs[..., i]) for i, n in enumerate(names)], axis=-1)
 
-    def _column(self, name: str, values: Any) -> Float[np.ndarray, "*batch"]:
+    def _column(self, name: str, values: Any, strict: bool = True) -> Float[np.ndarray, "*batch"]:
         array, labels = np.asarray(values), self.labels.get(name)
         if labels is None and array.dtype.kind in "biuf":
             return array.astype(float)
-        codes = np.empty(array.shape)
+        codes = np.full(array.shape, np.nan)
         for index, value in np.ndenumerate(array):
             text = unicodedata.normalize("NFC", str(value).strip())
             try:
@@ -73,6 +76,8 @@ class Names:
                     labels.index(text) if labels else float(_TRUTHS.get(text.lower(), text))
                 )
             except ValueError:
+                if not strict:
+                    continue
                 wanted = f"one of {listing(map(repr, labels))}" if labels else "a number"
                 raise InputError(f"{name} is {text!r:.60}, but must be {wanted}.") from None
         return codes

@@ -14,6 +14,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.policy.actor import Actor
 from offbeat.policy.chooser import Chooser
+from offbeat.policy.familiar import Familiarity
 from offbeat.policy.names import Names, is_named
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
 from offbeat.spaces.transforms import (
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Real
 
 POLICY_FILE = "policy.safetensors"
+NO_RECORD = (
+    "this policy holds no record of the observations that it learned from. Add one: "
+    "offbeat train ALGORITHM --init-from RUN --data DATA --steps 0 --out NEW"
+)
 
 
 class Policy:
@@ -50,10 +55,11 @@ class Policy:
         self.provenance = dict(provenance or {})
         self.labels = dict(labels or {})  # for each column of words, those that it may hold
         self._names = Names(observation_names, action_names, self.labels)
+        self._familiarity: Familiarity | None = None
 
     @property
     def observation_space(self) -> Space:
-        return self._observation_transform.space
+        return self._plain.space
 
     @property
     def action_space(self) -> Box | Discrete:
@@ -73,6 +79,20 @@ class Policy:
         generator = np.random.default_rng(rng)
         return self._decide(lambda inputs: self._actor.sample(inputs, generator), observation)
 
+    def is_familiar(self, observation: Any) -> Any:
+        """Whether the observation is like those that it learned from: a bool, or one for each.
+
+        NaN and a value that it has never seen are unfamiliar, where acting on them is an error.
+        """
+        if self._familiarity is None:
+            raise InputError(NO_RECORD)
+        rows = self._flat(observation, strict=False)
+        known = self._plain.knows(rows)
+        with np.errstate(over="ignore"):
+            inputs = self._plain(np.where(known[..., None], rows, self._plain.any_row))
+        familiar = known & self._familiarity(inputs)
+        return familiar if familiar.ndim else bool(familiar)
+
     def reset(self) -> None:
         """Call it at the start of each episode. Most policies keep nothing between steps."""
 
@@ -89,18 +109,31 @@ class Policy:
             "action_names": self.action_names,
             "provenance": self.provenance,
         } | ({"labels": self.labels} if self.labels else {})
-        return store.Stored("policy", info, arrays | store.nest("actor", self._actor.to_arrays()))
+        arrays |= store.nest("actor", self._actor.to_arrays())
+        if self._familiarity:
+            arrays |= store.nest("familiar", self._familiarity.to_arrays())
+        return store.Stored("policy", info, arrays)
+
+    @cached_property
+    def _plain(self) -> ObservationTransform:
+        """The transform of the plant's own observation, without a skill or a history."""
+        return self._observation_transform
 
     def _inputs(self, observation: Any) -> Float[np.ndarray, "*batch inputs"]:
         return self._observation_transform(self._rows(observation))
 
     def _rows(self, observation: Any) -> Real[np.ndarray, "*batch columns"]:
-        space, names = self.observation_space, self.observation_names
+        rows = self._flat(observation, strict=True)
+        _check_finite(rows, self.observation_space, "observation", self.observation_names)
+        return rows
+
+    def _flat(self, observation: Any, strict: bool) -> Real[np.ndarray, "*batch columns"]:
+        names = self.observation_names
         if names and is_named(observation) and self._takes_names:
-            space, observation = Box((len(names),)), self._names.rows(observation)
-        elif names and len(names) == 1 and names[0] in self.labels:
-            space, observation = Box((1,)), self._names.rows({names[0]: observation})
-        return finite_rows(space, observation, names=names)
+            return self._names.rows(observation, strict)
+        if names and len(names) == 1 and names[0] in self.labels:
+            return self._names.rows({names[0]: observation}, strict)
+        return self.observation_space.flatten(observation, "observation")
 
     @cached_property
     def _takes_names(self) -> bool:
@@ -138,12 +171,18 @@ def finite_rows(
     space: Space, value: Any, name: str = "observation", names: Sequence[str] | None = None
 ) -> Real[np.ndarray, "*batch columns"]:
     rows = space.flatten(value, name)
+    _check_finite(rows, space, name, names)
+    return rows
+
+
+def _check_finite(
+    rows: Real[np.ndarray, "*batch columns"], space: Space, name: str, names: Sequence[str] | None
+) -> None:
     finite = np.isfinite(rows)
     if not finite.all():
         where = tuple(np.argwhere(~finite)[0])
         column = (names or column_names(space, name))[where[-1]]
         raise InputError(f"{column} is {rows[where]}. Give finite numbers.")
-    return rows
 
 
 def pack_transforms(

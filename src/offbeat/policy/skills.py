@@ -12,7 +12,6 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.policy.actor import Actor, Layers
 from offbeat.policy.policy import Policy, finite_rows
-from offbeat.spaces.kinds import Space
 from offbeat.spaces.transforms import ObservationTransform, first_part
 
 if TYPE_CHECKING:
@@ -25,10 +24,6 @@ class SkillPolicy(Policy):
     @property
     def num_skills(self) -> int:
         return self._observation_transform.widths[-1]
-
-    @property
-    def observation_space(self) -> Space:
-        return self._plain.space
 
     def __call__(self, observation: Any, skill: Any = None) -> Real[np.ndarray, "*batch *action"]:
         """The action of a skill. A batch takes one skill for all, or one for each observation."""
@@ -48,7 +43,7 @@ class SkillPolicy(Policy):
             # A one-hot input adds one row of the first weights to the bias.
             return tuple((w[:inputs], b + w[row]) for w, b in layers[:1]) + layers[1:]
 
-        return Policy(
+        policy = Policy(
             dataclasses.replace(actor, layers=fixed(actor.layers), gate=fixed(actor.gate)),
             self._plain,
             self._action_transform,
@@ -56,6 +51,8 @@ class SkillPolicy(Policy):
             self.action_names,
             self.provenance | {"skill": row - inputs},
         )
+        policy._familiarity = self._familiarity
+        return policy
 
     @cached_property
     def _plain(self) -> ObservationTransform:

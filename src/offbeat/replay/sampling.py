@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from offbeat.replay.buffer import Batch, Replay
+from offbeat.replay.parts import Part
 from offbeat.replay.priorities import Priorities
+from offbeat.replay.resampled import Resampled
 from offbeat.replay.ring import Ring
 from offbeat.replay.tasks import SkillPaths, TaskReplay
 
@@ -18,11 +20,11 @@ class Mixture(eqx.Module):
     """Each batch takes `from_logs` rows from the logs, and the rest from the ring."""
 
     ring: Ring
-    logs: Replay | None
+    logs: Replay | Part | None
     from_logs: int = eqx.field(static=True)
 
 
-Source = Replay | Mixture | TaskReplay | SkillPaths
+Source = Replay | Part | Mixture | TaskReplay | SkillPaths | Resampled
 # A mixture has priorities for each of its parts, under "ring" and "logs".
 SourcePriorities = Priorities | dict[str, Priorities] | None
 
@@ -46,9 +48,9 @@ class Sampler:
         self, source: Source, priorities: Any, key: PRNGKeyArray
     ) -> tuple[Any, Int[Array, "batch"]]:
         """A batch, and the slot that each of its rows came from."""
-        if isinstance(source, TaskReplay | SkillPaths):  # meta-batches have no priorities
+        if isinstance(source, TaskReplay | SkillPaths | Resampled):  # these have no priorities
             return source.draw(key), jnp.zeros(0, int)
-        if isinstance(source, Replay):
+        if isinstance(source, Replay | Part):
             return self._draw(source, priorities, key, self.batch_size)
         parts = [
             self._draw(
@@ -86,7 +88,11 @@ class Sampler:
         return {name: rows for name, rows in parts.items() if rows.stop > rows.start}
 
     def _draw(
-        self, replay: Replay | Ring, priorities: Priorities | None, key: PRNGKeyArray, count: int
+        self,
+        replay: Replay | Part | Ring,
+        priorities: Priorities | None,
+        key: PRNGKeyArray,
+        count: int,
     ) -> tuple[Batch, Int[Array, "count"]]:
         if priorities:
             slots, weights = priorities.sample(key, count, self.priority_beta)

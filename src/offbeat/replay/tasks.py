@@ -125,12 +125,15 @@ class HostRings:
     def in_order(self, owner: int) -> Float[np.ndarray, "rows width"]:
         return self._rows[owner, self._slots(owner)]
 
+    def filled(self) -> Float[np.ndarray, "rows width"]:
+        return np.concatenate([self.in_order(owner) for owner in range(len(self._added))])
+
     def on_device(self) -> Rings:
         return Rings(jnp.array(self._rows), jnp.array(self._added))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Only the slots that are filled."""
-        rows = np.concatenate([self.in_order(owner) for owner in range(len(self._added))])
+        rows = self.filled()
         return {"added": self._added.copy(), "rows": rows, "capacity": np.array(self._capacity)}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:

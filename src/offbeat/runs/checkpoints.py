@@ -69,7 +69,6 @@ class Checkpoint:
         if self.online:
             info["online"] = self.online.info
             arrays |= store.nest("online", self.online.arrays)
-        path.parent.mkdir(exist_ok=True)
         store.write(path, store.Stored("checkpoint", info, arrays))
 
     @classmethod

@@ -7,10 +7,11 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import yaml
 
+from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Field, Settings, flag, refuse_unknown, setting
 from offbeat.data.options import DataOptions
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from offbeat.core.algorithm import Algorithm
 
 MOST_STEPS = 2**31 - 2
+OTHER_RUNS = "init_from", "reward_from", "skills"  # the keys that name them
 _LARGEST_FILE = 1 << 20
 
 
@@ -64,6 +66,13 @@ class RunSettings(Settings):
         5000, "Steps between checkpoints. 0 saves only at the start and the end.", at_least=0
     )
     log_every: int = setting(500, "Steps in each row of metrics.jsonl.", at_least=1)
+    device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes a GPU if JAX finds one.")
+    device_memory: float | None = setting(
+        None,
+        "Megabytes of the device for the logs. Larger ones go to it in shuffled parts. By default "
+        "half of a GPU.",
+        above=0,
+    )
 
     def to_dict(self) -> dict[str, Any]:
         one = self.data and len(self.data) == 1
@@ -120,6 +129,35 @@ class SkillSettings(Settings):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class SeedSettings(Settings):
+    seeds: tuple[int, ...] | None = setting(
+        None, "A run for each of these, in RUN/seed-N, side by side.", at_least=0, below=2**32
+    )
+    seeds_by: Literal["auto", "processes", "vmap"] = setting(
+        "auto", "auto is one program under vmap on a GPU, and a process to a core on a CPU."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(bool(self.seeds), "--seeds", "seeds_by")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggerSettings(Settings):
+    tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
+    wandb: bool = setting(False, "Also send the config and the metrics to Weights & Biases.")
+    project: str | None = setting(None, "The project there. Default: offbeat.")
+    group: str | None = setting(None, "The group of runs there.")
+    name: str | None = setting(None, "The run's name there. By default its folder's.")
+
+    def __post_init__(self) -> None:
+        for key in "project", "group", "name":  # YAML reads some names as numbers or dates
+            if not isinstance(value := getattr(self, key), str | None | list | dict):
+                object.__setattr__(self, key, str(value))
+        super().__post_init__()
+
+
 @dataclass(frozen=True)
 class Config:
     algorithm: Algorithm
@@ -129,21 +167,23 @@ class Config:
     chosen: frozenset[str] = frozenset()
     online: OnlineSettings = dataclasses.field(default_factory=OnlineSettings)
     skills: SkillSettings = dataclasses.field(default_factory=SkillSettings)
+    loggers: LoggerSettings = dataclasses.field(default_factory=LoggerSettings)
 
     @classmethod
     def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
         refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
         parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
-        return cls(
-            *parts, frozenset(values), OnlineSettings.pick(values), SkillSettings.pick(values)
-        )
+        rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
+        return cls(*parts, frozenset(values), *rest)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {"algorithm": self.algorithm.name} | self.run.to_dict()
+        values = {"algorithm": reference(type(self.algorithm))} | self.run.to_dict()
         if self.online != OnlineSettings():
             values |= self.online.to_dict()
         if self.algorithm.picks_skills:
             values |= self.skills.to_dict()
+        if self.loggers != LoggerSettings():
+            values |= self.loggers.to_dict()
         return values | self.data.to_dict() | self.algorithm.to_dict()
 
     def with_run(self, **changes: Any) -> Config:
@@ -152,6 +192,7 @@ class Config:
 
 def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
     shared = RunSettings.fields() | OnlineSettings.fields() | DataOptions.fields()
+    shared |= LoggerSettings.fields()
     return shared | (SkillSettings.fields() if algorithm.picks_skills else {}) | algorithm.fields()
 
 
@@ -159,7 +200,7 @@ def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
     """The shared settings that can never do anything for this algorithm."""
     idle = set() if algorithm.picks_skills else set(SkillSettings.fields())
     if algorithm.given:
-        idle |= {"data", "reward_from", "online_steps", "logs_share"}
+        idle |= {"data", "reward_from", "online_steps", "logs_share", "device_memory"}
         idle |= DataOptions.fields().keys() - {"action_bounds"}
     if algorithm.imitates:  # a reward must be a function of the plant's own state
         idle.add("history")

@@ -24,7 +24,12 @@ CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 DATA_FILE = "data.safetensors"
+FIGURES_FILE = "figures.json"  # the samples that the report draws
+REPORT_FILE = "report.html"
 CHECKPOINTS = "checkpoints"
+EVENTS = "tensorboard"
+WANDB_ID = ".wandb-id"
+RUNS_FILE = "runs.json"  # in a folder of several runs
 _LOCK = ".lock"
 SKILLS = "skills"  # the run in which Kant found its own
 # The config goes last, so that a folder half cleared still counts as a run.
@@ -55,10 +60,7 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """The rows of metrics.jsonl."""
-        file = self.path / METRICS_FILE
-        lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
-        # A killed run can leave a last line unfinished.
-        return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+        return read_metrics(self.path)
 
     @property
     def finished(self) -> bool:
@@ -68,7 +70,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         if not self.finished:
             raise InputError(f"{self.path} is unfinished. Finish it: offbeat resume {self.path}")
-        return json.loads((self.path / SUMMARY_FILE).read_bytes())
+        return read_json(self.path / SUMMARY_FILE)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -81,8 +83,12 @@ def check_free(folder: Path, overwrite: bool) -> None:
     """Refuse a place where a new run would destroy something."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out {folder} is a file. Give a folder for the run.")
-    taken = [name for name in reversed(_RUN_FILES) if (folder / name).exists()]
-    if taken and not _is_ours(folder):
+    if (folder / RUNS_FILE).exists() and not is_run(folder):
+        raise InputError(f"--out {folder} holds several runs. Give another folder.")
+    taken = [name for name in (*_RUN_FILES[::-1], FIGURES_FILE) if (folder / name).exists()]
+    if (folder / REPORT_FILE).exists() and not is_report(folder / REPORT_FILE):
+        taken.append(REPORT_FILE)
+    if taken and not is_run(folder):
         raise InputError(
             f"--out {folder} holds a {taken[0]} that is not an offbeat run's. Give another folder."
         )
@@ -93,25 +99,31 @@ def check_free(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _is_ours(folder: Path) -> bool:
+def is_run(folder: Path) -> bool:
     try:
         return {"algorithm", "checkpoint_every"} <= read_yaml(folder / CONFIG_FILE).keys()
     except InputError:
         return False
 
 
+def is_report(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as stream:
+        return b'name="generator" content="offbeat' in stream.read(2000)
+    return False
+
+
 def has_own_skills(folder: Path) -> bool:
     """Whether the folder's `skills` is a part of its run."""
-    if not (_is_ours(folder) and _is_ours(folder / SKILLS)):
+    if not (is_run(folder) and is_run(folder / SKILLS)):
         return False
     config = read_yaml(folder / CONFIG_FILE)
     return "skills" in config and not (config["skills"] or config.get("init_from"))
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """Make the folder if need be, and be its only writer. The lock dies with the process."""
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    lock = filelock.FileLock(folder / _LOCK, timeout=patience)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -138,6 +150,11 @@ def clear(folder: Path) -> None:
         (folder / SKILLS / _LOCK).unlink(missing_ok=True)
         with suppress(OSError):  # it stays if the user has put something there
             (folder / SKILLS).rmdir()
+    if is_run(folder):
+        for file in (folder / FIGURES_FILE, folder / REPORT_FILE, folder / WANDB_ID):
+            file.unlink(missing_ok=True)
+        for file in (folder / EVENTS).glob("events.out.tfevents.*.offbeat"):
+            file.unlink()
     for name in _RUN_FILES:
         if (folder / name).is_dir():
             shutil.rmtree(folder / name)
@@ -145,14 +162,44 @@ def clear(folder: Path) -> None:
 
 
 def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    text = yaml.safe_dump(
+    write_text(folder / CONFIG_FILE, config_text(config))
+
+
+def config_text(config: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(
         dict(config), sort_keys=False, default_flow_style=None, allow_unicode=True
     )
-    write_text(folder / CONFIG_FILE, text)
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     write_text(folder / SUMMARY_FILE, json.dumps(summary, indent=2) + "\n")
+
+
+def write_figures(folder: Path, figures: Mapping[str, Any]) -> None:
+    write_text(folder / FIGURES_FILE, json.dumps(figures) + "\n")
+
+
+def read_figures(folder: Path) -> dict[str, Any]:
+    """Empty for a run that has none."""
+    return read_json(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    return _parse(file.read_bytes(), file)
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    file = folder / METRICS_FILE
+    lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
+    # A killed run can leave a last line unfinished.
+    return [_parse(line, file) for line in lines if line.endswith(b"}\n")]
+
+
+def _parse(text: bytes, file: Path) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(values := json.loads(text), dict):
+            return values
+    raise InputError(f"{file} is damaged. Copy it again, or remove it.")
 
 
 def rewind_metrics(run: Run, step: int) -> None:

@@ -27,7 +27,7 @@ from offbeat.spaces.kinds import (
 )
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Int, Real
+    from jaxtyping import Bool, Float, Int, Real
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,19 @@ class ObservationTransform:
     @cached_property
     def _discrete_columns(self) -> list[tuple[int, np.ndarray]]:
         return [(i, np.array(c)) for i, c in enumerate(column_choices(self.space)) if c]
+
+    @cached_property
+    def any_row(self) -> Float[np.ndarray, "columns"]:
+        """One that it takes."""
+        firsts = [choices[0] if choices else 0 for choices in column_choices(self.space)]
+        return np.where(self.widths, firsts, self.mean)
+
+    def knows(self, rows: Real[np.ndarray, "*batch columns"]) -> Bool[np.ndarray, "*batch"]:
+        """Which rows are finite, with one of its choices in each discrete column."""
+        known = np.asarray(np.isfinite(rows).all(axis=-1))
+        for column, choices in self._discrete_columns:
+            known &= np.isin(rows[..., column], choices)
+        return known
 
     def standardize(
         self, rows: Real[np.ndarray, "*batch columns"]

@@ -113,6 +113,7 @@ def discovery_config(config: Config) -> Config:
         env_kwargs=None if settings.skill_env else run.env_kwargs,
         steps=settings.skill_steps,
         seed=run.seed,
+        device=run.device,
         max_episode_steps=run.max_episode_steps,
         eval_episodes=0 if run.eval_episodes == 0 else None,
     )

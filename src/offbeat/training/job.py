@@ -26,6 +26,7 @@ from offbeat.runs.config import Config
 from offbeat.spaces.transforms import Units, first_part
 from offbeat.training import labels, lessons
 from offbeat.training.family import Tasks, with_skills
+from offbeat.training.feed import streaming_warning
 from offbeat.training.plan import Plan, make_plan
 from offbeat.training.task import Task
 from offbeat.training.units import (
@@ -40,7 +41,7 @@ from offbeat.training.warm_start import Start, warm_start
 
 @dataclass(frozen=True)
 class Job:
-    """It holds no logs' Dataset, so a file's arrays can be freed once they are on the device."""
+    """It holds no logs' Dataset, so a file's arrays can be freed once they are converted."""
 
     config: Config
     plan: Plan
@@ -101,7 +102,7 @@ def prepare(
     reward: Reward | None = None,
     skills: SkillPolicy | None = None,
 ) -> Job:
-    """Check the job and put any logs on the device. A resumed run brings its own `units`."""
+    """Check the job and convert any logs. A resumed run brings its own `units`."""
     config, plan = make_plan(config, has_logs=data is not None)
     if plan.online and info is None:
         raise InputError(
@@ -154,6 +155,9 @@ def prepare(
         drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
         replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
         warnings[:0] = lessons.warnings(algorithm, task.data, units, warm)
+        warnings += streaming_warning(config, replay)
+    elif config.run.device_memory:
+        raise InputError("--device-memory is about logs, and there is no --data. Leave it out.")
     if algorithm.given and not spec.time_limit:
         warnings.append(
             f"The environment has no time limit, and the {algorithm.given} changes only between "
@@ -178,7 +182,7 @@ def prepare(
         weights=start.weights,
         env=env,
         given_reward=reward,
-        data_facts=lessons.facts(data) if data else {},
+        data_facts=lessons.facts(data, config) if data else {},
         column_names=(origin.observation_names, origin.action_names),
         labels=origin.labels,
         # A simulator can pay more than the logs ever did.

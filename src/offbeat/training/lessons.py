@@ -1,12 +1,14 @@
 """What a run takes from its logs: which steps, with which rewards, and what to say about them."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.core.algorithm import Algorithm, ValueAlgorithm
+from offbeat.core.device import on_host
 from offbeat.data.checks import FIXED_RULE, NO_REWARDS
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.stored import fingerprint
@@ -48,10 +50,11 @@ def warnings(algorithm: Algorithm, data: Dataset, units: Units, warm: bool) -> l
     return [w for w in data.warnings if not w.startswith(idle)] + _rounding_warning(data, units)
 
 
+@on_host()
 def fill(
     algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
 ) -> tuple[Replay, tuple[float, float] | None]:
-    """The logs on the device, and the range of Q that their rewards allow."""
+    """The logs in network units, and the range of Q that their rewards allow."""
     if units.history:
         data = stacked(data, units.history, units.action.nearest(data.actions))
     if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
@@ -102,8 +105,8 @@ def drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
     return drawn
 
 
-def facts(data: Dataset) -> dict[str, Any]:
-    scores = data.origin.reference_scores
+def facts(data: Dataset, config: Config) -> dict[str, Any]:
+    scores, options = data.origin.reference_scores, config.data.to_dict()
     return {
         "sha256": fingerprint(data),
         "episodes": data.num_episodes,
@@ -111,4 +114,7 @@ def facts(data: Dataset) -> dict[str, Any]:
         "return_mean": None if data.rewards is None else float(data.episode_returns.mean()),
         "env": data.origin.env_id,
         "reference_scores": scores and list(scores),
+        "time_limit": data.time_limit and int(data.time_limit),
+        "files": [Path(name).name for name in config.run.data or ()],
+        "options": {name: options[name] for name in config.data.changed(*options)},
     }

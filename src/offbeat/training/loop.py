@@ -3,63 +3,55 @@
 import dataclasses
 import logging
 import math
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import jax
 import numpy as np
 
 from offbeat.base.errors import DivergedError, InputError, Interrupted
 from offbeat.base.progress import Reporter
 from offbeat.core.algorithm import ValueAlgorithm
-from offbeat.core.block import first_carry
+from offbeat.core.block import Block, first_carry
 from offbeat.core.cache import enable_compilation_cache, healing_cache
+from offbeat.core.device import choose, describe
 from offbeat.core.state import to_arrays, with_arrays
 from offbeat.envs.make import opened
 from offbeat.envs.simulator import EnvironmentFailure, Episode, Simulator
 from offbeat.evaluation.rollout import Evaluation, roll_out
+from offbeat.policy.familiar import Familiarity
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE, of_rows
 from offbeat.replay.sampling import Source
+from offbeat.reports.run import run_page
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, Ledger, save_best, save_latest
 from offbeat.runs.folder import Run
-from offbeat.training import watch
+from offbeat.runs.loggers import logging_to
+from offbeat.training import samples, watch
+from offbeat.training.host import Host
 from offbeat.training.job import Job
 
 logger = logging.getLogger(__name__)
 
-# Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
-BLOCK_SECONDS = 0.25
 # Every evaluation starts from the same episodes, far from the seeds that people test with.
 EVALUATION_SEED = 1_000_000
-
-
-class Pace:
-    """Finds how many updates fit in a block."""
-
-    length = 1
-
-    @contextmanager
-    def block(self, most: int) -> Iterator[int]:
-        started, updates = time.perf_counter(), min(most, self.length)
-        yield updates
-        rate = updates / (time.perf_counter() - started)
-        self.length = max(1, min(int(rate * BLOCK_SECONDS), 8 * self.length))
 
 
 class Loop(ABC):
     unit = "updates"  # what a step is
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
         """Compile, and restore the checkpoint if there is one."""
         self.job, self.run, self.settings = job, run, job.config.run
+        self.host, self.device = host, choose(self.settings.device)
+        self.figures: dict[str, Any] = {}  # what the evaluations leave for the report
         self.ledger = checkpoint.ledger if checkpoint else Ledger(warnings=list(job.warnings))
         self.saved: Path | None = None
         self.episodes = self.settings.eval_episodes or 0
@@ -75,6 +67,7 @@ class Loop(ABC):
             else:
                 self.carry = dataclasses.replace(carry, state=with_arrays(carry.state, job.weights))
             self.compile()
+        host.engine.ready()
         self.ledger.compile_seconds += time.perf_counter() - started
 
     @abstractmethod
@@ -84,6 +77,14 @@ class Loop(ABC):
     def other_sources(self) -> list[Source]:
         """Those of any other kinds of update."""
         return []
+
+    @abstractmethod
+    def familiarity(self) -> Familiarity | None:
+        """The observations that it has learned from so far, if any."""
+
+    def compile_block(self, source: Source) -> Block:
+        algorithm = self.job.config.algorithm
+        return self.host.engine.compile(algorithm, self.carry, source, self.settings.seed)
 
     @abstractmethod
     def compile(self) -> None:
@@ -116,8 +117,8 @@ class Loop(ABC):
         self.simulators.append(Simulator(wrap(env)))
         return self.simulators[-1]
 
-    def finish(self, stop: threading.Event, progress: bool) -> None:
-        """Train to the last step, and write the policy and the summary."""
+    def finish(self, stop: threading.Event) -> None:
+        """Train to the last step, and write the policy, the report and the summary."""
         ledger, settings, steps = self.ledger, self.settings, self.job.plan.steps
         self.stop = stop
         folder.rewind_metrics(self.run, ledger.logged_step)
@@ -126,7 +127,13 @@ class Loop(ABC):
             scored = self.job.env is not None and settings.eval_episodes
             env = self.open_judge(stack) if scored else None
             self.save()
-            name = self.job.config.algorithm.name
+            config, progress = self.job.config, self.host.progress
+            name = config.algorithm.name
+            if progress:
+                print(f"{name}: on {describe(self.device)}", file=sys.stderr, flush=True)
+            self.publish = stack.enter_context(
+                logging_to(config.loggers, self.run, self.host.callback)
+            )
             reporter = stack.enter_context(Reporter(name, self.unit, ledger.step, steps, progress))
             every = settings.log_every, settings.checkpoint_every, settings.eval_every if env else 0
             advanced = False
@@ -150,13 +157,30 @@ class Loop(ABC):
                 ledger.train_seconds += seconds
                 ledger.online_seconds += seconds if self.env_steps else 0.0
                 advanced = ledger.step > step
-        self.policy().save(self.run.path / POLICY_FILE)
-        if reward := self.job.learned_reward(self.carry.state):
-            reward.save(self.run.path / REWARD_FILE)
-        folder.write_summary(self.run.path, self.summary())
+        self.write_results()
+
+    def write_results(self) -> None:
+        job, place, policy = self.job, self.run.path, self.deployable()
+        policy.save(place / POLICY_FILE)
+        if reward := job.learned_reward(self.carry.state):
+            reward.save(place / REWARD_FILE)
+        if job.value_range and np.isfinite(job.value_range).all():
+            self.figures["value_range"] = job.value_range
+        if job.replay is not None:
+            self.figures["actions"] = samples.action_pairs(policy, job.replay)
+        folder.write_figures(place, self.figures)
+        summary = self.summary()
+        run_page(self.run, summary).write(place / folder.REPORT_FILE)
+        folder.write_summary(place, summary)
 
     def policy(self) -> Policy:
         return self.job.policy(self.carry.state, self.env_steps)
+
+    def deployable(self) -> Policy:
+        """The policy as it is stored, with what `is_familiar` needs."""
+        policy = self.policy()
+        policy._familiarity = self.familiarity()
+        return policy
 
     @property
     def env_steps(self) -> int:
@@ -200,6 +224,7 @@ class Loop(ABC):
         scores = self.evaluate(env) if env else {}
         row = {"step": ledger.step, **self.take_metrics(), **scores}
         folder.append_metrics(self.run.path, row)
+        self.publish(row)
         ledger.logged_step = ledger.step
         self.check_values(row)
         if scores and (ledger.best_return is None or row["return_mean"] >= ledger.best_return):
@@ -210,7 +235,7 @@ class Loop(ABC):
     def roll_out(self, env: Simulator) -> tuple[Evaluation, dict[str, float]]:
         """An evaluation, and any metrics beside its returns."""
         reward = self.job.given_reward or self.job.learned_reward(self.carry.state)
-        learned = []
+        learned, true = [], []
 
         def score(episode: Episode) -> None:
             assert reward is not None
@@ -218,11 +243,15 @@ class Loop(ABC):
                 np.arange(len(episode.rewards)) == len(episode.rewards) - 1
             ) & episode.terminated
             rows = episode.observations
-            learned.append(of_rows(reward, rows[:-1], episode.actions, rows[1:], ended).sum())
+            learned.append(of_rows(reward, rows[:-1], episode.actions, rows[1:], ended))
+            true.append(episode.rewards)
 
         watcher = score if reward else None
         result = roll_out(self.policy(), env, self.episodes, EVALUATION_SEED, watcher)
-        return result, {"learned_return_mean": float(np.mean(learned))} if learned else {}
+        if not learned:
+            return result, {}
+        self.figures["rewards"] = samples.reward_pairs(true, learned)
+        return result, {"learned_return_mean": float(np.mean([steps.sum() for steps in learned]))}
 
     def evaluate(self, env: Simulator) -> dict[str, Any]:
         try:
@@ -254,7 +283,7 @@ class Loop(ABC):
         """All that another run needs to start from this one."""
         job = self.job
         return Checkpoint(
-            policy=self.policy(),
+            policy=self.deployable(),
             units=job.units,
             arrays=to_arrays(self.carry),
             ledger=self.ledger,
@@ -265,6 +294,8 @@ class Loop(ABC):
 
     def save(self) -> None:
         self.saved = save_latest(self.run.path, self.checkpoint())
+        if self.host.on_checkpoint:
+            self.host.on_checkpoint()
 
     def summary(self) -> dict[str, Any]:
         ledger, updates = self.ledger, int(self.carry.state.step)
@@ -274,7 +305,7 @@ class Loop(ABC):
             "steps": ledger.step,
             "updates": updates,
             "env_steps": self.env_steps,
-            "device": jax.devices()[0].device_kind,
+            "device": self.device.device_kind,
             "compile_seconds": ledger.compile_seconds,
             "train_seconds": ledger.train_seconds,
             "updates_per_second": updates / seconds,

@@ -10,21 +10,24 @@ import numpy as np
 
 from offbeat.algorithms.meta import MetaAlgorithm
 from offbeat.base.errors import InputError, Interrupted, count
-from offbeat.core.block import compile_block
+from offbeat.core.block import BLOCK_SECONDS
 from offbeat.envs.family import Family
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Simulator, episode_seed
 from offbeat.envs.wrappers import on_training_tasks
 from offbeat.evaluation.rollout import Evaluation, meta_test
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.encoder import Belief
+from offbeat.policy.familiar import Familiarity
 from offbeat.policy.policy import Policy
 from offbeat.replay.sampling import Source
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
 from offbeat.training import watch
 from offbeat.training.epochs import Chore, Position, chores, reasons
+from offbeat.training.host import Host
 from offbeat.training.job import Job
-from offbeat.training.loop import BLOCK_SECONDS, EVALUATION_SEED, Loop, Pace
+from offbeat.training.loop import EVALUATION_SEED, Loop
+from offbeat.training.samples import seen_inputs
 from offbeat.training.task_buffers import Path, TaskBuffers
 from offbeat.training.units import SHORTEST_WARMUP, fit_to_warmup
 
@@ -37,7 +40,7 @@ class MetaLoop(Loop):
 
     unit = "steps"
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
         assert job.tasks is not None
         self.algorithm, self.tasks = cast(MetaAlgorithm, job.config.algorithm), job.tasks
         self.buffers = TaskBuffers(
@@ -56,9 +59,9 @@ class MetaLoop(Loop):
             self.position, self.ended = Position(**info["position"]), info["ended"]
             self.adapted = checkpoint.policy if info["reasoned"] else None
             job = dataclasses.replace(job, unfitted=tuple(info["unfitted"]))
-        super().__init__(job, run, checkpoint)
+        super().__init__(job, run, checkpoint, host)
         self.chores = self.plan_epoch()
-        self.paces = {"adapt": Pace(), "reason": Pace()}
+        self.paces = {"adapt": host.engine.pace(), "reason": host.engine.pace()}
         self.uploaded: Source | None = None
         self.actor: AdaptivePolicy | None = None
 
@@ -71,7 +74,7 @@ class MetaLoop(Loop):
     def compile(self) -> None:
         sources = [self.source(), *self.other_sources()] * (self.ledger.step < self.job.plan.steps)
         self.blocks = {
-            kind: compile_block(self.algorithm, self.carry, source, self.settings.seed)
+            kind: self.compile_block(source)
             for kind, source in zip(("adapt", "reason"), sources, strict=False)
         }
 
@@ -86,6 +89,10 @@ class MetaLoop(Loop):
 
     def policy(self) -> Policy:
         return self.adapted or super().policy()
+
+    def familiarity(self) -> Familiarity | None:
+        rows, size = self.buffers.rings["rl"].filled(), self.job.spec.observation_size
+        return Familiarity.fit(seen_inputs(rows, (0,) * size)) if len(rows) else None
 
     def acting(self) -> AdaptivePolicy:
         self.actor = self.actor or cast(AdaptivePolicy, super().policy())

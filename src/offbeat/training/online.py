@@ -11,10 +11,11 @@ from jaxtyping import Float, Real
 
 from offbeat.base import store
 from offbeat.core.algorithm import ValueAlgorithm
-from offbeat.core.block import compile_block
+from offbeat.core.block import BLOCK_SECONDS
 from offbeat.envs.fleet import Fleet
 from offbeat.envs.simulator import EnvironmentFailure, Simulator
 from offbeat.envs.wrappers import WithHistory
+from offbeat.policy.familiar import Familiarity
 from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.ring import Ring
@@ -23,10 +24,11 @@ from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
 from offbeat.training import lessons, watch
 from offbeat.training.experience import Experience, Step
+from offbeat.training.host import Host
 from offbeat.training.job import Job
 from offbeat.training.labels import NO_ENDING
-from offbeat.training.loop import BLOCK_SECONDS
 from offbeat.training.offline import OfflineLoop
+from offbeat.training.samples import seen_inputs
 from offbeat.training.units import fit_to_warmup
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ class OnlineLoop(OfflineLoop):
 
     unit = "steps"
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
         self.algorithm, self.plan = cast(ValueAlgorithm, job.config.algorithm), job.plan
         self.restored = checkpoint.online if checkpoint else None
         ring = Ring.empty(
@@ -51,20 +53,18 @@ class OnlineLoop(OfflineLoop):
         if self.restored:
             self.experience.restore(store.under("experience", self.restored.arrays))
             job = dataclasses.replace(job, unfitted=tuple(self.restored.info["unfitted"]))
-        super().__init__(job, run, checkpoint)
+        super().__init__(job, run, checkpoint, host)
 
     def logs(self) -> Mixture:
-        return Mixture(self.experience.ring, self.job.replay, self.algorithm.batch_size)
+        return Mixture(self.experience.ring, self.feed.logs, self.algorithm.batch_size)
 
     def source(self) -> Mixture:
-        return Mixture(self.experience.ring, self.job.replay, self.plan.from_logs)
+        return Mixture(self.experience.ring, self.feed.logs, self.plan.from_logs)
 
     def compile(self) -> None:
         super().compile()
         if self.ledger.step < self.plan.steps:
-            self.block = compile_block(
-                self.algorithm, self.carry, self.source(), self.settings.seed
-            )
+            self.block = self.compile_block(self.source())
             self.experience.compile(self.priorities.get("ring"))
 
     @property
@@ -158,7 +158,7 @@ class OnlineLoop(OfflineLoop):
         fresh = self.experience.flush(steps, units, discount, priorities.get("ring"))
         if fresh:
             self.carry = dataclasses.replace(self.carry, priorities=priorities | {"ring": fresh})
-        self.carry = self.block(self.carry, self.source(), updates)
+        self.carry = self.feed.run(self.block, self.carry, self.source, updates)
         if int(self.carry.state.step) < updates:
             raise self.divergence()
 
@@ -187,6 +187,14 @@ class OnlineLoop(OfflineLoop):
             drawn = lessons.drawn_steps(self.algorithm, data, self.settings.seed)
             replay, _ = lessons.fill(self.algorithm, data, units, drawn)
         self.job = dataclasses.replace(job, units=units, replay=replay, unfitted=())
+        for stale in "feed", "logged_inputs":
+            vars(self).pop(stale, None)
+
+    def familiarity(self) -> Familiarity | None:
+        ring, inputs = self.experience.ring, self.logged_inputs
+        if len(played := np.asarray(ring.steps.observations)[: int(ring.added)]):
+            inputs = [*inputs, seen_inputs(played, self.policy()._plain.widths)]
+        return Familiarity.fit(np.concatenate(inputs)) if inputs else None
 
     def take_metrics(self) -> dict[str, float]:
         counted = {"updates": int(self.carry.state.step)}

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.store import under
 from offbeat.core.algorithm import Algorithm, Spec, deciding_network
@@ -69,7 +70,7 @@ def warm_start(config: Config, task: Task) -> Start:
 
 def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     saved, units = checkpoint.config, checkpoint.units
-    same = saved["algorithm"] == config.algorithm.name
+    same = saved["algorithm"] in (config.algorithm.name, reference(type(config.algorithm)))
     if not same and (
         config.algorithm.given or isinstance(checkpoint.policy, SkillPolicy | AdaptivePolicy)
     ):

@@ -47,6 +47,7 @@ class Table:
     seconds: np.ndarray | None
     places: Places
     notes: list[str]
+    decimal: Decimal | None = None  # the last file's mark
 
     def __len__(self) -> int:
         return len(self.places.numbers)
@@ -72,7 +73,10 @@ def open_table(given: Given, options: DataOptions) -> Source:
     return openers[kind]()
 
 
-def gather(tables: Sequence[Given], options: DataOptions, progress: bool) -> Table:
+def gather(
+    tables: Sequence[Given], options: DataOptions, progress: bool, roles: Roles | None = None
+) -> Table:
+    """By default the options and the first table's names decide the roles."""
     sizes = [path.stat().st_size if isinstance(path, Path) else 0 for path, _ in tables]
     shown, done = progress and sum(sizes) >= _SHOWN_FROM, 0
     gatherer = None
@@ -80,7 +84,7 @@ def gather(tables: Sequence[Given], options: DataOptions, progress: bool) -> Tab
         for given, size in zip(tables, sizes, strict=True):
             with reading(given[0]) if len(tables) > 1 else nullcontext():
                 source = open_table(given, options)
-                gatherer = gatherer or _Gatherer(source, options)
+                gatherer = gatherer or _Gatherer(source, options, roles)
                 for share in gatherer.read(source):
                     reporter.update((done + int(share * size)) >> 20)
             done += size
@@ -109,13 +113,14 @@ def decimal_of(source: Source, piece: Piece, chosen: Iterable[int]) -> Decimal |
 
 
 class _Gatherer:
-    def __init__(self, first: Source, options: DataOptions) -> None:
+    def __init__(self, first: Source, options: DataOptions, roles: Roles | None) -> None:
         self._options, self._format, self._names = options, first.format, first.columns
-        roles = self._roles = find_roles(first.columns, options)
+        roles = self._roles = roles or find_roles(first.columns, options)
         self._uses: dict[str, Use] = dict.fromkeys(
             (*roles.values, *roles.next_observations), "value"
         )
         self._uses |= dict.fromkeys(roles.categorical, "category")
+        self._uses |= dict.fromkeys(roles.labelled, "id")
         self._uses |= dict.fromkeys(roles.flags, "flag")
         self._ids: Column | None = None
         self._times: Times | None = None
@@ -148,6 +153,7 @@ class _Gatherer:
                 self._add(source, piece, at, decimal)
             yield piece.done
         self._note_guesses(source, valued, decimal)
+        self._decimal = decimal
         if self._numbers.rows == first:
             source.notes.append("It has a header, but no rows.")
         self._files.append(
@@ -231,7 +237,14 @@ class _Gatherer:
             if (words := column.statuses)
         ]
         return Table(
-            self._format, self._roles, values, columns, seconds, places, notes + self._roles.notes
+            self._format,
+            self._roles,
+            values,
+            columns,
+            seconds,
+            places,
+            notes + self._roles.notes,
+            self._decimal,
         )
 
 

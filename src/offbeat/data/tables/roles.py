@@ -42,6 +42,7 @@ class Roles:
     time: list[str]
     categorical: list[str]
     notes: list[str]
+    labelled: Sequence[str] = ()  # those known to hold labels, whatever their cells look like
 
     @property
     def values(self) -> list[str]:
@@ -103,7 +104,7 @@ def index_of(name: str, columns: Sequence[str]) -> int | None:
     return found[0] if found and key else None
 
 
-def _named(
+def named_columns(
     option: str, words: Sequence[str], columns: list[str], taken: Sequence[str]
 ) -> list[str]:
     """A pattern gives its columns in the table's order, without those that are `taken`."""
@@ -115,7 +116,7 @@ def _named(
             pattern = _pattern(word)
             found = [c for c in columns if c and pattern.fullmatch(name_key(c)) and c not in taken]
         if not found and len(parts := [part for part in word.split(",") if part.strip()]) > 1:
-            found = _named(option, parts, columns, taken)
+            found = named_columns(option, parts, columns, taken)
         if not found:
             raise InputError(
                 f"{flag(option)} {word!r} names no column.{suggest(word, map(str, columns))} "
@@ -123,6 +124,14 @@ def _named(
             )
         chosen += found
     return list(dict.fromkeys(chosen))
+
+
+def usual_columns(role: str, columns: Sequence[str]) -> list[str]:
+    """The observations or the actions, by their names alone."""
+    spellings = ([c for c in columns if p.fullmatch(name_key(c))] for p in _MANY[role])
+    found = next(filter(None, spellings), [])
+    numbered = all(re.search(r"[0-9]\]?$", name) for name in found)
+    return sorted(found, key=lambda c: in_number_order(name_key(c))) if numbered else found
 
 
 def find_roles(columns: list[str], options: DataOptions) -> Roles:
@@ -133,22 +142,17 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
             found = [c for name in names for c in columns if _convention(c) == name][:1]
             usual[role] = found
         else:
-            found = [] if role == "reward" else _named(role, [word], columns, ())
+            found = [] if role == "reward" else named_columns(role, [word], columns, ())
         if len(found) > 1:
             raise InputError(f"{flag(role)} {word!r} names {listing(found)}. Name one of them.")
         one[role] = found[0] if found else None
-    time = _named("time", options.time or (), columns, ())
+    time = named_columns("time", options.time or (), columns, ())
 
     many, taken = {}, [*time, *filter(None, one.values())]
     for role in "actions", "observations":
-        many[role] = _named(role, getattr(options, role) or (), columns, taken)
+        many[role] = named_columns(role, getattr(options, role) or (), columns, taken)
         if not many[role]:
-            free = [column for column in columns if column not in taken]
-            spellings = ([c for c in free if p.fullmatch(name_key(c))] for p in _MANY[role])
-            found = next(filter(None, spellings), [])
-            numbered = all(re.search(r"[0-9]\]?$", name) for name in found)
-            found = sorted(found, key=lambda c: in_number_order(name_key(c))) if numbered else found
-            usual[role] = many[role] = found
+            usual[role] = many[role] = usual_columns(role, [c for c in columns if c not in taken])
         taken += many[role]
     if lacking := [role for role in ("observations", "actions") if not many[role]]:
         raise UnknownRolesError(
@@ -168,7 +172,7 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
     reward = Expression(options.reward, columns) if options.reward is not None else None
     reward = reward or (Expression(one["reward"], columns) if one["reward"] else None)
     following = _following(many["observations"], [c for c in columns if c not in taken])
-    categorical = _named("categorical", options.categorical or (), columns, ())
+    categorical = named_columns("categorical", options.categorical or (), columns, ())
     used = {*taken, *following, *(reward.columns if reward else ())}
     if idle := [name for name in categorical if name not in used]:
         raise InputError(f"--categorical {idle[0]!r} is no observation or action. Leave it out.")

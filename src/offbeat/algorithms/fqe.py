@@ -1,0 +1,76 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019; arXiv 1903.08738)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import Algorithm, Spec
+from offbeat.core.metrics import Metrics
+from offbeat.core.state import State
+from offbeat.nn.mlp import MLP, Linear
+from offbeat.replay.resampled import ResampledBatch
+from offbeat.spaces.heads import Heads
+
+RESAMPLINGS = 40
+# A value this far outside the possible range, as a share of that range, is no rounding error.
+IMPOSSIBLE = 0.1
+
+
+class Evaluator(eqx.Module):
+    """Q(s, a), with one output for the logs as they are and one for each resampling of them.
+
+    Discrete actions go in as one-hot vectors, so that Q need not be a sum over the knobs.
+    """
+
+    net: MLP
+    heads: Heads | None = eqx.field(static=True)
+
+    def __call__(
+        self, observations: Float[Array, "batch inputs"], actions: Float[Array, "batch action"]
+    ) -> Float[Array, "batch resamplings"]:
+        if self.heads:
+            actions = self.heads.one_hot(actions, jnp).astype(observations.dtype)
+        return self.net(jnp.concatenate([observations, actions], axis=-1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FQE(Algorithm):
+    """Regress Q(s, a) on r + γ Q(s', π(s')), for a fixed policy π."""
+
+    name: ClassVar[str] = "fqe"
+
+    # Values spread at about tau × (1 - γ) an update, so this is far faster than a learner's.
+    tau: float = setting(0.05, "How fast the target network follows.", above=0, at_most=1)
+    critic_lr: float = setting(3e-3, "The first learning rate, which falls to zero.", above=0)
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        inputs = spec.observation_size + (spec.heads.width if spec.heads else spec.action_size)
+        net = MLP.init(key, (inputs, *self.widths(spec), 1 + RESAMPLINGS), layer_norm=True)
+        # The outputs start equal, so that only their data sets them apart.
+        last = Linear(*map(jnp.zeros_like, (net.layers[-1].weight, net.layers[-1].bias)))
+        net = MLP((*net.layers[:-1], last), net.norms)
+        return State.init({"q": Evaluator(net, spec.heads)}, spec.steps, targets=["q"])
+
+    def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        assert isinstance(batch, ResampledBatch)
+        steps, (low, high) = batch.steps, batch.bounds
+        following = state.targets["q"](steps.next_observations, steps.next_actions)
+        kept = jnp.clip(following, low, high)
+        targets = steps.rewards[:, None] + steps.discounts[:, None] * kept
+
+        def loss(q: Evaluator) -> Scalar:
+            return (
+                batch.counts * jnp.square(q(steps.observations, steps.actions) - targets)
+            ).mean()
+
+        q_loss, gradient = jax.value_and_grad(loss)(state.networks["q"])
+        rate = self.critic_lr * 0.5 * (1 + jnp.cos(math.pi * state.progress))
+        beyond = jnp.abs(following - kept)[:, 0] > IMPOSSIBLE * jnp.maximum(high - low, 1)
+        metrics = {"q_loss": q_loss, "impossible": (beyond & (steps.discounts > 0)).mean()}
+        return state.descend("q", gradient, rate).follow("q", self.tau), metrics

@@ -1,0 +1,121 @@
+"""`offbeat act`."""
+
+import dataclasses
+import sys
+from typing import Any
+
+from offbeat.base.errors import InputError, count, listing
+from offbeat.base.files import output_file
+from offbeat.base.settings import flag
+from offbeat.base.words import printable
+from offbeat.cli.flags import Parser
+from offbeat.cli.output import print_json, print_table, say
+from offbeat.data.formats.damage import reading
+from offbeat.data.formats.detect import TABLES
+from offbeat.data.load import find_parts
+from offbeat.data.options import FILE_OPTIONS, DataOptions
+from offbeat.data.tables.gather import open_table
+from offbeat.data.tables.roles import index_of
+from offbeat.deploy.acting import answer
+from offbeat.deploy.sheet import Sheet
+from offbeat.estimation.api import check_is_fixed
+from offbeat.estimation.reading import saved_options
+from offbeat.evaluation.rollout import RolloutSettings, with_skill
+from offbeat.policy.history import HistoryPolicy
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
+
+_ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"
+_OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("act", "Add a policy's action to each row of a table.")
+    parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
+    parser.add_argument("table", metavar="TABLE", help="One file, with the policy's observations.")
+    parser.add_argument(
+        "--out", metavar="FILE", help="A .csv, .tsv or .parquet file. By default CSV is printed."
+    )
+    parser.add_switch("--overwrite", "Replace the file at --out.")
+    parser.add_json()
+    skill = dataclasses.replace(RolloutSettings.fields()["skill"], help="A diayn policy's, from 0.")
+    parser.add_settings("table", {"skill": skill} | {n: DataOptions.fields()[n] for n in _OPTIONS})
+    values = parser.read(arguments)
+
+    out = (
+        output_file(values["out"], "--out", ".csv", ".tsv", ".parquet") if "out" in values else None
+    )
+    if out and out.exists() and not values["overwrite"]:
+        raise InputError(f"{out} exists. Give another name, or replace it with --overwrite.")
+    policy = with_skill(load_policy(values["policy"]), skill.convert(values.get("skill")))
+    check_is_fixed(policy)
+    options = _options(policy, values)
+    parts = find_parts(values["table"], DataOptions(observations=("*",)), [])[0]
+    if len(parts) > 1 or parts[0][1] not in TABLES:
+        raise InputError(
+            f"{values['table']} is not one table. Give a CSV, Parquet, JSON lines or .xlsx file; "
+            "offbeat convert writes other logs as Parquet."
+        )
+    with reading(values["table"]):
+        hinted = dataclasses.replace(
+            options, observations=options.observations or policy.observation_names
+        )
+        source = open_table(parts[0], hinted)
+        options = _with_saved_order(policy, options, source.columns, values["table"])
+        answers = answer(policy, parts[0], source.columns, options)
+        sheet = Sheet.of(source, answers)
+    notes = list(answers.notes)
+    if policy._familiarity and not (last := answers.columns[-1]).all():
+        notes.append(
+            f"{(~last).sum():,} of {count(len(last), 'row')} are unlike the policy's training."
+        )
+    for note in notes:
+        say("warning", note)
+
+    if out:
+        sheet.write(out)
+    if values["json"]:
+        added = {} if out else {"values": sheet.frame.select(sheet.added).to_dict(as_series=False)}
+        print_json(
+            {
+                "rows": len(sheet.frame),
+                "columns": sheet.added,
+                "path": out and str(out),
+                **added,
+                "warnings": notes,
+            }
+        )
+    elif out:
+        print_table({"rows": f"{len(sheet.frame):,}", "added": listing(sheet.added), "table": out})
+    elif sys.stdout.isatty():
+        print("\n".join(map(printable, sheet.text().splitlines())))
+    else:
+        print(sheet.text(), end="")
+
+
+def _options(policy: Policy, values: dict[str, Any]) -> DataOptions:
+    given = DataOptions.pick(values)
+    if not isinstance(policy, HistoryPolicy) and (idle := given.changed(*_ORDER)):
+        raise InputError(
+            f"{flag(idle[0])} does nothing, since the policy has no history. Leave it out."
+        )
+    saved, same = saved_options(policy, values["table"])
+    taken = ("missing", "decimal", *FILE_OPTIONS) if same else ()
+    return DataOptions.pick({name: saved[name] for name in taken if name in saved} | values)
+
+
+def _with_saved_order(
+    policy: Policy, options: DataOptions, columns: list[str], table: str
+) -> DataOptions:
+    """A history follows the times and episodes that the policy's run did, if the table has them."""
+    saved, same = saved_options(policy, table)
+    taken: dict[str, Any] = {}
+    for name in _ORDER if isinstance(policy, HistoryPolicy) else ():
+        if name in saved and not options.changed(name):
+            if name in ("max_gap", "date_order"):
+                fits = "time" in taken and (same or name == "max_gap")
+            else:
+                words = saved[name] if name == "time" else [saved[name]]
+                fits = all(index_of(word, columns) is not None for word in words)
+            taken |= {name: saved[name]} if fits else {}
+    return dataclasses.replace(options, **taken)

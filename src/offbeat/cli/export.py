@@ -1,0 +1,41 @@
+"""`offbeat export`."""
+
+from offbeat.cli.flags import Parser
+from offbeat.cli.output import print_json, print_table
+from offbeat.deploy.export import export
+from offbeat.evaluation.rollout import RolloutSettings
+from offbeat.policy.reward import load_reward
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("export", "Write a policy or a learned reward as ONNX, checked against NumPy.")
+    parser.add_argument(
+        "policy", metavar="POLICY", help="A run, a checkpoint, or a policy or reward file."
+    )
+    parser.add_argument("file", metavar="FILE.onnx", help="The file to write.")
+    parser.add_switch("--learned-reward", "Export the run's reward, not its policy.")
+    parser.add_argument(
+        "--skill", metavar="N", help="Fix a diayn policy's skill. By default an input."
+    )
+    parser.add_switch("--familiar", "Add an output that says if the observation is like the logs'.")
+    parser.add_switch("--double", "Take observations as float64, not float32.")
+    parser.add_json()
+    values = parser.read(arguments)
+
+    files = export(
+        load_reward(values["policy"]) if values["learned_reward"] else values["policy"],
+        values["file"],
+        skill=RolloutSettings.pick(values).skill,
+        familiar=values["familiar"],
+        double=values["double"],
+    )
+    if values["json"]:
+        return print_json(vars(files[0]) | {"observe": vars(files[1]) if files[1:] else None})
+    for number, file in enumerate(files):
+        print(end="\n" * number)
+        inputs, outputs = (
+            ", ".join(f"{name} {kind}" for name, kind in ports.items())
+            for ports in (file.inputs, file.outputs)
+        )
+        checked = f"ONNX Runtime is within {file.largest_error:.1g} of the range"
+        print_table({"file": file.path, "inputs": inputs, "outputs": outputs, "checked": checked})

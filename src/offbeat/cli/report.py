@@ -1,0 +1,19 @@
+"""`offbeat report`."""
+
+from offbeat.cli.flags import Parser
+from offbeat.cli.output import print_json, print_table
+from offbeat.reports.api import report
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("report", "Write one self-contained page about a run, or to compare several.")
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="Run folders, or folders of runs.")
+    parser.add_argument(
+        "--out",
+        metavar="FILE.html",
+        help="Default: report.html, in RUN if there is one, and else in the current folder.",
+    )
+    parser.add_json()
+    values = parser.read(arguments)
+    path = report(*values["runs"], out=values.get("out"))
+    (print_json if values["json"] else print_table)({"report": str(path)})

@@ -1,0 +1,39 @@
+"""`offbeat tune`."""
+
+from offbeat.base.files import as_path
+from offbeat.cli.flags import Parser
+from offbeat.cli.inspect import add_data_flags, read_data
+from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
+from offbeat.runs.config import RunSettings
+from offbeat.runs.folder import REPORT_FILE
+from offbeat.sweeps.crew import CrewSettings
+from offbeat.sweeps.recommendation import Recommendation, table
+from offbeat.sweeps.tuning import Budget, TuneSettings, search
+
+
+def run(arguments: list[str]) -> None:
+    parser = Parser("tune", "Try BC, IQL, CQL and ReBRAC on logs alone, and recommend a policy.")
+    parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
+    parser.add_required("out", "DIR", "The folder for the search. Give it again to go on.")
+    parser.add_settings("search", Budget.fields() | TuneSettings.fields())
+    parser.add_settings("machines", CrewSettings.fields())
+    add_data_flags(parser)
+    values = parser.read(arguments)
+    if "data" not in values:
+        parser.error("--data DATA is required")
+    out = as_path(values["out"], "--out")
+    print_recommendation(search(read_data(values), out, values, progress=True), values["json"])
+
+
+def print_recommendation(found: Recommendation, as_json: bool) -> None:
+    if as_json:
+        warnings = [] if found.beats_logs else [found.verdict]
+        values = {key: value for key, value in vars(found).items() if key != "path"}
+        print_json({"policy": str(found.path), **values, "warnings": warnings})
+        for warning in warnings:
+            say("warning", warning)
+        return
+    print_grid(table(found.candidates), gap=False)
+    print_paragraph(found.verdict)
+    print()
+    print_table({"policy": found.path, "report": found.path.parent / REPORT_FILE})

@@ -1,0 +1,1 @@
+"""A policy at work outside Python: as ONNX, or applied to a table."""

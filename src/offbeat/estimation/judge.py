@@ -1,0 +1,113 @@
+"""An estimate with its intervals, and the reasons not to trust it."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import stdtrit
+
+from offbeat.algorithms.fqe import FQE
+from offbeat.base.errors import InputError, count
+from offbeat.data.dataset import Dataset
+from offbeat.data.recut import in_stretches
+from offbeat.estimation.matching import actions_at, matched
+from offbeat.estimation.results import FEWEST_EPISODES, USUAL_DISCOUNT, Estimate, EstimateSettings
+from offbeat.estimation.support import Neighbourhoods
+from offbeat.estimation.values import Valuer
+from offbeat.policy.policy import Policy
+
+# Past these shares of the states, an estimate is not trusted, or is withheld.
+MOST_UNSUPPORTED = 0.2
+MOST_IMPOSSIBLE = 0.1
+# Its last movement may be this share of the spread of the logs' values.
+_SETTLED = 0.25
+
+
+class Judge:
+    """Estimates on one dataset, for `policy` and any others with its spaces and history."""
+
+    def __init__(
+        self, policy: Policy, data: Dataset, settings: EstimateSettings, seed: int, progress: bool
+    ) -> None:
+        check_has_rewards(data)
+        data = matched(policy, data)
+        self.data = in_stretches(data, settings.stretch) if settings.stretch else data
+        own = policy.provenance.get("hyperparameters", {}).get("discount", 1)
+        usual = own if own < 1 else USUAL_DISCOUNT
+        self.discount = usual if settings.discount is None else settings.discount
+        steps = settings.steps or min(max(5000, round(200 / (1 - self.discount))), 200_000)
+        algorithm = FQE(hidden=settings.hidden, batch_size=settings.batch_size)
+        self._valuer = Valuer(self.data, self.discount, algorithm, steps, seed, progress)
+        self._neighbourhoods = Neighbourhoods(self.data)
+
+    def __call__(
+        self, policy: Policy, episodes: Int[np.ndarray, "asked"] | None = None
+    ) -> Estimate:
+        """From the first states of these episodes, or of all. Q is fitted on all, either way."""
+        data, valuer, act = self.data, self._valuer, functools.partial(actions_at, policy)
+        episodes = np.arange(data.num_episodes) if episodes is None else episodes
+        fit = valuer.of_policy(act, data.first_rows()[episodes])
+        values, logged = (valuer.mean(x, episodes) for x in (fit.values, valuer.logged[episodes]))
+        support, warnings = self._neighbourhoods.support(act), []
+        enough, diverged = data.num_episodes >= FEWEST_EPISODES, fit.impossible > MOST_IMPOSSIBLE
+        moved = abs(values[0] - fit.earlier.mean())
+        noise = np.nanstd(values[1:]) if enough else 0.0
+        if diverged:
+            warnings.append(
+                f"The estimate diverged, so there is none: in {fit.impossible:.0%} of the logged "
+                "states, the policy's action is given a value that no rewards could add up to. The "
+                "logs say too little about its actions. Try a lower --discount."
+            )
+        elif moved > max(_SETTLED / valuer.units.reward.scale, 2 * noise):
+            warnings.append(
+                f"The estimate has not settled: it moved by {moved:.3g} in the last 40% of its "
+                f"{valuer.steps:,} updates. Give more --steps, or a lower --discount."
+            )
+        if support.unsupported > MOST_UNSUPPORTED:
+            warnings.append(
+                f"Do not trust the estimate: in {support.unsupported:.0%} of the logged states, "
+                "the policy's action is far from all that were logged in similar states, so its "
+                "effect is a guess. Keep the policy nearer the logs, or log more varied actions."
+            )
+        if not enough:
+            warnings.append(
+                f"There is no interval, since that needs {FEWEST_EPISODES} episodes and the logs "
+                f"have {count(data.num_episodes, 'episode')}. Log more, or cut long ones with "
+                f"--stretch N, where N is at least {math.ceil(1 / (1 - self.discount) - 1e-9):,}."
+            )
+        sound = enough and not diverged
+        return Estimate(
+            value=None if diverged else float(values[0]),
+            interval=_interval(values, len(episodes)) if sound else None,
+            logged_value=float(logged[0]),
+            gain_interval=_interval(values - logged, len(episodes)) if sound else None,
+            discount=self.discount,
+            episodes=len(episodes),
+            **vars(support),
+            trusted=not warnings,
+            warnings=warnings,
+        )
+
+
+def check_has_rewards(data: Dataset) -> None:
+    if data.rewards is None:
+        raise InputError(
+            "an estimate needs rewards, and the data has none. Add them; for a table, with "
+            "--reward FORMULA."
+        )
+    if not data.num_transitions:
+        raise InputError(
+            "the data has no transitions: no step terminates or has a known next observation. "
+            "Log next observations or longer episodes."
+        )
+
+
+def _interval(values: Float[np.ndarray, "resamplings"], episodes: int) -> tuple[float, float]:
+    """Student's, around the first value, from the spread of the others."""
+    drawn = values[1:][np.isfinite(values[1:])]
+    spread = drawn.std(ddof=1) * math.sqrt(episodes / (episodes - 1))
+    reach = stdtrit(min(episodes, len(drawn)) - 1, 0.975) * spread
+    return float(values[0] - reach), float(values[0] + reach)

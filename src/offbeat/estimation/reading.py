@@ -1,0 +1,58 @@
+"""Reading logs for a policy as its own run read them, so that no flag need be given twice."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from offbeat.base.errors import listing
+from offbeat.base.settings import flag
+from offbeat.data.dataset import Dataset
+from offbeat.data.load import load
+from offbeat.data.options import COLUMN_OPTIONS, DataOptions, UnknownRolesError
+from offbeat.policy.policy import Policy
+from offbeat.spaces.kinds import Box
+
+logger = logging.getLogger(__name__)
+
+
+def saved_options(policy: Policy, source: Any) -> tuple[dict[str, Any], bool]:
+    """The options of the policy's run, and whether `source` has the names of that run's files."""
+    facts = policy.provenance.get("data", {})
+    sources = source if isinstance(source, list | tuple) else [source]
+    names = [Path(one).name if isinstance(one, str | os.PathLike) else None for one in sources]
+    options = {name: value for name, value in facts.get("options", {}).items() if name != "history"}
+    return options, set(names) <= set(facts.get("files", ()))
+
+
+def load_for(policy: Policy, source: Any, given: DataOptions, progress: bool) -> Dataset:
+    """Other files take only the time limit, and a table's roles if nothing else names them.
+
+    The other options describe a file, and would misread one that was saved in another way.
+    """
+    saved, same = saved_options(policy, source)
+    if limit := policy.provenance.get("data", {}).get("time_limit"):
+        saved["time_limit"] = limit
+    chosen = {name: getattr(given, name) for name in given.changed(*given.fields())}
+    if not same and saved.get("normalized_actions") and not given.normalized_actions:
+        logger.warning(
+            "The policy's run read its logs with --normalized-actions. Give that again if these "
+            "logs need it too."
+        )
+
+    def read(*names: str) -> Dataset:
+        taken = {name: saved[name] for name in names if name in saved and name not in chosen}
+        options, space = DataOptions.pick(taken | chosen), policy.action_space
+        if options.normalized_actions and not options.action_bounds and isinstance(space, Box):
+            bounds = list(zip(space.low or (), space.high or (), strict=True))
+            options = dataclasses.replace(options, action_bounds=bounds)  # type: ignore[arg-type]
+        data = load(source, options, None, progress)
+        if taken.keys() - {"time_limit"}:
+            return data.with_note(f"Read with the policy's own {listing(map(flag, taken), 20)}.")
+        return data
+
+    try:
+        return read(*(saved if same else ["time_limit"]))
+    except UnknownRolesError:
+        return read("time_limit", "max_gap", *COLUMN_OPTIONS)

@@ -1,0 +1,57 @@
+"""Statistics over seeds and tasks, after Agarwal et al., 2021 (arXiv 2108.13264).
+
+Scores come as one array of runs for each task. The arrays may have leading axes of resamplings.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Scores = Sequence[np.ndarray]
+FEWEST_RUNS = 3  # on each task, for an interval
+_RESAMPLINGS = 4000
+
+
+def interquartile_mean(scores: Scores) -> Float[np.ndarray, "*resamplings"]:
+    """The mean of all runs, without the lowest and the highest quarter (rounded down)."""
+    ordered = np.sort(np.concatenate(scores, axis=-1), axis=-1)
+    cut = ordered.shape[-1] // 4
+    return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
+
+
+def probability_of_improvement(ours: Scores, theirs: Scores) -> Float[np.ndarray, "*resamplings"]:
+    """That one of our runs beats one of theirs on a random task. A tie counts half."""
+    wins = [
+        np.sign(one[..., :, None] - other[..., None, :]).mean(axis=(-2, -1))
+        for one, other in zip(ours, theirs, strict=True)
+    ]
+    return (np.mean(wins, axis=0) + 1) / 2
+
+
+def interval(statistic: Callable[..., np.ndarray], *samples: Scores) -> tuple[float, float] | None:
+    """A 95% interval from resampling the runs within each task; None if there are too few.
+
+    Plain percentiles are too narrow for a handful of seeds, so they are widened as Student's t
+    would be: Hesterberg's expanded percentile interval.
+    """
+    from scipy.special import ndtr, stdtrit  # slow to import, and most reports have one run
+
+    sizes = [len(task) for scores in samples for task in scores]
+    if min(sizes) < FEWEST_RUNS:
+        return None
+    rng, values = np.random.default_rng(0), []
+    batch = max(1, min(_RESAMPLINGS, (1 << 22) // max(sizes) ** 2))
+    for _ in range(_RESAMPLINGS // batch):
+        drawn = ([rng.choice(task, (batch, len(task))) for task in scores] for scores in samples)
+        values.append(statistic(*drawn))
+    freedom = sum(sizes) - len(sizes)
+    tail = ndtr(math.sqrt(sum(sizes) / freedom) * stdtrit(freedom, 0.025))
+    low, high = np.quantile(np.concatenate(values), [tail, 1 - tail])
+    return float(low), float(high)

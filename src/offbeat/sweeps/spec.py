@@ -1,0 +1,211 @@
+"""A sweep file, and the runs that it asks for."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offbeat.algorithms.registry import algorithm_class, reference
+from offbeat.base.errors import InputError, about, suggest
+from offbeat.base.settings import Field, Settings, refuse_unknown, setting
+from offbeat.base.words import spelled
+from offbeat.importers.config_file import with_paths_beside, with_underscores
+from offbeat.runs.config import (
+    OTHER_RUNS,
+    Config,
+    RunSettings,
+    config_fields,
+    idle_settings,
+    read_yaml,
+)
+from offbeat.sweeps.conduct import INCIDENTAL
+from offbeat.sweeps.orders import Order
+
+MOST_RUNS = 100_000
+_SECTIONS = "base", "grid", "random", "seeds"
+_RANGES = "uniform", "log_uniform"
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sampling(Settings):
+    samples: int = setting(10, "", at_least=1, at_most=MOST_RUNS)
+    seed: int = setting(0, "", at_least=0, below=2**32)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """A point in a range. It becomes a number once the setting's type is known."""
+
+    low: float
+    high: float
+    logarithmic: bool
+    share: float
+
+    def value(self, field: Field) -> float:
+        low, high = (
+            field.convert(self.low),
+            field.convert(self.high),
+        )  # so that all of it is allowed
+        if field.many or field.kind not in (int, float):
+            raise InputError(
+                f"random: {field.name} is no single number. Give a list to choose from."
+            )
+        top = high + (field.kind is int)
+        drawn = (
+            low * (top / low) ** self.share if self.logarithmic else low + (top - low) * self.share
+        )
+        return int(drawn) if field.kind is int else min(max(float(f"{drawn:.4g}"), low), high)
+
+
+def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
+    """Each setting's first seed comes before any second, so that early results cover the grid."""
+    with about(file):
+        sections = read_yaml(file)
+        for key in sections.keys() - _SECTIONS:
+            mend = suggest(key, _SECTIONS) or " Settings go under base: or grid:."
+            raise InputError(f"it has {key!r}, but its keys are {', '.join(_SECTIONS)}.{mend}")
+        base, grid, random = (_mapping(sections.get(name), name) for name in _SECTIONS[:3])
+        if both := sorted(grid.keys() & random.keys() - {"seed"}):
+            raise InputError(f"{both[0]} is under both grid and random. Keep one of them.")
+        seed = base.pop("seed", 0)
+        seeds = read_seeds(sections.get("seeds", [seed]), "seeds")
+        axes = [*(_axis(key, values) for key, values in grid.items()), _draws(random)]
+        if (runs := len(seeds) * math.prod(map(len, axes))) > MOST_RUNS:
+            raise InputError(
+                f"it asks for {runs:,} runs, over the limit of {MOST_RUNS:,}. Split it."
+            )
+        points = [_merged(parts) for parts in itertools.product(*axes)]
+        fixed = {"device": device} if device else {}
+        settings = _settings(file, [(base | point | fixed, list(point)) for point in points])
+    # A setting keeps its folder when the file grows, although other keys would now name it.
+    folders = {path.name.rpartition("-")[2]: path.name for path in out.glob("*-" + "?" * 8)}
+    return [
+        Order(f"{folders.get(mark, f'{words}-{mark}')}/seed-{seed}", config.with_run(seed=seed))
+        for seed in seeds
+        for mark, (words, config) in settings.items()
+    ]
+
+
+def read_seeds(values: Any, name: str) -> list[int]:
+    if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
+        raise InputError(f"{name} must be a list, such as [0, 1, 2], not {values!r:.60}.")
+    with about(name):
+        seeds = [RunSettings.fields()["seed"].convert(value) for value in values]
+    if len(set(seeds)) < len(seeds):
+        raise InputError(f"{name} has a seed twice, which would count one run double. Remove it.")
+    return seeds
+
+
+def _mapping(values: Any, name: str) -> Values:
+    if not isinstance(values, Mapping | None):
+        raise InputError(f"{name} must hold `key: value` lines, not {values!r:.60}.")
+    return with_underscores({str(key): value for key, value in (values or {}).items()}, {})
+
+
+def _axis(key: str, values: Any) -> list[Values]:
+    """A list of mappings under a name of the user's own holds settings that go together."""
+    if key == "seed":
+        raise InputError("grid has seed. List the seeds at the top, as seeds: [0, 1, 2].")
+    if not isinstance(values, list) or not values:
+        raise InputError(f"grid: {key} must be a list of values, not {values!r:.60}. Write [A, B].")
+    if any(value in values[:index] for index, value in enumerate(values)):
+        layers = " For layers, write a list of lists: [[64, 64]]." * ("hidden" in key)
+        raise InputError(f"grid: {key} has a value twice. Remove one.{layers}")
+    if key != "env_kwargs" and all(isinstance(value, Mapping) for value in values):
+        return [_mapping(value, key) for value in values]
+    return [{key: value} for value in values]
+
+
+def _draws(random: Values) -> list[Values]:
+    """A draw depends on its key and its number alone, so more samples keep the earlier ones."""
+    with about("random"):
+        sampling = _Sampling.pick(random)
+    ranges = {key: value for key, value in random.items() if key not in sampling.fields()}
+    if random and not ranges:
+        raise InputError(
+            "random has no setting to draw. Add one, as in tau: {log_uniform: [A, B]}."
+        )
+    return [
+        {
+            key: _draw(
+                key, given, np.random.default_rng([sampling.seed, number, zlib.crc32(key.encode())])
+            )
+            for key, given in ranges.items()
+        }
+        for number in range(sampling.samples if ranges else 1)
+    ]
+
+
+def _draw(key: str, given: Any, rng: np.random.Generator) -> Any:
+    if isinstance(given, list) and given:
+        return given[rng.integers(len(given))]
+    try:
+        [(kind, ends)] = _mapping(given, key).items()
+        low, high = map(float, ends if isinstance(ends, list) else ())
+        if kind in _RANGES and (0 if kind == "log_uniform" else -math.inf) < low < high < math.inf:
+            return _Draw(low, high, kind == "log_uniform", rng.random())
+    except (ValueError, TypeError):
+        pass
+    raise InputError(
+        f"random: {key} is {given!r:.60}. Write a list to choose from, {{uniform: [LOW, HIGH]}}, "
+        "or {log_uniform: [LOW, HIGH]} with LOW above 0."
+    )
+
+
+def _merged(parts: Sequence[Values]) -> Values:
+    keys = [key for part in parts for key in part]
+    if twice := [key for key in keys if keys.count(key) > 1 or key == "seed"]:
+        raise InputError(f"{twice[0]} is varied in two places. Keep one of them.")
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def _settings(
+    file: Path, points: Sequence[tuple[Values, list[str]]]
+) -> dict[str, tuple[str, Config]]:
+    """Words for each and its config, by its mark. A key goes to the algorithms that have it."""
+    if any("algorithm" not in values for values, _ in points):
+        raise InputError("it names no algorithm. Add one under base, or a list under grid.")
+    kinds = [algorithm_class(values["algorithm"]) for values, _ in points]
+    fields = {kind: config_fields(kind) for kind in kinds}
+    known = ["algorithm", *(name for own in fields.values() for name in own)]
+    # One that is idle for them all stays, and is refused as it is for one run.
+    idle = {kind: idle_settings(kind) for kind in fields}
+    dropped = {kind: own - set.intersection(*idle.values()) for kind, own in idle.items()}
+    settings = {}
+    for kind, (given, varied) in zip(kinds, points, strict=True):
+        refuse_unknown(given, known)
+        own = {name: field for name, field in fields[kind].items() if name not in dropped[kind]}
+        values = {
+            key: own[key].convert(value.value(own[key]) if isinstance(value, _Draw) else value)
+            for key, value in given.items()
+            if key in own
+        }
+        words = _words(kind.name, {key: values[key] for key in varied if key in values})
+        with about(words):
+            config = Config.from_dict(kind, with_paths_beside(file, values))
+        # Paths count as they are written, so that the folder can move with the file and its logs.
+        settings[_mark(reference(kind), values)] = words, config
+    return settings
+
+
+def _words(algorithm: str, varied: Values) -> str:
+    """Safe as a folder's name, whatever the values hold."""
+    for key in varied.keys() & {"data", *OTHER_RUNS}:
+        paths = varied[key] or ()
+        varied[key] = [Path(path).stem for path in ([paths] if isinstance(paths, str) else paths)]
+    words = "-".join([algorithm, *(f"{key}={spelled(value)}" for key, value in varied.items())])
+    return re.sub(r"[^A-Za-z0-9_=.,-]+", "_", words)[:80]
+
+
+def _mark(algorithm: str, values: Values) -> str:
+    values = {key: value for key, value in values.items() if key not in INCIDENTAL}
+    return hashlib.sha256(json.dumps([algorithm, values], sort_keys=True).encode()).hexdigest()[:8]
