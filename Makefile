@@ -30,7 +30,7 @@ fuzz: install
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet torch==2.13.0
-	.venv-peers/bin/python -m pip install --quiet d3rlpy==2.8.1
+	.venv-peers/bin/python -m pip install --quiet d3rlpy==2.8.1 safetensors
 	$(PYTHON) -m venv .venv-peers/online
 	.venv-peers/online/bin/python -m pip install --quiet torch==2.13.0
 	.venv-peers/online/bin/python -m pip install --quiet stable-baselines3==2.9.2 sbx-rl==0.28.0 "gymnasium[mujoco]"

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 OBSERVATIONS, ACTIONS = 17, 6
+PEERS = Path(__file__).parent.parent / ".venv-peers"
 
 
 def random_logs(steps):

@@ -27,7 +27,7 @@ def data_flags(dataset):
 
 
 def true_return(run, dataset, core=None):
-    note = run.with_suffix(".true")
+    note = Path(f"{run}.true")
     if not note.exists():
         note.write_text(json.dumps(evaluate(run, DATASETS[dataset][0], 50, core)))
     return json.loads(note.read_text())

@@ -51,7 +51,7 @@ def spawn(*arguments, python=("-m", "offbeat"), **environment):
     """Start a real process that can import this module."""
     return subprocess.Popen(
         [sys.executable, *python, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(TESTS), "XLA_FLAGS": ""} | environment,
+        env=os.environ | {"PYTHONPATH": str(TESTS)} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

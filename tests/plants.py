@@ -142,6 +142,29 @@ class Talking(Tank):
     action_space = gym.spaces.Text(5)
 
 
+class Flaky(Tank):
+    """As `fault` says, it raises, ends its process, or prints."""
+
+    def __init__(self, fault=None):
+        self.fault = fault
+
+    def step(self, action):
+        if self.fault == "raise":
+            raise RuntimeError("=the pump is on fire")
+        if self.fault == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        print("a step") if self.fault == "print" else None
+        return super().step(action)
+
+
+class Telling(Tank):
+    """Its reward is the share of a GPU that its process has been given."""
+
+    def step(self, action):
+        share = os.environ["CUDA_VISIBLE_DEVICES"] and os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]
+        return self.observe(), float(share or 0), False, False, {}
+
+
 def tank_demos():
     """D4RL-style arrays without rewards, from the best possible policy and a little noise."""
     env, rng, rows = gym.make("Tank-v0"), np.random.default_rng(0), []
@@ -178,3 +201,5 @@ gym.register("Rooms-v0", Rooms, max_episode_steps=2)
 gym.register("Unbounded-v0", Unbounded, max_episode_steps=10)
 gym.register("Talking-v0", Talking)
 gym.register("Burning-v0", lambda: Faulty(Tank(), "raise", 37), max_episode_steps=10)
+gym.register("Flaky-v0", Flaky, max_episode_steps=10)
+gym.register("Telling-v0", Telling, max_episode_steps=10)

@@ -17,6 +17,7 @@ from helpers import (
     tank_data,
     tank_logs,
 )
+from runtime import assert_exports
 
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
@@ -95,6 +96,9 @@ def test_contract(algorithm, tmp_path):
     copied = train("copied", steps=0, init_from=run).policy
     for policy in offbeat.load_policy(tmp_path / "copy.safetensors"), copied:
         np.testing.assert_array_equal(policy(observations), run.policy(observations))
+
+    # ONNX Runtime gives its actions.
+    assert_exports(run.policy, observations, tmp_path)
 
     # It stays inside the bounds, however strange the observation.
     strange = np.random.default_rng(0).normal(size=(500, 2)) * np.logspace(-2, 9, 500)[:, None]

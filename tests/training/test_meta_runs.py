@@ -90,6 +90,8 @@ def test_contract(train, tmp_path, name):
         assert same_arrays(final_arrays(resumed.path), weights) and resumed.metrics == run.metrics
         assert same_arrays(buffers(resumed), buffers(run))
 
+    assert offbeat.export(run, tmp_path / "policy.onnx")[0].largest_error <= 1e-5
+
     copied = train(type(algorithm)(), "copied", steps=0, init_from=run, skills=None).policy
     np.testing.assert_array_equal(copied([1000, 3]), run.policy([1000, 3]))
 

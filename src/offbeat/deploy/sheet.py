@@ -25,6 +25,8 @@ class Sheet:
         """Every row and cell stays as it was. A name that is taken gets `policy_` before it."""
         pieces = list(source.pieces(dict.fromkeys(range(len(source.columns)))))
         frame = pl.concat([piece.frame for piece in pieces], how="vertical_relaxed")
+        if source.format != "parquet":  # where an empty cell is no empty text
+            frame = frame.with_columns(pl.col(pl.String).replace("", None))
         names: dict[str, str] = {}
 
         def free(name: str, prefix: str) -> str:

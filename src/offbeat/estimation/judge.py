@@ -46,11 +46,15 @@ class Judge:
     def __call__(
         self, policy: Policy, episodes: Int[np.ndarray, "asked"] | None = None
     ) -> Estimate:
-        """From the first states of these episodes, or of all. Q is fitted on all, either way."""
+        """From the first states of these episodes, or of all.
+
+        Q and the logs' own value come from all, either way: a policy cannot have overfitted those.
+        """
         data, valuer, act = self.data, self._valuer, functools.partial(actions_at, policy)
-        episodes = np.arange(data.num_episodes) if episodes is None else episodes
+        everyone = np.arange(data.num_episodes)
+        episodes = everyone if episodes is None else episodes
         fit = valuer.of_policy(act, data.first_rows()[episodes])
-        values, logged = (valuer.mean(x, episodes) for x in (fit.values, valuer.logged[episodes]))
+        values, logged = valuer.mean(fit.values, episodes), valuer.mean(valuer.logged, everyone)
         support, warnings = self._neighbourhoods.support(act), []
         enough, diverged = data.num_episodes >= FEWEST_EPISODES, fit.impossible > MOST_IMPOSSIBLE
         moved = abs(values[0] - fit.earlier.mean())

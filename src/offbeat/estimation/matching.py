@@ -57,11 +57,12 @@ def matched(policy: Policy, data: Dataset) -> Dataset:
         observations=observations,
         extra_observations=extra,
         actions=actions,
-        observation_space=policy._observation_transform.space,
+        observation_space=policy.observation_space,
         action_space=_shared(policy.action_space, actions, isinstance(data.action_space, Discrete)),
     )
     if isinstance(policy, HistoryPolicy):
-        return stacked(data, policy._history, policy._action_transform.nearest(actions))
+        data = stacked(data, policy._history, policy._action_transform.nearest(actions))
+        return dataclasses.replace(data, observation_space=policy._observation_transform.space)
     return data
 
 

@@ -2,9 +2,13 @@
 
 import logging
 import os
+import secrets
+import site
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,15 +29,19 @@ logger = logging.getLogger(__name__)
 _RETRIES, _SECONDS_TO_ANSWER = 5, 3
 # What an HTTP/2 client says first. Ray's servers answer it with a frame of type 4.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+# For a cluster of our own: only on loopback, and with runs as urgent as any other process.
+_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+_HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 
 
 class RayCrew(Crew):
     def __init__(self, settings: CrewSettings) -> None:
-        self._settings, self._address, self._own = settings, str(settings.ray), False
+        self._settings, self._address, self._started = settings, str(settings.ray), ExitStack()
         self.place = f"on Ray ({self._address})"
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        if self._address == "local":  # without this, Ray listens on every interface
-            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        if self._address == "local":
+            for name, value in _PRIVATE.items():
+                os.environ.setdefault(name, value)
         self._ray = need("ray", "ray", "--ray")
         if self._address not in ("local", "auto"):
             _knock(self._address)
@@ -74,24 +82,24 @@ class RayCrew(Crew):
             yield None
 
     def close(self) -> None:
-        if self._own:
-            self._ray.shutdown()
+        self._started.close()
 
     def _connect(self) -> None:
         ray, address, settings = self._ray, self._address, self._settings
         if not ray.is_initialized():  # a program that has connected already keeps its cluster
-            local = (
-                {"include_dashboard": False, "num_cpus": len(cores())} if address == "local" else {}
-            )
-            self._own = True
             try:
                 with own_handlers_kept():
-                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
-            except (ConnectionError, RuntimeError, ValueError) as error:
+                    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+                    if address == "local":
+                        with _moved_home(self._started.enter_context(tempfile.TemporaryDirectory())):
+                            ray.init(address, num_cpus=len(cores()), include_dashboard=False, **quiet)
+                    else:
+                        ray.init(address, **quiet)
+            except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 reason = str(error).strip().partition("\n")[0].rstrip(".")
-                raise InputError(
-                    f"--ray {address}: {reason}. Check the cluster with: ray status"
-                ) from None
+                raise InputError(f"--ray {address}: {reason}. Check it with: ray status") from None
+            finally:
+                self._started.callback(ray.shutdown)
         wanted = {"CPU": settings.cpus_per_run, "GPU": settings.gpus_per_run or 0}
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if not any(all(node.get(k, 0) >= amount for k, amount in wanted.items()) for node in nodes):
@@ -112,6 +120,7 @@ class RayCrew(Crew):
         # A worker keeps its compiled programs from run to run, unless it holds a GPU's memory.
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(task)
         environment = limits(cpus, gpus) | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
+        environment |= {_HOME: str(Path.home())} if self._address == "local" else {}
         logs: dict[str, Any] = {}
         for order in sorted(orders, key=logs_key):
             if logs_key(order) not in logs:
@@ -137,6 +146,23 @@ class RayCrew(Crew):
         except errors.RayError as error:
             last = str(error).strip().rpartition("\n")[2]
             return Outcome("failed", f"Ray could not run it: {type(error).__name__}: {last}")
+
+
+@contextmanager
+def _moved_home(folder: str) -> Iterator[None]:
+    """Ray's processes, started inside this, take `folder` for the user's home.
+
+    Even with its statistics off, a head node asks the clouds' metadata servers where it is, unless
+    that folder describes the cluster. Its token then stays out of the user's home too.
+    """
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    home, os.environ[_HOME] = str(Path.home()), folder
+    try:
+        yield
+    finally:
+        os.environ[_HOME] = home
 
 
 def _knock(address: str) -> None:

@@ -71,7 +71,8 @@ def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
     with about(file):
         sections = read_yaml(file)
         for key in sections.keys() - _SECTIONS:
-            mend = suggest(key, _SECTIONS) or " Settings go under base: or grid:."
+            mend = "" if key in RunSettings.fields() else suggest(key, _SECTIONS)
+            mend = mend or " Settings go under base: or grid:."
             raise InputError(f"it has {key!r}, but its keys are {', '.join(_SECTIONS)}.{mend}")
         base, grid, random = (_mapping(sections.get(name), name) for name in _SECTIONS[:3])
         if both := sorted(grid.keys() & random.keys() - {"seed"}):

@@ -1,0 +1,101 @@
+"""`offbeat act`."""
+
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import SMALL, tank_data, tank_file
+
+import offbeat
+
+ROLES = {"observations": ["Heat", "Mode"], "actions": "Fan", "time": "t"}
+
+
+def oven(rows=60):
+    rng = np.random.default_rng(0)
+    columns = {"Heat": rng.normal(20, 2, rows).round(2), "Mode": rng.choice(["1", "x", "y"], rows)}
+    times = np.arange(rows) + 100 * (np.arange(rows) >= 30)
+    return pl.DataFrame(columns | {"Fan": rng.choice(["=low", "max"], rows), "t": times})
+
+
+def train(data, out, **settings):
+    return offbeat.train(offbeat.BC(**SMALL), data=data, steps=0, out=out, progress=False, **settings)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(offbeat.load_dataset(oven(), **ROLES), tmp_path_factory.mktemp("oven"))
+
+
+def test_every_row_and_cell_is_kept_and_no_text_becomes_a_formula(run, cli, tmp_path):
+    notes = ["=cmd|' /C calc'!A0", "-5.5", "@SUM(A1)", "a, b", "+x", None] * 10
+    frame = oven().with_columns(pl.Series("=note", notes))
+    frame[59, "Heat"] = 500
+    frame.write_csv(tmp_path / "in.csv")
+    result = cli("act", run.path, tmp_path / "in.csv")
+    found, wanted = pl.read_csv(io.StringIO(result.out)), run.policy(frame).tolist()
+    assert found.columns == ["Heat", "Mode", "Fan", "t", "'=note", "policy_Fan", "familiar"]
+    assert found["'=note"][:6].to_list() == [f"'{notes[0]}", "-5.5", "'@SUM(A1)", "a, b", "'+x", None]
+    assert found["policy_Fan"].to_list() == [label.replace("=", "'=") for label in wanted]
+    assert found["familiar"].to_list() == [True] * 59 + [False] and "1 of 60 rows" in result.err
+
+    out = tmp_path / "out.parquet"
+    assert cli("act", run.path, tmp_path / "in.csv", "--out", out, "--json").json["rows"] == 60
+    typed = pl.read_parquet(out)
+    assert typed["policy_Fan"].to_list() == wanted and typed["Heat"].equals(frame["Heat"])
+    assert typed["=note"].to_list() == notes and len(set(wanted)) == 2
+    cli("act", run.path, tmp_path / "in.csv", "--out", out).assert_refused("--overwrite")
+    assert cli("act", run.path, out, "--out", out, "--overwrite").status == 0
+    assert "policy_policy_Fan" in pl.read_parquet(out).columns
+
+
+def test_conventional_names_and_a_decimal_comma(cli, tmp_path):
+    data = tank_data()
+    policy = train(data, tmp_path / "run").policy
+    frame = pl.DataFrame({"obs_1": data.observations[:, 1], "obs_0": data.observations[:, 0]})
+    frame.write_csv(tmp_path / "in.csv", separator=";", decimal_comma=True)
+    cli("act", tmp_path / "run", tmp_path / "in.csv", "--out", tmp_path / "out.csv")
+    found = pl.read_csv(tmp_path / "out.csv", separator=";", decimal_comma=True)
+    np.testing.assert_allclose(found["action_0", "action_1"], policy(data.observations), atol=1e-5)
+
+    frame.rename({"obs_0": "a", "obs_1": "b"}).write_csv(tmp_path / "in.csv")
+    act = "act", tmp_path / "run", tmp_path / "in.csv"
+    cli(*act).assert_refused("--observations", "'b', 'a'")
+    cli(*act, "--observations", "a").assert_refused("hold 1 values", "takes 2")
+    values = cli(*act, "--observations", "a", "b", "--json").json["values"]
+    np.testing.assert_allclose(values["action_1"], found["action_1"], atol=1e-5)
+
+
+@pytest.mark.parametrize("logged", [True, False])
+def test_a_history_follows_the_times_and_any_logged_actions(logged, cli, tmp_path):
+    policy = train(offbeat.load_dataset(oven(), **ROLES, history=2), tmp_path / "run").policy
+    wanted = []
+    for row in oven().iter_rows(named=True):
+        if row["t"] == 130:
+            policy.reset()
+        wanted.append(policy(row))
+        if logged:
+            policy.applied(row["Fan"])
+    oven().drop([] if logged else "Fan").reverse().write_parquet(tmp_path / "in.parquet")
+    values = cli("act", tmp_path / "run", tmp_path / "in.parquet", "--json").json["values"]
+    assert values["policy_Fan" if logged else "Fan"] == wanted[::-1]
+    with pytest.raises(offbeat.InputError, match="steps in time"):
+        policy(oven())
+
+
+def test_holes_and_other_bad_input(run, cli, tmp_path):
+    def act(text, *flags):
+        (tmp_path / "in.csv").write_text(f"Line 4\nheat,mode\n{text}")
+        return cli("act", run.path, tmp_path / "in.csv", *flags)
+
+    act("20.5,1\n,1\n").assert_refused("in.csv", "row 4", "'heat'", "--missing")
+    assert act("20.5,1\n,1\n", "--missing", "split", "--json").json["values"]["Fan"][1] is None
+    held = act("20.5,1\n,1\n", "--missing", "hold", "--json").json["values"]["Fan"]
+    assert held == [run.policy({"Heat": 20.5, "Mode": "1"})] * 2
+    act("20.5,x\n21.5,z\n").assert_refused("row 4", "'mode'", "'z' is not one of '1', 'x', 'y'")
+    act("20.5,x\n", "--time", "heat").assert_refused("--time does nothing")
+    act("20.5,x\n", "--out", tmp_path / "a.xlsx").assert_refused("ends in .csv")
+    oven().drop("Mode").write_csv(tmp_path / "in.csv")
+    cli("act", run.path, tmp_path / "in.csv").assert_refused("no column 'Mode'")
+    cli("act", run.path, tank_file(tmp_path)).assert_refused("not one table")

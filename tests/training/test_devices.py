@@ -1,0 +1,98 @@
+"""Choosing a device, and logs that do not fit on it. No test here needs a GPU."""
+
+import os
+import signal
+
+import jax
+import numpy as np
+import pytest
+from helpers import PLANT, SMALL, SMALL_FLAGS, final_arrays, finish, same_arrays, spawn, tank_data, tank_file
+
+import offbeat
+from offbeat.data.options import DataOptions
+from offbeat.replay.parts import Stream, size_of
+from offbeat.runs.config import Config, RunSettings
+from offbeat.training.job import prepare
+
+cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
+
+
+@cpu_only
+def test_the_device_is_named_and_an_unused_gpu_is_noticed(cli, tmp_path, monkeypatch):
+    train = "train", "bc", "--data", tank_file(tmp_path), "--steps", 0, *SMALL_FLAGS, "--overwrite"
+    train += "--out", tmp_path / "run"
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA T4\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES":
+        monkeypatch.delenv(name, raising=False)
+    said = cli(*train).err
+    assert "bc: on the CPU, with" in said and "has a GPU (NVIDIA T4), but JAX cannot use it" in said
+    assert "has a GPU" not in cli(*train, "--device", "cpu").err
+    cli(*train, "--device", "gpu").assert_refused("JAX finds no GPU", "cuda extra")
+    cli(*train, "--device", "tpu").assert_refused("one of auto, cpu, gpu")
+
+    # A run that began on a GPU goes on here when it is told to.
+    config = tmp_path / "run/config.yaml"
+    config.write_text(config.read_text().replace("device: cpu", "device: gpu"))
+    (tmp_path / "run/summary.json").unlink()
+    cli("resume", tmp_path / "run").assert_refused("JAX finds no GPU")
+    assert cli("resume", tmp_path / "run", "--device", "cpu").status == 0
+
+
+@cpu_only
+def test_a_checkpoint_and_the_logs_move_to_another_device(tmp_path):
+    script = """
+import sys, jax, offbeat, helpers, pathlib
+from offbeat.training import feed, launch, loop
+out = pathlib.Path(sys.argv[1])
+whole = offbeat.train(offbeat.BC(**helpers.SMALL), data=helpers.tank_data(), steps=40, checkpoint_every=20, out=out)
+wanted, seen = helpers.final_arrays(out), set()
+for file in out / "summary.json", max(out.glob("checkpoints/step-*")):
+    file.unlink()
+feed.choose = launch.choose = loop.choose = lambda _: jax.devices()[1]
+save = loop.Loop.save
+loop.Loop.save = lambda self: seen.update(x.device.id for x in jax.tree.leaves((self.carry, self.source()))) or save(self)
+offbeat.resume(out)
+assert seen == {1} and helpers.same_arrays(helpers.final_arrays(out), wanted), seen
+"""
+    result = finish(spawn(tmp_path, python=("-c", script), JAX_NUM_CPU_DEVICES="2"))
+    assert result.status == 0, result.err
+
+
+def test_parts_fit_their_room_and_each_pass_has_every_transition_once():
+    config = Config(offbeat.IQL(n_step=3), RunSettings(), DataOptions())
+    replay = prepare(config, tank_data(), None).replay
+    stream = Stream(replay, jax.devices()[0], 5400, 0.9, 3, batch_size=25, planned=1000, seed=0)
+    assert (stream.parts, stream.end_of_turn(0), stream.end_of_turn(5)) == (5, 2, 6)
+    parts = [stream.part(update) for update in range(0, 20, 2)]
+    assert 2 * size_of(parts[0]) <= 5400
+    rewards = np.array([part.transitions.rewards for part in parts]).reshape(2, 300)
+    whole = replay.gather(np.arange(300), 0.9, 3).rewards
+    for one_pass in rewards:
+        np.testing.assert_allclose(np.sort(one_pass), np.sort(whole), atol=1e-6)
+    assert not np.allclose(*rewards) and not np.allclose(rewards[0], whole)
+
+
+def test_streamed_logs_teach_as_well_and_resume_exactly(tmp_path, caplog):
+    algorithm = offbeat.IQL(hidden=(16, 16), batch_size=64, discount=0.8, tau=0.02)
+    settings = {"data": tank_data(200), "env": PLANT, "steps": 2000, "online_steps": 100}
+    settings |= {"device_memory": 0.02, "eval_episodes": 20, "progress": False}
+    run = offbeat.train(algorithm, out=tmp_path / "whole", **settings)
+    assert "shuffled parts" in caplog.text and run.summary["return_mean"] > -4.5
+
+    def interrupt(row):
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        offbeat.train(algorithm, out=tmp_path / "cut", log_every=777, callback=interrupt, **settings)
+    offbeat.resume(tmp_path / "cut", progress=False)
+    ours, theirs = (
+        {name: x for name, x in final_arrays(tmp_path / run).items() if name.startswith("state")}
+        for run in ("cut", "whole")
+    )
+    assert same_arrays(ours, theirs)
+    with pytest.raises(offbeat.InputError, match="--prioritized-replay needs them all"):
+        offbeat.train(offbeat.IQL(prioritized_replay=True), out=tmp_path / "no", **settings)
+    with pytest.raises(offbeat.InputError, match="--device-memory is about logs"):
+        offbeat.train(offbeat.SAC(**SMALL), env=PLANT, out=tmp_path / "no", device_memory=1)
