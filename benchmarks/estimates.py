@@ -4,7 +4,6 @@ It needs the public datasets (OFFBEAT_PUBLIC_DATA) and the mujoco extra. `peer` 
 `make peers`, and `action` the machine to itself. Finished runs in --out are kept.
 """
 
-import sys
 import timeit
 from pathlib import Path
 
@@ -23,14 +22,19 @@ def rank(out):
     for dataset in DATASETS:
         returns = pool(out.parent / "pool", dataset, seed=0)
         flags = data_flags(dataset)
-        found = on_cores(lambda run, core, f=flags: offbeat("evaluate", run, *f, core=core), returns)
+        found = on_cores(
+            lambda run, core, f=flags: offbeat("evaluate", run, *f, core=core), returns
+        )
         rows = []
         for run in sorted(returns, key=returns.get):
             value, trusted = found[run]["value"], found[run]["trusted"]
             cells = "none" if value is None else f"{value:.0f}", f"{found[run]['unsupported']:.0%}"
             rows.append([run.name, f"{returns[run]:.0f}", *cells, "yes" if trusted else "no"])
         print_table([dataset, "Return", "Estimate", "Unsupported", "Trusted"], rows)
-        for name, runs in ("all", returns), ("trusted", [r for r in returns if found[r]["trusted"]]):
+        for name, runs in (
+            ("all", returns),
+            ("trusted", [r for r in returns if found[r]["trusted"]]),
+        ):
             values = [-np.inf if found[r]["value"] is None else found[r]["value"] for r in runs]
             correlation = spearmanr([returns[run] for run in runs], values).statistic
             print(f"Rank correlation over {name} ({len(runs)}): {correlation:.2f}")
@@ -43,7 +47,9 @@ def peer(out):
     out.mkdir(parents=True, exist_ok=True)
     logs = {"observations": data.observations, "actions": data.actions, "rewards": data.rewards}
     logs = {name: array.astype(np.float32) for name, array in logs.items()}
-    np.savez(out / "logs.npz", **logs, terminals=data.terminal_rows(), timeouts=data.truncated_rows())
+    np.savez(
+        out / "logs.npz", **logs, terminals=data.terminal_rows(), timeouts=data.truncated_rows()
+    )
     for name, flags in ("its defaults", (20_000,)), ("scaled and faster", (10_000, "scaled")):
 
         def value(run, core, flags=flags):

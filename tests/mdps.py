@@ -42,7 +42,9 @@ def chain_logs(episodes, limit, knobs=1, ending=False, seed=0):
             if ended:
                 break
     names = "observations", "actions", "rewards", "next_observations", "terminals", "timeouts"
-    return Dataset.from_arrays(**dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True)))
+    return Dataset.from_arrays(
+        **dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    )
 
 
 def constant_chooser(*choices):

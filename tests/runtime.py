@@ -17,7 +17,11 @@ def assert_exports(policy, observations, folder, **given):
     offbeat.export(policy, folder / "policy.onnx", double=observations.dtype == np.float64)
     run, wanted = session_of(folder / "policy.onnx"), policy(observations, **given)
     space = policy.action_space
-    ranges = [np.ptp(c) for c in space.choices] if hasattr(space, "choices") else np.subtract(space.high, space.low)
+    ranges = (
+        [np.ptp(c) for c in space.choices]
+        if hasattr(space, "choices")
+        else np.subtract(space.high, space.low)
+    )
     for rows in slice(None), slice(1):
         inputs = {name: value[rows] for name, value in given.items()}
         found = run(observation=observations[rows], **inputs)["action"]

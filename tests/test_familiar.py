@@ -33,7 +33,9 @@ def test_a_hole_in_the_logs_is_unfamiliar_although_each_column_is_in_range(norma
 
 def test_labels_and_a_history(tmp_path):
     heat = np.linspace(10, 30, 200)
-    frame = pl.DataFrame({"heat": heat, "mode": np.where(heat > 20, "day", "night"), "fan": heat % 1})
+    frame = pl.DataFrame(
+        {"heat": heat, "mode": np.where(heat > 20, "day", "night"), "fan": heat % 1}
+    )
     data = offbeat.load_dataset(frame, observations=["heat", "mode"], actions="fan", history=2)
     policy = offbeat.train(offbeat.BC(**SMALL), data=data, steps=0, out=tmp_path, **QUIET).policy
     asked = {"heat": [28, 12, 12, 28], "mode": ["day", "night", "day", "dusk"]}
@@ -42,7 +44,11 @@ def test_labels_and_a_history(tmp_path):
 
 @pytest.mark.parametrize(
     ("algorithm", "env"),
-    [(offbeat.SAC(**SMALL), PLANT), (offbeat.DIAYN(hidden=(8,)), PLANT), (offbeat.PEARL(**TINY), TANKS)],
+    [
+        (offbeat.SAC(**SMALL), PLANT),
+        (offbeat.DIAYN(hidden=(8,)), PLANT),
+        (offbeat.PEARL(**TINY), TANKS),
+    ],
     ids=["sac", "diayn", "pearl"],
 )
 def test_a_run_in_a_simulator_knows_where_it_has_been(algorithm, env, tmp_path):

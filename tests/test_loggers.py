@@ -13,7 +13,9 @@ SCHEDULE = {"steps": 60, "log_every": 10, "eval_every": 30, "eval_episodes": 1, 
 
 
 def train(out, **settings):
-    return offbeat.train(offbeat.IQL(**SMALL), data=tank_data(), env=PLANT, out=out, **SCHEDULE | settings)
+    return offbeat.train(
+        offbeat.IQL(**SMALL), data=tank_data(), env=PLANT, out=out, **SCHEDULE | settings
+    )
 
 
 def test_tensorboard_reads_each_step_once_after_a_resume(tmp_path):

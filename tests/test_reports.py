@@ -77,7 +77,10 @@ def test_each_algorithm_adds_what_suits_it(look, tmp_path):
         ("The skills' paths", offbeat.DIAYN(hidden=(8,)), {"warmup_steps": 60}),
         ("Adaptation", offbeat.PEARL(**TINY), {"env": TANKS, "steps": 0}),
     ):
-        assert title in look(train(algorithm, tmp_path / algorithm.name, **settings).path / "report.html")[1]
+        assert (
+            title
+            in look(train(algorithm, tmp_path / algorithm.name, **settings).path / "report.html")[1]
+        )
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,9 @@ def test_comparing_runs(runs, cli, look, tmp_path, monkeypatch):
 
 def test_every_stored_run_gets_a_report(look, tmp_path):
     for config in FIXTURES.rglob("config.yaml"):
-        assert "<h1>The policy" in offbeat.report(config.parent, out=tmp_path / "a.html").read_text()
+        assert (
+            "<h1>The policy" in offbeat.report(config.parent, out=tmp_path / "a.html").read_text()
+        )
     assert "has been measured" in look(offbeat.report(FIXTURES, out=tmp_path / "all.html"))[0]
 
 

@@ -20,7 +20,9 @@ def oven(rows=60):
 
 
 def train(data, out, **settings):
-    return offbeat.train(offbeat.BC(**SMALL), data=data, steps=0, out=out, progress=False, **settings)
+    return offbeat.train(
+        offbeat.BC(**SMALL), data=data, steps=0, out=out, progress=False, **settings
+    )
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,14 @@ def test_every_row_and_cell_is_kept_and_no_text_becomes_a_formula(run, cli, tmp_
     result = cli("act", run.path, tmp_path / "in.csv")
     found, wanted = pl.read_csv(io.StringIO(result.out)), run.policy(frame).tolist()
     assert found.columns == ["Heat", "Mode", "Fan", "t", "'=note", "policy_Fan", "familiar"]
-    assert found["'=note"][:6].to_list() == [f"'{notes[0]}", "-5.5", "'@SUM(A1)", "a, b", "'+x", None]
+    assert found["'=note"][:6].to_list() == [
+        f"'{notes[0]}",
+        "-5.5",
+        "'@SUM(A1)",
+        "a, b",
+        "'+x",
+        None,
+    ]
     assert found["policy_Fan"].to_list() == [label.replace("=", "'=") for label in wanted]
     assert found["familiar"].to_list() == [True] * 59 + [False] and "1 of 60 rows" in result.err
 
@@ -99,3 +108,30 @@ def test_holes_and_other_bad_input(run, cli, tmp_path):
     oven().drop("Mode").write_csv(tmp_path / "in.csv")
     cli("act", run.path, tmp_path / "in.csv").assert_refused("no column 'Mode'")
     cli("act", run.path, tank_file(tmp_path)).assert_refused("not one table")
+
+
+def test_a_history_takes_normalised_actions_and_columns_named_in_any_order(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({name: rng.uniform(-1, 1, 20) for name in ("a", "b", "u")})
+    frame.write_csv(tmp_path / "in.csv")
+    roles = {"observations": ["a", "b"], "actions": "u", "action_bounds": (0, 10), "history": 1}
+    data = offbeat.load_dataset(tmp_path / "in.csv", **roles, normalized_actions=True)
+    policy, wanted = train(data, tmp_path / "run").policy, []
+    for row in frame.iter_rows(named=True):
+        wanted.append(policy(row)[0])
+        policy.applied([5 + 5 * row["u"]])
+
+    def act(name, *flags):
+        return cli("act", tmp_path / "run", tmp_path / name, "--json", *flags)
+
+    frame.write_csv(tmp_path / "new.csv")
+    assert "Give that again" in act("new.csv").err
+    for result in act("in.csv", "--observations", "b", "a"), act("new.csv", "--normalized-actions"):
+        np.testing.assert_allclose(result.json["values"]["policy_u"], wanted, atol=1e-5)
+
+
+def test_parquet_keeps_codes_as_text_and_whole_numbers_whole(run, cli, tmp_path):
+    (tmp_path / "in.csv").write_text("Heat,Mode,v,lot,n\n20.5,x,1.1,12E3,7\n21,y,1.10,13E3,8\n")
+    cli("act", run.path, tmp_path / "in.csv", "--out", tmp_path / "out.parquet")
+    found = pl.read_parquet(tmp_path / "out.parquet")
+    assert found.row(1)[:5] == (21.0, "y", "1.10", "13E3", 8) and found["n"].dtype == pl.Int64

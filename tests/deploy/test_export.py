@@ -27,7 +27,9 @@ def assert_same_actions(found, wanted):
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
-    return offbeat.train(offbeat.BC(**SMALL), data=tank_data(), out=tmp_path_factory.mktemp("bc"), **QUIET)
+    return offbeat.train(
+        offbeat.BC(**SMALL), data=tank_data(), out=tmp_path_factory.mktemp("bc"), **QUIET
+    )
 
 
 def test_the_command(plain, cli, tmp_path):
@@ -67,13 +69,17 @@ def test_refusals(plain, cli, tmp_path, monkeypatch):
     cli("export", plain.path, file).assert_refused("pip install onnx onnxruntime")
 
 
-@pytest.mark.parametrize("file", sorted(FIXTURES.rglob("policy.safetensors")), ids=lambda f: f.parent.name)
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.rglob("policy.safetensors")), ids=lambda f: f.parent.name
+)
 def test_every_stored_policy_exports(file, tmp_path):
     assert all(one.largest_error <= 1e-5 for one in offbeat.export(file, tmp_path / "a.onnx"))
 
 
 def test_history(tmp_path):
-    policy = offbeat.train(offbeat.BC(**SMALL), data=tank_data(), history=3, out=tmp_path, **QUIET).policy
+    policy = offbeat.train(
+        offbeat.BC(**SMALL), data=tank_data(), history=3, out=tmp_path, **QUIET
+    ).policy
     offbeat.export(policy, tmp_path / "a.onnx", double=True)
     run, history = session_of(tmp_path / "a.onnx"), np.full((2, 12), np.nan)
     for step, rows in enumerate(ROWS[:24].reshape(12, 2, 2)):
@@ -88,7 +94,9 @@ def test_skills(cli, tmp_path):
     skills = untrained_skills(tmp_path, actor="mcp", primitives=3)
     assert_exports(skills.policy, ROWS, tmp_path, skill=np.arange(len(ROWS)) % 3)
     cli("export", skills.path, tmp_path / "one.onnx", "--skill", 2, "--double")
-    assert_same_actions(session_of(tmp_path / "one.onnx")(observation=ROWS)["action"], skills.policy(ROWS, 2))
+    assert_same_actions(
+        session_of(tmp_path / "one.onnx")(observation=ROWS)["action"], skills.policy(ROWS, 2)
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +111,9 @@ def test_skills(cli, tmp_path):
 def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
     policy = untrained(algorithm, tmp_path).policy
     # Untrained, it has no statistics, and the tank's offset of 1000 would swamp its networks.
-    env = gym.wrappers.TransformObservation(gym.make(TANKS), lambda x: (x - [1000, 0]) * [1000, 0.02], None)
+    env = gym.wrappers.TransformObservation(
+        gym.make(TANKS), lambda x: (x - [1000, 0]) * [1000, 0.02], None
+    )
     acting, observing = offbeat.export(policy, tmp_path / "a.onnx", double=True)
     act, observe = session_of(acting.path), session_of(observing.path)
     belief = np.zeros((1, int(acting.inputs["belief"].split()[-1][:-1])), np.float32)
@@ -111,11 +121,17 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
     for episode in range(3):
         noise, fixed, skill = draws.standard_normal((1, 2)).astype(np.float32), belief, None
         for number, (row, action, reward, following, _) in enumerate(play(policy, env, episode)):
-            held = {"skill": skill if number % 3 else np.array([-1])} if algorithm.picks_skills else {}
+            held = (
+                {"skill": skill if number % 3 else np.array([-1])} if algorithm.picks_skills else {}
+            )
             found = act(observation=row[None], belief=fixed, noise=noise, **held)
             assert_same_actions(found["action"][0], action)
             skill = found.get("next_skill")
-            step = {"observation": row[None], "action": action[None], "reward": np.float32([reward])}
+            step = {
+                "observation": row[None],
+                "action": action[None],
+                "reward": np.float32([reward]),
+            }
             step |= {"next_observation": following[None]} if algorithm.picks_skills else {}
             belief = observe(belief=belief, **step)["next_belief"]
     assert belief[0, 0] == policy._memory.rows > 3
@@ -124,11 +140,19 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
 @pytest.mark.parametrize("inputs", ["state", "state-action", "state-next-state"])
 def test_rewards(inputs, cli, tmp_path):
     logs, data = tank_logs(), offbeat.Dataset.from_arrays(**tank_demos())
-    run = offbeat.train(offbeat.AIRL(**SMALL, reward_inputs=inputs), data=data, env=PLANT, out=tmp_path, **QUIET)
-    source = [run.path, "--learned-reward"] if inputs == "state" else [run.path / "reward.safetensors"]
+    run = offbeat.train(
+        offbeat.AIRL(**SMALL, reward_inputs=inputs), data=data, env=PLANT, out=tmp_path, **QUIET
+    )
+    source = (
+        [run.path, "--learned-reward"] if inputs == "state" else [run.path / "reward.safetensors"]
+    )
     names = cli("export", *source, tmp_path / "r.onnx", "--double", "--json").json["inputs"]
     step = {"observation": ROWS, "action": logs["actions"].astype(np.float32)}
     step |= {"next_observation": logs["next_observations"], "terminated": logs["timeouts"]}
     found = session_of(tmp_path / "r.onnx")(**{name: step[name] for name in names})["reward"]
     np.testing.assert_allclose(found, offbeat.load_reward(run)(**step), atol=1e-5)
-    assert np.ptp(found) > 1e-3 and len(names) == 1 + ["state", "state-action", "state-next-state"].index(inputs)
+    assert np.ptp(found) > 1e-3 and len(names) == 1 + [
+        "state",
+        "state-action",
+        "state-next-state",
+    ].index(inputs)

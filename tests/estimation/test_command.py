@@ -16,7 +16,9 @@ ROLES = {"observations": ["heat", "mode"], "actions": "fan", "reward": "-next(he
 def oven(modes="abc"):
     rng = np.random.default_rng(0)
     columns = {"heat": rng.normal(20, 2, 200), "mode": rng.choice(list(modes), 200)}
-    return pl.DataFrame(columns | {"fan": rng.choice(["low", "max"], 200), "episode": np.arange(200) // 10})
+    return pl.DataFrame(
+        columns | {"fan": rng.choice(["low", "max"], 200), "episode": np.arange(200) // 10}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +57,13 @@ def test_columns_labels_and_history_are_matched_by_name(run):
 def test_normalised_actions_get_the_policys_bounds(cli, tmp_path):
     actions = np.random.default_rng(0).uniform(-1, 1, (300, 2))
     logs, flags = tank_file(tmp_path, actions=actions), ("--normalized-actions", "--env", PLANT)
-    cli("train", "bc", "--data", logs, *flags, *SMALL_FLAGS, "--steps", 0, "--out", tmp_path / "run")
-    assert cli("evaluate", tmp_path / "run", "--data", logs, *QUICK, "--json").json["unsupported"] < 0.2
+    cli(
+        "train", "bc", "--data", logs, *flags, *SMALL_FLAGS, "--steps", 0, "--out", tmp_path / "run"
+    )
+    assert (
+        cli("evaluate", tmp_path / "run", "--data", logs, *QUICK, "--json").json["unsupported"]
+        < 0.2
+    )
     other = cli("evaluate", tmp_path / "run", "--data", logs.rename(tmp_path / "b.npz"), *QUICK)
     assert "Give that again" in other.err and "not to be trusted" in other.out
 
@@ -68,9 +75,9 @@ def test_refusals(run, cli, tmp_path):
 
     evaluate(oven("abz")).assert_refused("'mode' is 'z'", "'a', 'b', 'c'")
     evaluate(oven().with_columns(mode=1.5)).assert_refused("'mode' holds labels")
-    evaluate(oven(), "--observations", "heat", "--actions", "fan", "--reward", "heat").assert_refused(
-        "the policy's observations are", "'mode'"
-    )
+    evaluate(
+        oven(), "--observations", "heat", "--actions", "fan", "--reward", "heat"
+    ).assert_refused("the policy's observations are", "'mode'")
     evaluate(oven(), "--observations", "heat", "mode", "--actions", "fan").assert_refused("rewards")
     evaluate(oven(), "--episodes", 3).assert_refused("--episodes does nothing with --data")
     evaluate(oven(), "--discount", 1).assert_refused("--discount", "below 1")
@@ -83,3 +90,15 @@ def test_refusals(run, cli, tmp_path):
     cli("evaluate", kant.path, "--data", logs).assert_refused("adapts", "--env FAMILY")
     cli("evaluate", tmp_path / "diayn", "--data", logs).assert_refused("--skill")
     assert cli("evaluate", tmp_path / "diayn", "--data", logs, "--skill", 1, *QUICK).status == 0
+
+
+def test_other_logs_get_the_runs_reward_and_show_their_own_warnings(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {"obs": rng.normal(size=200), "action": rng.normal(size=200), "reward": 1.0}
+    for name in "a.csv", "b.csv":
+        pl.DataFrame(columns | {"done": np.arange(200) % 10 == 9}).write_csv(tmp_path / name)
+    flags = "--reward", "3 * reward", "--steps", 0, *SMALL_FLAGS, "--out", tmp_path / "run"
+    assert cli("train", "bc", "--data", tmp_path / "a.csv", *flags).status == 0
+    found = cli("evaluate", tmp_path / "run", "--data", tmp_path / "b.csv", *QUICK, "--json").json
+    assert found["logged_value"] == pytest.approx(6 * (1 - 0.5**10))
+    assert any("probably a time limit" in warning for warning in found["warnings"])

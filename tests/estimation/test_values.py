@@ -20,6 +20,7 @@ import offbeat
 from offbeat.algorithms.fqe import FQE, Evaluator
 from offbeat.core.state import State
 from offbeat.data.recut import in_stretches, only_episodes
+from offbeat.estimation.support import Neighbourhoods
 from offbeat.replay.resampled import ResampledBatch
 
 QUICK = {"steps": 2000, "hidden": (16, 16), "batch_size": 64, "progress": False}
@@ -95,8 +96,11 @@ def test_an_estimate_that_runs_away_is_withheld():
     assert not found.trusted and any("diverged" in warning for warning in found.warnings)
 
 
-def test_too_few_updates_are_noticed():
-    found = offbeat.evaluate(constant_actor(0.5), data=drift_logs(), discount=0.99, **QUICK)
+@pytest.mark.parametrize("steps", [10, 2000])  # it has hardly begun to move, or still moves
+def test_too_few_updates_are_noticed(steps):
+    found = offbeat.evaluate(
+        constant_actor(0.5), data=drift_logs(), discount=0.99, **QUICK | {"steps": steps}
+    )
     assert not found.trusted and any("not settled" in warning for warning in found.warnings)
 
 
@@ -113,6 +117,17 @@ def test_stretches_and_subsets_keep_their_transitions():
     data = chain_logs(9, limit=10, ending=True)
     cut = in_stretches(data, 3)
     assert cut.num_episodes > 9 and cut.episode_terminated.sum() == data.episode_terminated.sum()
-    parts = [only_episodes(cut, episodes) for episodes in np.split(np.arange(cut.num_episodes), [5])]
+    parts = [
+        only_episodes(cut, episodes) for episodes in np.split(np.arange(cut.num_episodes), [5])
+    ]
     for name, whole in data.transitions().items():
         np.testing.assert_array_equal(np.concatenate([p.transitions()[name] for p in parts]), whole)
+
+
+def test_a_choice_that_was_never_logged_is_unsupported_however_the_logs_explore():
+    rng = np.random.default_rng(0)
+    actions = np.where(rng.random(3000) < 0.3, rng.integers(9, size=3000), 0)
+    actions[0] = 9
+    near = Neighbourhoods(offbeat.Dataset.from_arrays(rng.normal(size=(3000, 2)), actions))
+    usual, unseen = (near.support(lambda s, a=a: np.full((len(s), 1), a)) for a in (0, 9))
+    assert usual.unsupported == 0 and unseen.unsupported > 0.9

@@ -33,11 +33,16 @@ def test_random_search_draws_from_its_ranges_and_can_be_extended(tmp_path):
     random |= {"actor_dropout": {"uniform": [0, 0.5]}, "hidden": [[4], [8, 8]], "samples": 200}
     many = orders(tmp_path, random=random)
     drawn = {key: [getattr(o.config.algorithm, key) for o in many] for key in list(random)[:4]}
-    assert np.quantile(np.log10(drawn["actor_lr"]), [0, 0.5, 1]) == pytest.approx([-5, -3, -1], abs=0.3)
-    assert np.quantile(drawn["actor_dropout"], [0, 0.5, 1]) == pytest.approx([0, 0.25, 0.5], abs=0.04)
+    assert np.quantile(np.log10(drawn["actor_lr"]), [0, 0.5, 1]) == pytest.approx(
+        [-5, -3, -1], abs=0.3
+    )
+    assert np.quantile(drawn["actor_dropout"], [0, 0.5, 1]) == pytest.approx(
+        [0, 0.25, 0.5], abs=0.04
+    )
     assert set(drawn["batch_size"]) == {1, 2, 3} and set(drawn["hidden"]) == {(4,), (8, 8)}
     few, other = (orders(tmp_path, random=random | {"samples": 3, "seed": seed}) for seed in (0, 1))
     assert few == many[:3] != other
+    assert len(orders(tmp_path, random={"actor_lr": {"uniform": [0.999, 0.9995]}})) == 10
 
 
 def test_a_folders_name_is_safe_whatever_the_values_hold(tmp_path):
@@ -70,6 +75,9 @@ def test_a_folders_name_is_safe_whatever_the_values_hold(tmp_path):
         ({"random": {"actor_lr": {"normal": [1, 2]}}}, "{uniform: [LOW, HIGH]}"),
         ({"random": {"actor_dropout": {"uniform": [0, 1.01]}}}, "--actor-dropout must be"),
         ({"random": {"hidden": {"uniform": [1, 9]}}}, "no single number"),
+        ({"base": {"seed": 5}, "seeds": [1]}, "list the seeds once"),
+        ({"base": {"seeds": [1]}}, "at the top"),
+        ({"grid": {"data": ["logs/**.csv"]}}, "logs/**.csv"),
         ({"seeds": 5}, "seeds must be a list"),
         ({"seeds": [1, 1]}, "a seed twice"),
         ({"seeds": [0, -1]}, "--seed must be"),
@@ -86,7 +94,10 @@ def test_bad_places_and_resources(cli, tmp_path):
     cli(*sweep[:2]).assert_refused("--out DIR is required")
     cli(*sweep, tmp_path / "tank.npz").assert_refused("is a file")
     cli(*sweep, tmp_path, "--cpus-per-run", 5000).assert_refused("--cpus-per-run")
-    cli(*sweep, tmp_path, "--gpus-per-run", 0.5, "--device", "cpu").assert_refused("no run has a GPU")
+    cli(*sweep, tmp_path, "--gpus-per-run", 0.5, "--device", "cpu").assert_refused(
+        "no run has a GPU"
+    )
     cli(*sweep, tmp_path, "--ray", "local", "--workers", 2).assert_refused("--workers does nothing")
+    cli(*sweep, tmp_path, "--device", "gpu", "--gpus-per-run", 0).assert_refused("a share of one")
     (tmp_path / "results.csv").write_text("mine")
     cli(*sweep, tmp_path).assert_refused("results.csv of its own")

@@ -38,7 +38,7 @@ def free_port():
 
 
 def kill(pids):
-    for pid in [one for pid in pids for one in (pid, *descendants(pid))]:
+    for pid in [one for top in pids for one in (top, *descendants(top))]:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
 
@@ -47,7 +47,9 @@ def kill(pids):
 def cluster(tmp_path):
     """Its address, and the processes of the node in the folder `other`."""
     script = Path(__file__).with_name("two_nodes.py")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # sockets' paths are short
+    with tempfile.TemporaryDirectory(
+        ignore_cleanup_errors=True
+    ) as logs:  # sockets' paths are short
         process = subprocess.Popen(
             [sys.executable, script, tmp_path / "head", tmp_path / "other"],
             env=os.environ | QUIET | {"PYTHONPATH": str(TESTS), "RAY_TMPDIR": logs},
@@ -106,7 +108,10 @@ def test_a_cluster(cluster, tmp_path):
     flags = "--ray", address, "--gpus-per-run", 0.25
     assert finish(spawn("sweep", file, "--out", home / "gpu", *flags, **QUIET)).status == 0
     run = offbeat.Run(home / "gpu" / results(home / "gpu")[0]["run"])
-    assert run.config["init_from"] == str(ours.path) and run.policy([1000, 1]).tolist() == ours.policy([1000, 1]).tolist()
+    assert (
+        run.config["init_from"] == str(ours.path)
+        and run.policy([1000, 1]).tolist() == ours.policy([1000, 1]).tolist()
+    )
     assert run.summary["return_mean"] == pytest.approx(10 * 0.8 * 0.25)
 
 
@@ -120,7 +125,10 @@ def test_tune_on_a_cluster_of_its_own(tmp_path):
     home = re.search(b"\0HOME=(.*?)\0", b"\0" + Path(f"/proc/{head}/environ").read_bytes())[1]
     assert Path(home.decode(), BOOTSTRAP).exists()
     found = finish(process).json
-    assert offbeat.load_policy(found["policy"]) and (tmp_path / "out" / found["recommended"] / "estimate.json").exists()
+    assert (
+        offbeat.load_policy(found["policy"])
+        and (tmp_path / "out" / found["recommended"] / "estimate.json").exists()
+    )
     wait_until(lambda: not any(map(is_alive, started)))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from families import TANKS, TINY
 from helpers import PLANT, SMALL, SMALL_FLAGS, final_arrays, tank_data, tank_file
-from plants import Faulty
 
 import offbeat
 from offbeat.core import troop
@@ -44,7 +43,9 @@ def widths(monkeypatch):
 def test_under_vmap_a_seed_learns_what_it_would_alone(case, tmp_path, widths):
     algorithm, settings = CASES[case]
     settings = SCHEDULE | {"env": PLANT} | settings
-    runs = offbeat.train_seeds(algorithm, seeds=[0, 7], seeds_by="vmap", out=tmp_path / "all", **settings)
+    runs = offbeat.train_seeds(
+        algorithm, seeds=[0, 7], seeds_by="vmap", out=tmp_path / "all", **settings
+    )
     alone = offbeat.train(algorithm, seed=7, out=tmp_path / "alone", **settings)
     assert_same_within_rounding(runs[1].path, alone.path)
     assert [row["step"] for row in runs[1].metrics] == [row["step"] for row in alone.metrics]
@@ -65,7 +66,9 @@ def test_both_ways_agree_through_the_command(cli, tmp_path, widths):
     cli(*train, tmp_path / "vmap", "--beta", 1).assert_refused("beta: 3.0, not 1.0", "--overwrite")
     cli(*train, tmp_path / "vmap", "--seed", 3).assert_refused("--seed does nothing")
     cli(*train[:-1], 1, "--out", tmp_path / "new").assert_refused("a seed twice")
-    cli("train", "iql", *flags, "--seeds-by", "vmap", "--out", tmp_path).assert_refused("without --seeds")
+    cli("train", "iql", *flags, "--seeds-by", "vmap", "--out", tmp_path).assert_refused(
+        "without --seeds"
+    )
     diverging = "--seeds-by", "vmap", "--critic-lr", 1e30, "--overwrite"
     result = cli(*train, tmp_path / "vmap", *diverging)
     assert result.status == 3 and "2 of 2 runs diverged" in result.err

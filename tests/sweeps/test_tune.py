@@ -20,41 +20,57 @@ QUICK = "--steps", 1500, "--estimate-steps", 1000, "--discount", 0.8, "--hidden"
 QUICK += "--batch-size", 64, "--workers", 1
 
 
-def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(cli, tmp_path, monkeypatch):
+def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
+    cli, tmp_path, monkeypatch
+):
     monkeypatch.setattr(tuning, "_CONTINUOUS", tuning._CONTINUOUS[:3])  # each is compiled anew
     np.savez(tmp_path / "tank.npz", **tank_logs(200))
     out = tmp_path / "out"
     tune = "tune", "--data", tmp_path / "tank.npz", "--env", PLANT, "--out", out, *QUICK
+    tune += "--history", 1
     hurried = cli(*tune, "--minutes", 0.001, "--json").json
     assert [row["why"] for row in hurried["candidates"][1:]] == ["out of time"] * 2
     first = (out / "iql/estimate.json").stat().st_mtime_ns
 
     result = cli("resume", out)
-    assert "credibly beats the logs" in result.out and (out / "iql/estimate.json").stat().st_mtime_ns == first
+    assert (
+        "credibly beats the logs" in result.out
+        and (out / "iql/estimate.json").stat().st_mtime_ns == first
+    )
     rows = results(out)
-    assert rows[-1]["candidate"] == "bc" and float(rows[0]["gain_low"]) > max(0, float(rows[-1]["gain_high"]))
+    assert rows[-1]["candidate"] == "bc" and float(rows[0]["gain_low"]) > max(
+        0, float(rows[-1]["gain_high"])
+    )
     assert offbeat.evaluate(out, env=PLANT, episodes=30).return_mean > -5  # the logs have -11.5
     assert offbeat.load_policy(out).provenance["data"]["files"] == ["tank.npz"]
     assert "is recommended" in (out / "report.html").read_text()
 
     # No candidate has seen an episode that it is judged from.
-    whole, trained = (offbeat.load_dataset(out / name) for name in (tuning.LOGS_FILE, tuning.TRAINING_FILE))
+    whole, trained = (
+        offbeat.load_dataset(out / name) for name in (tuning.LOGS_FILE, tuning.TRAINING_FILE)
+    )
     held_out = tuning._split(whole, tuning.TuneSettings())[1]
     assert len(held_out) == 40 and trained.num_episodes == 160
     assert not np.isin(whole.observations[whole.first_rows()[held_out]], trained.observations).any()
 
+    cli("report", out).assert_refused("tune's own page")
+    cli(*tune, "--history", 2).assert_refused("--history")
     cli(*tune, "--seed", 1).assert_refused("began with --seed 0")
     tank_file(tmp_path)
     cli(*tune).assert_refused("other logs")
 
 
 def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path):
-    run = offbeat.train(offbeat.BC(hidden=(16, 16)), data=tank_data(), steps=0, out=tmp_path / "bc", progress=False)
+    run = offbeat.train(
+        offbeat.BC(hidden=(16, 16)), data=tank_data(), steps=0, out=tmp_path / "bc", progress=False
+    )
 
     def choose(**gains):
         for name, (low, high, trusted) in gains.items():
             middle, warnings = (low + high) / 2, [] if trusted else ["Do not trust it: far."]
-            estimate = offbeat.Estimate(middle, (low, high), 0, (low, high), 0.9, 9, 0, 0, 0, trusted, warnings)
+            estimate = offbeat.Estimate(
+                middle, (low, high), 0, (low, high), 0.9, 9, 0, 0, 0, trusted, warnings
+            )
             if name != "bc":
                 shutil.copytree(run.path, tmp_path / name, dirs_exist_ok=True)
             (tmp_path / name / "estimate.json").write_text(json.dumps(dataclasses.asdict(estimate)))

@@ -6,7 +6,17 @@ import signal
 import jax
 import numpy as np
 import pytest
-from helpers import PLANT, SMALL, SMALL_FLAGS, final_arrays, finish, same_arrays, spawn, tank_data, tank_file
+from helpers import (
+    PLANT,
+    SMALL,
+    SMALL_FLAGS,
+    final_arrays,
+    finish,
+    same_arrays,
+    spawn,
+    tank_data,
+    tank_file,
+)
 
 import offbeat
 from offbeat.data.options import DataOptions
@@ -46,13 +56,15 @@ def test_a_checkpoint_and_the_logs_move_to_another_device(tmp_path):
 import sys, jax, offbeat, helpers, pathlib
 from offbeat.training import feed, launch, loop
 out = pathlib.Path(sys.argv[1])
-whole = offbeat.train(offbeat.BC(**helpers.SMALL), data=helpers.tank_data(), steps=40, checkpoint_every=20, out=out)
+algorithm = offbeat.BC(**helpers.SMALL)
+offbeat.train(algorithm, data=helpers.tank_data(), steps=40, checkpoint_every=20, out=out)
 wanted, seen = helpers.final_arrays(out), set()
 for file in out / "summary.json", max(out.glob("checkpoints/step-*")):
     file.unlink()
 feed.choose = launch.choose = loop.choose = lambda _: jax.devices()[1]
 save = loop.Loop.save
-loop.Loop.save = lambda self: seen.update(x.device.id for x in jax.tree.leaves((self.carry, self.source()))) or save(self)
+devices = lambda self: (x.device.id for x in jax.tree.leaves((self.carry, self.source())))
+loop.Loop.save = lambda self: seen.update(devices(self)) or save(self)
 offbeat.resume(out)
 assert seen == {1} and helpers.same_arrays(helpers.final_arrays(out), wanted), seen
 """
@@ -85,7 +97,9 @@ def test_streamed_logs_teach_as_well_and_resume_exactly(tmp_path, caplog):
         os.kill(os.getpid(), signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        offbeat.train(algorithm, out=tmp_path / "cut", log_every=777, callback=interrupt, **settings)
+        offbeat.train(
+            algorithm, out=tmp_path / "cut", log_every=777, callback=interrupt, **settings
+        )
     offbeat.resume(tmp_path / "cut", progress=False)
     ours, theirs = (
         {name: x for name, x in final_arrays(tmp_path / run).items() if name.startswith("state")}

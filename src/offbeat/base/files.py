@@ -52,7 +52,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_bytes(text.encode())  # with the same line ends on every system
 
 
 def in_number_order(path: Path | str) -> list[str | int]:

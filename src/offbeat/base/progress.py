@@ -4,9 +4,6 @@ import sys
 import time
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 SECONDS_BETWEEN_LINES = 10.0
 
 
@@ -18,6 +15,9 @@ class Reporter:
         self._return_mean: float | None = None
         self._bar = None
         if shown and sys.stderr.isatty():
+            from rich.console import Console  # slow to import, and only a terminal needs it
+            from rich.progress import BarColumn, Progress, TextColumn
+
             columns = (
                 TextColumn(name, markup=False),
                 BarColumn(24),

@@ -197,6 +197,10 @@ class Settings:
         fields = self.fields()
         return [n for n in names if n in fields and getattr(self, n) != fields[n].default]
 
+    def changes(self) -> dict[str, Any]:
+        """The plain values of the settings that differ from their defaults."""
+        return {name: value for name, value in self.to_dict().items() if self.changed(name)}
+
     def require(self, met: bool, requirement: str, *names: str) -> None:
         """Refuse settings that would do nothing because `requirement` is not met."""
         idle = self.changed(*names)

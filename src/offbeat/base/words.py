@@ -1,11 +1,19 @@
 """Numbers and users' text as people read them, in the terminal and in reports."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Mapping, Sequence
 
 
 def printable(text: object) -> str:
     """Text from a user's file, with control characters spelled out so that they stay text."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def quoted(*words: object) -> str:
+    """As they would be typed in this system's shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*map(str, words)])
 
 
 def number(value: float | None) -> str | None:

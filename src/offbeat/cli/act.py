@@ -19,17 +19,17 @@ from offbeat.data.tables.roles import index_of
 from offbeat.deploy.acting import answer
 from offbeat.deploy.sheet import Sheet
 from offbeat.estimation.api import check_is_fixed
-from offbeat.estimation.reading import saved_options
+from offbeat.estimation.reading import saved_options, warn_of_unused
 from offbeat.evaluation.rollout import RolloutSettings, with_skill
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 
 _ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"
-_OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER
+_OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER, "normalized_actions"
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("act", "Add a policy's action to each row of a table.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
     parser.add_argument("table", metavar="TABLE", help="One file, with the policy's observations.")
@@ -40,16 +40,21 @@ def run(arguments: list[str]) -> None:
     parser.add_json()
     skill = dataclasses.replace(RolloutSettings.fields()["skill"], help="A diayn policy's, from 0.")
     parser.add_settings("table", {"skill": skill} | {n: DataOptions.fields()[n] for n in _OPTIONS})
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     out = (
         output_file(values["out"], "--out", ".csv", ".tsv", ".parquet") if "out" in values else None
     )
     if out and out.exists() and not values["overwrite"]:
         raise InputError(f"{out} exists. Give another name, or replace it with --overwrite.")
-    policy = with_skill(load_policy(values["policy"]), skill.convert(values.get("skill")))
+    policy = with_skill(load_policy(values["policy"]), RolloutSettings.pick(values).skill)
     check_is_fixed(policy)
-    options = _options(policy, values)
+    # The order is settled once the columns are known, since the run may bring its --time.
+    options = _options(policy, {k: v for k, v in values.items() if k not in _ORDER})
     parts = find_parts(values["table"], DataOptions(observations=("*",)), [])[0]
     if len(parts) > 1 or parts[0][1] not in TABLES:
         raise InputError(
@@ -61,7 +66,7 @@ def run(arguments: list[str]) -> None:
             options, observations=options.observations or policy.observation_names
         )
         source = open_table(parts[0], hinted)
-        options = _with_saved_order(policy, options, source.columns, values["table"])
+        options = _with_order(policy, options, source.columns, values)
         answers = answer(policy, parts[0], source.columns, options)
         sheet = Sheet.of(source, answers)
     notes = list(answers.notes)
@@ -90,30 +95,35 @@ def run(arguments: list[str]) -> None:
     elif sys.stdout.isatty():
         print("\n".join(map(printable, sheet.text().splitlines())))
     else:
-        print(sheet.text(), end="")
+        sys.stdout.buffer.write(sheet.text().encode())  # UTF-8, whatever the locale
 
 
 def _options(policy: Policy, values: dict[str, Any]) -> DataOptions:
-    given = DataOptions.pick(values)
-    if not isinstance(policy, HistoryPolicy) and (idle := given.changed(*_ORDER)):
-        raise InputError(
-            f"{flag(idle[0])} does nothing, since the policy has no history. Leave it out."
-        )
     saved, same = saved_options(policy, values["table"])
-    taken = ("missing", "decimal", *FILE_OPTIONS) if same else ()
+    taken = ["missing", "decimal", *FILE_OPTIONS] if same else []
+    if isinstance(policy, HistoryPolicy) and same:
+        taken.append("normalized_actions")
+    elif isinstance(policy, HistoryPolicy):
+        warn_of_unused(saved, values, "normalized_actions")
     return DataOptions.pick({name: saved[name] for name in taken if name in saved} | values)
 
 
-def _with_saved_order(
-    policy: Policy, options: DataOptions, columns: list[str], table: str
+def _with_order(
+    policy: Policy, options: DataOptions, columns: list[str], values: dict[str, Any]
 ) -> DataOptions:
     """A history follows the times and episodes that the policy's run did, if the table has them."""
-    saved, same = saved_options(policy, table)
-    taken: dict[str, Any] = {}
-    for name in _ORDER if isinstance(policy, HistoryPolicy) else ():
-        if name in saved and not options.changed(name):
+    if not isinstance(policy, HistoryPolicy):
+        if idle := [name for name in (*_ORDER, "normalized_actions") if name in values]:
+            raise InputError(
+                f"{flag(idle[0])} does nothing, since the policy has no history. Leave it out."
+            )
+        return options
+    saved, same = saved_options(policy, values["table"])
+    taken = {name: values[name] for name in _ORDER if name in values}
+    for name in _ORDER:
+        if name in saved and name not in values:
             if name in ("max_gap", "date_order"):
-                fits = "time" in taken and (same or name == "max_gap")
+                fits = "time" in taken and "time" not in values and (same or name == "max_gap")
             else:
                 words = saved[name] if name == "time" else [saved[name]]
                 fits = all(index_of(word, columns) is not None for word in words)

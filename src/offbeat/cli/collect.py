@@ -9,7 +9,7 @@ from offbeat.data.output import DESTINATION_HELP
 from offbeat.evaluation.collect import CollectSettings, collect
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     fields = dict(CollectSettings.fields())
     parser = Parser("collect", "Record a policy's episodes in a simulator as a dataset.")
     parser.add_argument(
@@ -18,12 +18,14 @@ def run(arguments: list[str]) -> None:
     parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
     parser.add_required("steps", "N", fields.pop("steps").help)
     parser.add_required("out", "DATA", DESTINATION_HELP)
-    parser.add_argument(
-        "--overwrite", action="store_true", default=False, help="Replace the dataset at --out."
-    )
+    parser.add_switch("--overwrite", "Replace the dataset at --out.")
     parser.add_json()
     parser.add_settings("episodes", fields)
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     as_json = values.pop("json")
     result = collect(**values)

@@ -2,22 +2,24 @@
 
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
+from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
-from offbeat.cli.inspect import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.output import print_json, print_table, say
 from offbeat.data.output import DESTINATION_HELP, check_free, save
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("convert", "Write logs as a Minari dataset, a D4RL file or a Parquet table.")
     parser.add_argument("data", metavar="SRC", nargs="+", help=DATA_HELP)
     parser.add_argument("out", metavar="DST", help=DESTINATION_HELP)
-    parser.add_argument(
-        "--overwrite", action="store_true", default=False, help="Replace the dataset at DST."
-    )
+    parser.add_switch("--overwrite", "Replace the dataset at DST.")
     parser.unlisted = ["history"]
     add_data_flags(parser)
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     out = as_path(values["out"], "DST")
     if "history" in values:

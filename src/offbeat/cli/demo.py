@@ -15,11 +15,15 @@ EPISODES = 100
 STEPS = 20_000
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("demo", "Make mediocre Pendulum logs, and learn a better controller from them.")
     parser.add_argument("--out", metavar="RUN", help="The run's folder. Default: runs/demo.")
     parser.add_json()
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
     out = as_path(values["out"], "--out") if "out" in values else _unused_folder()
     check_free(out, overwrite=False)
 

@@ -13,7 +13,7 @@ from offbeat.policy.policy import Policy
 from offbeat.runs.config import RunSettings
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("evaluate", "Run a policy in a simulator, or estimate its value from logs.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
     parser.add_argument("--env", metavar="ID", help="A Gymnasium id, or MODULE:ID, to run it in.")
@@ -24,7 +24,11 @@ def run(arguments: list[str]) -> None:
     # A policy brings its own history.
     options = {name: field for name, field in DataOptions.fields().items() if name != "history"}
     parser.add_settings("data; by default as the policy's run read it", options)
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     policy = load_policy(values["policy"])
     result = measure(policy, values.get("env"), values.get("data"), values)

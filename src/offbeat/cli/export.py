@@ -7,7 +7,7 @@ from offbeat.evaluation.rollout import RolloutSettings
 from offbeat.policy.reward import load_reward
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("export", "Write a policy or a learned reward as ONNX, checked against NumPy.")
     parser.add_argument(
         "policy", metavar="POLICY", help="A run, a checkpoint, or a policy or reward file."
@@ -20,7 +20,11 @@ def run(arguments: list[str]) -> None:
     parser.add_switch("--familiar", "Add an output that says if the observation is like the logs'.")
     parser.add_switch("--double", "Take observations as float64, not float32.")
     parser.add_json()
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     files = export(
         load_reward(values["policy"]) if values["learned_reward"] else values["policy"],

@@ -1,47 +1,34 @@
 """`offbeat inspect`."""
 
-import shlex
 from typing import Any
 
 from offbeat.base.errors import listing
 from offbeat.base.files import output_file
 from offbeat.base.settings import flag
-from offbeat.base.words import number, printable
+from offbeat.base.words import number, printable, quoted
+from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_table, say
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.damage import reading
-from offbeat.data.load import find_parts, load, name_of
+from offbeat.data.load import find_parts, name_of
 from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.summary import summarize
-from offbeat.envs.info import EnvInfo
-from offbeat.envs.make import with_kwargs
-from offbeat.evaluation.rollout import RolloutSettings
 
-DATA_HELP = "Files, folders, globs or Minari ids. Several are combined."
 _COUNTS = "episodes", "steps", "transitions", "terminations", "return_mean"
 _MOST_SHOWN = 60
 
 
-def add_data_flags(parser: Parser) -> None:
-    parser.add_argument("--env", metavar="ID", help="Check against, and take bounds from, this.")
-    parser.add_json()
-    parser.add_settings("environment", {"env_kwargs": RolloutSettings.fields()["env_kwargs"]})
-    parser.add_settings("data", DataOptions.fields())
-
-
-def read_data(values: dict[str, Any]) -> Dataset:
-    kwargs = RolloutSettings.fields()["env_kwargs"].convert(values.get("env_kwargs"))
-    env, options = with_kwargs(values.get("env"), kwargs), DataOptions.pick(values)
-    return load(values["data"], options, None if env is None else EnvInfo.probe(env), progress=True)
-
-
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("inspect", "Show what a dataset holds, what was assumed and what looks wrong.")
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
     parser.add_argument("--report", metavar="FILE.html", help="Also draw the data on one page.")
     add_data_flags(parser)
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
     page = (
         output_file(values["report"], "--report", ".html", ".htm") if "report" in values else None
     )
@@ -129,15 +116,13 @@ def _offer_a_start(values: dict[str, Any]) -> None:
     table = next(part for part in find_parts(values["data"], options, [])[0] if part[1] in TABLES)
     with reading(table[0]):
         found = survey(table, options)
-    chosen = found.guess | {
-        name: getattr(options, name) for name in options.changed(*options.fields())
-    }
+    chosen = found.guess | options.changes()
     words = ["offbeat", "inspect", *values["data"]]
     for name, value in chosen.items():
         if value:
             listed = value if isinstance(value, list | tuple) else [] if value is True else [value]
             words += [flag(name), *map(str, listed)]
-    command = shlex.join(words)
+    command = quoted(*words)
     warning = (
         "Nothing says which columns are observations and which are actions. The command is a guess "
         "from their names: check it, and add --reward with a column or a formula to learn from."

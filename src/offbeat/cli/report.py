@@ -5,7 +5,7 @@ from offbeat.cli.output import print_json, print_table
 from offbeat.reports.api import report
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("report", "Write one self-contained page about a run, or to compare several.")
     parser.add_argument("runs", metavar="RUN", nargs="+", help="Run folders, or folders of runs.")
     parser.add_argument(
@@ -14,6 +14,10 @@ def run(arguments: list[str]) -> None:
         help="Default: report.html, in RUN if there is one, and else in the current folder.",
     )
     parser.add_json()
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
     path = report(*values["runs"], out=values.get("out"))
     (print_json if values["json"] else print_table)({"report": str(path)})

@@ -9,14 +9,18 @@ from offbeat.cli.summary import print_summary
 from offbeat.runs.folder import RUNS_FILE, Run, is_run
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("resume", "Finish an interrupted run as if it had never stopped.")
     parser.add_argument(
         "run", metavar="RUN", help="A run's folder, or that of several seeds, a sweep or tune."
     )
     parser.add_argument("--device", metavar="auto|cpu|gpu", help="By default as it was started.")
     parser.add_json()
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
 
     path, device = as_path(values["run"], "the run"), values.get("device")
     if (path / RUNS_FILE).exists() and not is_run(path):

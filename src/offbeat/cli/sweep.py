@@ -13,7 +13,7 @@ from offbeat.sweeps.results import RESULTS_FILE, Results
 from offbeat.sweeps.spec import read_sweep
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("sweep", "Make many runs. Run it again to skip those done and resume the rest.")
     parser.add_argument("file", metavar="FILE.yaml", help="It has base, grid, random and seeds.")
     parser.add_argument("--out", metavar="DIR", help="The folder for the runs. Required to run.")
@@ -23,9 +23,13 @@ def run(arguments: list[str]) -> None:
     parser.add_settings(
         "machines", CrewSettings.fields() | {"device": RunSettings.fields()["device"]}
     )
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
     if "out" not in values and not values["dry_run"]:
-        parser.error("--out DIR is required")
+        make_parser().error("--out DIR is required")
     file, crew = as_path(values["file"], "the sweep file"), CrewSettings.pick(values)
     out = as_path(values.get("out", file / "runs"), "--out")  # a place that holds nothing
     orders = read_sweep(file, out, values.get("device"))
@@ -65,8 +69,8 @@ def print_results(results: Results, as_json: bool) -> None:
             {"runs": results.rows, "settings": settings, "baseline": standings.baseline or None}
         )
     else:
-        if standings.baseline:
-            print_grid(standings.table(), gap=False)
+        for table in filter(None, (standings.by_task(), standings.table())):
+            print_grid(table, gap=False)
             print()
         finished = sum(row["status"] == "finished" for row in results.rows)
         print_table(

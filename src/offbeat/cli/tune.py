@@ -1,8 +1,8 @@
 """`offbeat tune`."""
 
 from offbeat.base.files import as_path
+from offbeat.cli.data_flags import add_data_flags, read_data
 from offbeat.cli.flags import Parser
-from offbeat.cli.inspect import add_data_flags, read_data
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.runs.config import RunSettings
 from offbeat.runs.folder import REPORT_FILE
@@ -11,16 +11,20 @@ from offbeat.sweeps.recommendation import Recommendation, table
 from offbeat.sweeps.tuning import Budget, TuneSettings, search
 
 
-def run(arguments: list[str]) -> None:
+def make_parser() -> Parser:
     parser = Parser("tune", "Try BC, IQL, CQL and ReBRAC on logs alone, and recommend a policy.")
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
     parser.add_required("out", "DIR", "The folder for the search. Give it again to go on.")
     parser.add_settings("search", Budget.fields() | TuneSettings.fields())
     parser.add_settings("machines", CrewSettings.fields())
     add_data_flags(parser)
-    values = parser.read(arguments)
+    return parser
+
+
+def run(arguments: list[str]) -> None:
+    values = make_parser().read(arguments)
     if "data" not in values:
-        parser.error("--data DATA is required")
+        make_parser().error("--data DATA is required")
     out = as_path(values["out"], "--out")
     print_recommendation(search(read_data(values), out, values, progress=True), values["json"])
 

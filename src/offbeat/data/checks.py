@@ -14,6 +14,7 @@ from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
 NO_REWARDS = "The data has no rewards, so only bc and airl can learn from it without --reward-from."
+OWN_RANGE = "Action bounds that nothing gives are the data's own range"
 FIXED_RULE = "The actions are almost a fixed function of the observations"
 # The unexplained share of an action's variance under which it counts as fixed: noise of about an
 # eighth of its standard deviation.
@@ -57,7 +58,7 @@ def _assumed_spaces(data: Dataset) -> Iterator[str]:
                 "--action-type discrete."
             )
         yield (
-            f"Action bounds that nothing gives are the data's own range: {data.action_space}. "
+            f"{OWN_RANGE}: {data.action_space}. "
             "Give --action-bounds LOW HIGH, or an --env with finite bounds."
         )
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, listing
+from offbeat.base.names import name_key
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.gather import Given, Table, gather
 from offbeat.data.tables.ordering import arrange, held, hole_error
@@ -16,7 +17,7 @@ from offbeat.data.tables.source import Decimal
 from offbeat.estimation.matching import actions_at
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
-from offbeat.spaces.kinds import column_choices, column_names
+from offbeat.spaces.kinds import Box, column_choices, column_names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,8 @@ def answer(policy: Policy, given: Given, columns: list[str], options: DataOption
             applied = _numbers(
                 table, policy, table.roles.actions, policy.action_names, lenient, starts
             )
+            if options.normalized_actions and isinstance(policy.action_space, Box):
+                applied = policy._action_transform.to_plant(applied).reshape(applied.shape)
         past = "the table's own" if table.roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")
         actions = _in_turn(
@@ -102,7 +105,12 @@ def _roles(policy: Policy, columns: list[str], options: DataOptions, remembers: 
         return next(iter(named_columns(role, [word], columns, ()) if word else usual), None)
 
     observations = named_columns("observations", options.observations or (), columns, ())
-    observations = observations or own(policy.observation_names, "observations")
+    # The policy may hold its own columns in another order than its run's flag had them.
+    if set(map(name_key, observations)) in (
+        set(),
+        set(map(name_key, _stems(policy.observation_names))),
+    ):
+        observations = own(policy.observation_names, "observations")
     if not observations:
         raise InputError(
             "nothing says which columns are the observations. Give --observations COLUMN... The "

@@ -71,14 +71,15 @@ class Sheet:
                 temporary.write_bytes(text.encode())
 
     def _typed(self, column: pl.Series) -> pl.Series:
-        """Text as numbers, if all of it is. Ids such as 007 stay text."""
+        """Text as numbers, if all of it is. Ids such as 007, +49123 or 12E3 stay text."""
         if column.dtype != pl.String or column.name in self.added:
             return column
-        numbers = numerals.parse(column, self.decimal)
-        filled = column.str.strip_chars().str.len_bytes().fill_null(0) > 0
-        coded = column.str.contains(r"^\s*0[0-9]|[0-9]{16}$").fill_null(
-            False
-        ) & ~column.str.contains("[.,]").fill_null(False)
-        return (
-            column if ((numbers.is_null() & filled) | coded).any() else numbers.alias(column.name)
-        )
+        numbers, texts = numerals.parse(column, self.decimal), column.str.strip_chars()
+        filled = texts.str.len_bytes().fill_null(0) > 0
+        coded = texts.str.contains(r"^(0[0-9]+|\+[0-9]+|-?[0-9]{16,}|[0-9]+[eE][0-9]+)$")
+        # Versions 1.1 and 1.10 would become one.
+        merged = numbers.filter(filled).n_unique() < texts.filter(filled).n_unique()
+        if (numbers.is_null() & filled).any() or coded.any() or merged:
+            return column
+        whole = texts.filter(filled).str.contains("^-?[0-9]+$").all()
+        return (numbers.cast(pl.Int64) if whole else numbers).alias(column.name)

@@ -21,9 +21,9 @@ def scripted_torque(observation: np.ndarray) -> float:
     return math.copysign(_TORQUE, speed * missing_energy)
 
 
-def pendulum_logs(episodes: int, seed: int = 0) -> dict[str, Any]:
+def pendulum_logs(episodes: int) -> dict[str, Any]:
     """Arrays for `Dataset.from_arrays`. More than half of the torques are random."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     rows = []
     with closing(make_env(ENV)) as env:
         for _ in range(episodes):

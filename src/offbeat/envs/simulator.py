@@ -106,9 +106,6 @@ class Simulator:
         array = array.astype(self._dtype)
         return array[()] if isinstance(self.env.action_space, gym.spaces.Discrete) else array
 
-    def close(self) -> None:
-        self.env.close()
-
     def _row(self) -> Float[np.ndarray, "columns"]:
         space = self.info.observation_space
         # Copied, because some environments reuse one array.

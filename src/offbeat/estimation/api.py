@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
-from offbeat.data.checks import FIXED_RULE
+from offbeat.data.checks import OWN_RANGE
 from offbeat.data.dataset import Dataset
 from offbeat.data.options import DataOptions
 from offbeat.envs.make import EnvSource
@@ -83,7 +83,7 @@ def measure(
     if env is None:
         idle = rollouts.changed(*sorted(rollouts.fields().keys() - set(SHARED)))
     else:
-        idle = [*settings.changed(*settings.fields()), *options.changed(*options.fields())]
+        idle = [*settings.changes(), *options.changes()]
     if idle:
         source = "--data" if env is None else "--env"
         raise InputError(f"{flag(idle[0])} does nothing with {source}. Leave it out.")
@@ -100,7 +100,7 @@ def measure(
 
     result = Judge(policy, data, settings, rollouts.seed, progress)(policy)
     # The bounds are the policy's, whatever was assumed about those of the data.
-    notes = [*data.origin.notes, *(w for w in data.warnings if w.startswith(FIXED_RULE))]
+    notes = [warning for warning in data.warnings if not warning.startswith(OWN_RANGE)]
     result = dataclasses.replace(result, warnings=[*notes, *result.warnings])
     for warning in result.warnings:
         if warning not in shown:

@@ -70,6 +70,11 @@ class Judge:
                 f"The estimate has not settled: it moved by {moved:.3g} in the last 40% of its "
                 f"{valuer.steps:,} updates. Give more --steps, or a lower --discount."
             )
+        elif valuer.steps < (needed := self._fewest_steps()):
+            warnings.append(
+                f"The estimate has not settled: {valuer.steps:,} updates cannot carry a reward "
+                f"back far enough. Give --steps {needed} or more, or a lower --discount."
+            )
         if support.unsupported > MOST_UNSUPPORTED:
             warnings.append(
                 f"Do not trust the estimate: in {support.unsupported:.0%} of the logged states, "
@@ -94,6 +99,13 @@ class Judge:
             trusted=not warnings,
             warnings=warnings,
         )
+
+    def _fewest_steps(self) -> int:
+        """A reward goes back one step in 1 / tau updates, and after three horizons 5% is left."""
+        data, horizon = self.data, 1 / (1 - self.discount)
+        if data.episode_terminated.all():
+            horizon = min(horizon, data.episode_lengths.max())
+        return round(3 * horizon / self._valuer.algorithm.tau)
 
 
 def check_has_rewards(data: Dataset) -> None:

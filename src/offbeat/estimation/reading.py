@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from offbeat.base.errors import listing
+from offbeat.base.errors import InputError, listing
 from offbeat.base.settings import flag
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import load
@@ -26,20 +27,23 @@ def saved_options(policy: Policy, source: Any) -> tuple[dict[str, Any], bool]:
     return options, set(names) <= set(facts.get("files", ()))
 
 
+def warn_of_unused(saved: Mapping[str, Any], given: Collection[str], *names: str) -> None:
+    if lost := [name for name in names if saved.get(name) and name not in given]:
+        logger.warning(
+            f"The policy's run read its logs with {listing(map(flag, lost))}. Give that again if "
+            "these logs need it too."
+        )
+
+
 def load_for(policy: Policy, source: Any, given: DataOptions, progress: bool) -> Dataset:
-    """Other files take only the time limit, and a table's roles if nothing else names them.
+    """Other files take only the time limit, and a table's roles if they have those columns.
 
     The other options describe a file, and would misread one that was saved in another way.
     """
     saved, same = saved_options(policy, source)
     if limit := policy.provenance.get("data", {}).get("time_limit"):
         saved["time_limit"] = limit
-    chosen = {name: getattr(given, name) for name in given.changed(*given.fields())}
-    if not same and saved.get("normalized_actions") and not given.normalized_actions:
-        logger.warning(
-            "The policy's run read its logs with --normalized-actions. Give that again if these "
-            "logs need it too."
-        )
+    chosen = given.changes()
 
     def read(*names: str) -> Dataset:
         taken = {name: saved[name] for name in names if name in saved and name not in chosen}
@@ -52,7 +56,20 @@ def load_for(policy: Policy, source: Any, given: DataOptions, progress: bool) ->
             return data.with_note(f"Read with the policy's own {listing(map(flag, taken), 20)}.")
         return data
 
-    try:
-        return read(*(saved if same else ["time_limit"]))
-    except UnknownRolesError:
-        return read("time_limit", "max_gap", *COLUMN_OPTIONS)
+    if same:
+        return read(*saved)
+    warn_of_unused(saved, chosen, "normalized_actions", "reward_shift", "cut_at_jumps")
+    # Whoever names the columns anew is not helped by a part of the old roles.
+    if not saved.keys() & COLUMN_OPTIONS or {"observations", "actions"} <= chosen.keys():
+        data = read("time_limit")
+    else:
+        try:
+            return read("time_limit", "max_gap", *COLUMN_OPTIONS)
+        except InputError as misfit:
+            try:
+                data = read("time_limit")
+            except UnknownRolesError:
+                raise misfit from None
+    if data.rewards is not None:
+        warn_of_unused(saved, chosen, "reward")
+    return data

@@ -58,7 +58,12 @@ class Neighbourhoods:
         logged = self._gaps(data.actions[self._asked], self._near)
         gaps = self._gaps(act(data.observations[self._asked]), self._near)
         widest = max(np.quantile(logged, _USUAL), 0 if self._units.heads else _HARMLESS)
-        return Support(float(gaps.mean()), float(logged.mean()), float((gaps > widest).mean()))
+        # With one knob of many choices, the logs' own rare ones have the widest gap that there is.
+        # Such a gap still counts, as far as the policy has it more often than they do.
+        widest = min(widest, 0.999)
+        excused = min(max((logged > widest).mean() - (1 - _USUAL), 0), _USUAL)
+        unsupported = max((gaps > widest).mean() - excused, 0) / (1 - excused)
+        return Support(float(gaps.mean()), float(logged.mean()), float(unsupported))
 
     def _gaps(
         self, actions: np.ndarray, near: Int[np.ndarray, "asked neighbours"]

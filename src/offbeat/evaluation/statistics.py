@@ -55,3 +55,21 @@ def interval(statistic: Callable[..., np.ndarray], *samples: Scores) -> tuple[fl
     tail = ndtr(math.sqrt(sum(sizes) / freedom) * stdtrit(freedom, 0.025))
     low, high = np.quantile(np.concatenate(values), [tail, 1 - tail])
     return float(low), float(high)
+
+
+def improvement_interval(ours: Scores, theirs: Scores) -> tuple[float, float] | None:
+    """The resampled interval, stretched to hold Newcombe's score interval.
+
+    Where each of a few runs beats all of the other's, every resampling does too, and alone they
+    would claim certainty.
+    """
+    if not (resampled := interval(probability_of_improvement, ours, theirs)):
+        return None
+    p = np.linspace(0, 1, 1001)
+    variance = sum(
+        p * (1 - p) * (1 + ((m + n) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))) / (m * n)
+        for m, n in zip(map(len, ours), map(len, theirs), strict=True)
+    )
+    misses = np.abs(p - probability_of_improvement(ours, theirs))
+    ends = [*resampled, *p[misses <= 1.96 * np.sqrt(variance) / len(ours)]]
+    return float(min(ends)), float(max(ends))

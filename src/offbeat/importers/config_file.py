@@ -1,5 +1,6 @@
 """Reading `--config`: offbeat's own file, CORL's or RLlib's."""
 
+import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from offbeat.algorithms.registry import algorithm_class, reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Field, refuse_unknown
+from offbeat.base.yaml_file import read_yaml
 from offbeat.importers import corl_config, rllib_config
 from offbeat.importers.imported import Imported
-from offbeat.runs.config import OTHER_RUNS, read_yaml
+from offbeat.runs.config import OTHER_RUNS
 
 _FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
 # The names in Kant's reference of settings that other algorithms have too.
@@ -67,7 +69,7 @@ def with_paths_beside(file: Path, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _beside(config: Path, name: str) -> str:
     beside = config.parent / name
-    matches = "*" in name and not Path(name).is_absolute() and any(config.parent.glob(name))
+    matches = "*" in name and glob.glob(name, root_dir=config.parent, recursive=True)  # noqa: PTH207
     return str(beside) if matches or beside.exists() else name
 
 

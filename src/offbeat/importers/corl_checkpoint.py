@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError, about
+from offbeat.base.yaml_file import read_yaml
 from offbeat.importers import corl_config
 from offbeat.importers.torch_file import read_torch_file
-from offbeat.runs.config import read_yaml
 from offbeat.spaces.transforms import ActionTransform
 
 # Each layer's (in, out) weight and its bias.

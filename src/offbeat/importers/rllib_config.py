@@ -108,7 +108,12 @@ def translate(values: Mapping[str, Any]) -> Imported:
 
 
 def _experiments(values: Mapping[str, Any]) -> list[str]:
-    return [k for k, v in values.items() if isinstance(v, dict) and {"run", "config"} & v.keys()]
+    nested = {
+        k: v
+        for k, v in values.items()
+        if isinstance(v, dict) and k.replace("-", "_") != "env_kwargs"
+    }
+    return [name for name, inner in nested.items() if {"run", "config"} & inner.keys()]
 
 
 def _unwrap(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import typing
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
+from offbeat.base.words import quoted
 from offbeat.policy import adaptive
 from offbeat.policy.actor import Actor, Head
 from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
@@ -27,7 +28,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         folder, file = file, file / POLICY_FILE
         if not file.exists():
             unfinished = (folder / "checkpoints").is_dir()
-            mend = f"Finish the run with: offbeat resume {folder}" if unfinished else ""
+            mend = f"Finish the run with: offbeat resume {quoted(folder)}" if unfinished else ""
             raise InputError(f"{folder} has no {POLICY_FILE}. {mend or 'Give a run folder.'}")
     elif not file.exists():
         raise InputError(f"{file}: no such file or folder. Give a policy file or a run folder.")

@@ -8,7 +8,15 @@ from offbeat.base.files import as_path, in_number_order, output_file
 from offbeat.reports.comparison import comparison_page
 from offbeat.reports.run import run_page
 from offbeat.reports.standings import Entry, rank
-from offbeat.runs.folder import CONFIG_FILE, REPORT_FILE, Run, is_report, is_run
+from offbeat.runs.folder import (
+    CONFIG_FILE,
+    REPORT_FILE,
+    RUNS_FILE,
+    Run,
+    is_report,
+    is_run,
+    read_json,
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +36,9 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     path = output_file(usual if out is None else out, "--out", ".html", ".htm")
     if out is None and path.exists() and not is_report(path):
         raise InputError(f"{path} exists, and is no report of offbeat's. Give --out FILE.html.")
+    record = path.with_name(RUNS_FILE)
+    if out is None and record.exists() and "tune" in read_json(record):
+        raise InputError(f"{path} is tune's own page. To compare its runs, give --out FILE.html.")
     entries = [Entry(r.path, r.config, r.summary if r.finished else None) for r in found.values()]
     if len(entries) == 1:
         run_page(Run(entries[0].path), entries[0].summary).write(path)

@@ -102,11 +102,11 @@ class Chart:
         return list(zip(edges[:-1], tops, widths, (BOTTOM - tops).round(1), strict=True))
 
 
-def histogram(title: str, values: Any, y_label: str, x_label: str = "", caption: str = "") -> Chart:
+def histogram(title: str, values: Any, y_label: str, x_label: str = "") -> Chart:
     values = np.asarray(values, float)
     low, high = _range([values], padding=0)
     counts, edges = np.histogram(values, min(30, max(5, len(values) // 3)), (low, high))
-    return Chart(title, [Series(edges, counts, kind="bars")], x_label, y_label, caption)
+    return Chart(title, [Series(edges, counts, kind="bars")], x_label, y_label)
 
 
 def _range(parts: Sequence[Any], named: bool = False, padding: float = 0.04) -> tuple[float, float]:

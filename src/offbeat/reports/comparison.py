@@ -25,9 +25,12 @@ _METHOD = (
 def comparison_page(title: str, standings: Standings, warnings: Sequence[str] = ()) -> Page:
     entries = [entry for row in standings.rows for entry in row.entries]
     drawn = ["", *bars([(row.iqm, row.iqm_interval) for row in standings.rows])]
-    ranking = [[*row[:4], bar, *row[4:]] for row, bar in zip(standings.table(), drawn, strict=True)]
+    ranking = [
+        [*row[:4], bar, *row[4:]] for row, bar in zip(standings.table(), drawn, strict=False)
+    ]
     configs = [entry.config for entry in entries]
-    keys = [key for key in differing(configs) if all(key in config for config in configs)]
+    varied = differing(configs)
+    keys = [key for key in varied if all(key in config for config in configs)]
     runs: list[list[object]] = [["run", "return", "logs' return", *keys]]
     for entry in entries:
         score = number(entry.score("return_mean")) if entry.summary else "unfinished"
@@ -36,7 +39,7 @@ def comparison_page(title: str, standings: Standings, warnings: Sequence[str] = 
     shared = {
         key: spelled(value)
         for key, value in configs[0].items()
-        if value is not None and key not in differing(configs)
+        if value is not None and key not in varied
     }
     lines = "Each line is a setting's IQM over its seeds, and its band spans them all."
     lines += f" These are the best {_MOST_CURVES}." * (len(standings.rows) > _MOST_CURVES)
@@ -44,7 +47,10 @@ def comparison_page(title: str, standings: Standings, warnings: Sequence[str] = 
         title,
         _verdict(standings),
         [
-            Section("Ranking", _METHOD, table=ranking if standings.baseline else ()),
+            Section("Ranking", _METHOD, table=ranking),
+            Section(
+                "By task", "The mean and standard deviation over seeds.", table=standings.by_task()
+            ),
             Section("Learning", lines, _charts(standings)),
             Section("Runs", table=runs, folded=len(entries) > 30),
             Section("Shared config", settings=shared),
@@ -60,6 +66,10 @@ def comparison_page(title: str, standings: Standings, warnings: Sequence[str] = 
 
 def _verdict(standings: Standings) -> Verdict:
     scored = [row for row in standings.rows if row.iqm is not None]
+    if standings.baseline and not scored:
+        return Verdict(
+            f"{standings.baseline} ran on several tasks.", "Each has its own return, below."
+        )
     if not scored:
         return Verdict(
             "None of these runs has been measured.",
@@ -74,6 +84,8 @@ def _verdict(standings: Standings) -> Verdict:
     reaches = [row.iqm_interval[1] for row in scored[1:] if row.iqm_interval]
     if not best.iqm_interval or len(reaches) < len(scored) - 1:
         return Verdict(f"{best.setting} leads, on too few seeds to be sure.", details)
+    if standings.warnings:
+        return Verdict(f"{best.setting} leads, but the comparison is uneven.", details)
     if best.iqm_interval[0] > max(reaches):
         return Verdict(f"{best.setting} is clearly the best.", details, "good")
     return Verdict(f"{best.setting} leads, but its interval overlaps another's.", details)

@@ -1,5 +1,6 @@
 """Runs, grouped by their settings and ranked over their seeds and tasks."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,19 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.words import number, span, spelled
-from offbeat.evaluation.statistics import interquartile_mean, interval, probability_of_improvement
-from offbeat.runs.config import LoggerSettings
+from offbeat.evaluation.statistics import (
+    improvement_interval,
+    interquartile_mean,
+    interval,
+    probability_of_improvement,
+)
+from offbeat.runs.config import LoggerSettings, OnlineSettings
 
 # What a run's return is measured on, and what has no bearing on that return.
 _TASK = "data", "env", "env_kwargs", "max_episode_steps"
 _IDLE = "algorithm", "seed", "device", "log_every", "checkpoint_every", *LoggerSettings.fields()
+_RELATIVE = "score (0: a task's worst run, 100: its best)"
+_MOST_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,25 @@ class Standings:
     unit: str
     warnings: list[str]
 
+    def by_task(self) -> list[list[Any]]:
+        """The best settings' mean and standard deviation on each task. Empty for a single task."""
+        key = "normalized_score" if self.unit == "D4RL score" else "return_mean"
+        rows = [row for row in self.rows if row.scored][:_MOST_COLUMNS]
+        tasks = {entry.task: entry.task_name for row in rows for entry in row.entries}
+
+        def cell(row: Standing, task: tuple[str, ...]) -> str:
+            found = [e.score(key) for e in row.entries if e.task == task]
+            scores = np.array([score for score in found if score is not None])
+            return f"{number(scores.mean())} ± {number(scores.std())}" if len(scores) else ""
+
+        header = [self.unit if key == "normalized_score" else "return", *(r.setting for r in rows)]
+        lines = [[name, *(cell(row, task) for row in rows)] for task, name in tasks.items()]
+        return [header, *lines] if len(tasks) > 1 else []
+
     def table(self) -> list[list[Any]]:
+        """The ranking. Empty if no setting has an IQM."""
+        if self.rows[0].iqm is None:
+            return []
         header = ["setting", "runs", f"IQM of {self.unit}", "95% interval"]
         rows = [[*header, f"P(beats {self.baseline})", "95% interval"]]
         for row in self.rows:
@@ -70,6 +96,7 @@ class Standings:
 
 def rank(entries: Sequence[Entry]) -> Standings:
     groups: dict[str, list[Entry]] = defaultdict(list)
+    entries = comparable(entries)
     for entry, setting in zip(entries, setting_names(entries), strict=True):
         groups[setting].append(entry)
     unit, scale = _scale([entry for entry in entries if entry.score("return_mean") is not None])
@@ -79,17 +106,26 @@ def rank(entries: Sequence[Entry]) -> Standings:
     for setting, group in groups.items():
         own = list(scores[setting].values())
         figures: dict[str, Any] = {}
-        if own:
+        # Alone on a scale from its own worst run to its best, a setting would always score 50.
+        if own and (unit != _RELATIVE or sum(map(bool, scores.values())) > 1):
             figures["iqm"] = float(interquartile_mean(own))
             figures["iqm_interval"] = interval(interquartile_mean, own)
         shared = [task for task in scores[setting] if task in scores[baseline]]
         if shared and setting != baseline:
             pair = [[scores[name][task] for task in shared] for name in (setting, baseline)]
             figures["improvement"] = float(probability_of_improvement(*pair))
-            figures["improvement_interval"] = interval(probability_of_improvement, *pair)
+            figures["improvement_interval"] = improvement_interval(*pair)
         rows.append(Standing(setting, group, sum(map(len, own)), **figures))
     rows.sort(key=lambda row: (row.iqm is None, -(row.iqm or 0)))
     return Standings(rows, baseline, unit, _warnings(rows, scores))
+
+
+def comparable(entries: Sequence[Entry]) -> list[Entry]:
+    """A config omits the online settings if all are defaults. Put them in, if any has them."""
+    defaults = OnlineSettings().to_dict()
+    if not any(defaults.keys() & entry.config.keys() for entry in entries):
+        return list(entries)
+    return [dataclasses.replace(e, config={**e.config, **defaults, **e.config}) for e in entries]
 
 
 def setting_names(entries: Sequence[Entry]) -> list[str]:
@@ -130,7 +166,7 @@ def _scale(scored: Sequence[Entry]) -> tuple[str, Scale]:
     if all(entry.score("normalized_score") is not None for entry in scored):
         return "D4RL score", dict.fromkeys(returns, ("normalized_score", 0, 1))
     spans = {t: ("return_mean", min(r), (max(r) - min(r)) / 100 or 1) for t, r in returns.items()}
-    return "score (0: a task's worst run, 100: its best)", spans
+    return _RELATIVE, spans
 
 
 def _by_task(entries: Sequence[Entry], scale: Scale) -> dict[tuple[str, ...], np.ndarray]:

@@ -1,18 +1,17 @@
 """What a run came to, in plain words."""
 
 import math
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from offbeat.base.errors import count
-from offbeat.base.words import number
+from offbeat.base.words import number, quoted
 from offbeat.reports.page import Verdict
 from offbeat.runs.folder import Run
 
 
 def verdict(run: Run, summary: Mapping[str, Any] | None) -> Verdict:
-    config, place = run.config, shlex.quote(str(run.path))
+    config, place = run.config, quoted(run.path)
     if summary is None:
         step = run.metrics[-1]["step"] if run.metrics else 0
         details = f"Its metrics reach step {step:,}. If it was stopped: offbeat resume {place}"

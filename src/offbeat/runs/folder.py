@@ -15,10 +15,11 @@ import yaml
 
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
+from offbeat.base.words import quoted
+from offbeat.base.yaml_file import read_yaml
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE
-from offbeat.runs.config import read_yaml
 
 CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.jsonl"
@@ -69,7 +70,9 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         if not self.finished:
-            raise InputError(f"{self.path} is unfinished. Finish it: offbeat resume {self.path}")
+            raise InputError(
+                f"{self.path} is unfinished. Finish it: offbeat resume {quoted(self.path)}"
+            )
         return read_json(self.path / SUMMARY_FILE)
 
     def __fspath__(self) -> str:
@@ -95,7 +98,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     if taken and not overwrite:
         raise InputError(
             f"--out {folder} already holds a run. Give another folder, replace the run with "
-            f"--overwrite, or finish it with: offbeat resume {folder}"
+            f"--overwrite, or finish it with: offbeat resume {quoted(folder)}"
         )
 
 
@@ -137,7 +140,8 @@ def locked(folder: Path, patience: float = 0) -> Iterator[None]:
         for place in folder, folder / CHECKPOINTS:
             # What a killed process was writing; safetensors has temporaries of its own.
             for leftover in (*place.glob(f".*{PARTIAL}"), *place.glob(".tmp??????")):
-                leftover.unlink()
+                if leftover.is_file():
+                    leftover.unlink()
         yield
     finally:
         lock.release()
@@ -192,7 +196,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
     file = folder / METRICS_FILE
     lines = file.read_bytes().splitlines(keepends=True) if file.exists() else []
     # A killed run can leave a last line unfinished.
-    return [_parse(line, file) for line in lines if line.endswith(b"}\n")]
+    return [_parse(line, file) for line in lines if line.endswith((b"}\n", b"}\r\n"))]
 
 
 def _parse(text: bytes, file: Path) -> dict[str, Any]:

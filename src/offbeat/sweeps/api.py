@@ -16,7 +16,7 @@ from offbeat.data.dataset import Dataset
 from offbeat.envs.make import EnvSource
 from offbeat.runs.config import Config, SeedSettings
 from offbeat.runs.folder import RUNS_FILE, Run
-from offbeat.sweeps.conduct import conducted, read_record
+from offbeat.sweeps.conduct import conducted, read_record, saved_crew
 from offbeat.sweeps.crew import CrewSettings
 from offbeat.sweeps.orders import Order
 from offbeat.sweeps.results import Results, interruption, write_results
@@ -109,7 +109,7 @@ def resume_all(out: Path, device: str | None = None) -> Results:
             orders.append(Order(name, dataclasses.replace(config, chosen=frozenset(run["chosen"]))))
     if "seeds_by" in record:
         return _run_seeds(orders, out, {"seeds_by": record["seeds_by"]}, False, True)
-    return run_orders(orders, out, CrewSettings.pick(record["crew"]), False, True)
+    return run_orders(orders, out, CrewSettings.pick(saved_crew(record, device)), False, True)
 
 
 def _run_seeds(

@@ -13,9 +13,12 @@ from offbeat.core.device import choose
 from offbeat.data.formats import stored
 from offbeat.estimation.judge import Judge
 from offbeat.estimation.results import EstimateSettings
+from offbeat.policy.policy import Policy
 from offbeat.runs.folder import Run
 
 ESTIMATE_FILE = "estimate.json"
+# A worker keeps its last judge, so that the logs' own value is not fitted for each candidate.
+_kept: dict[tuple[object, ...], Judge] = {}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Assessment:
     def write(self, run: Run) -> None:
         policy = run.policy
         with jax.default_device(choose(self.device)):
-            judge = Judge(policy, stored.read(self.logs), self.settings, self.seed, progress=False)
-            estimate = judge(policy, np.array(self.held_out))
+            estimate = self._judge(policy)(policy, np.array(self.held_out))
         write_text(run.path / ESTIMATE_FILE, json.dumps(dataclasses.asdict(estimate), indent=2))
+
+    def _judge(self, policy: Policy) -> Judge:
+        data = stored.read(self.logs)
+        spaces = policy._observation_transform.space, policy.action_space
+        key = stored.fingerprint(data), repr(spaces), self.settings, self.seed, self.device
+        if key not in _kept:
+            _kept.clear()
+            _kept[key] = Judge(policy, data, self.settings, self.seed, progress=False)
+        return _kept[key]

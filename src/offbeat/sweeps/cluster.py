@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, count
 from offbeat.base.extras import need
 from offbeat.base.signals import own_handlers_kept
 from offbeat.base.version import __version__
@@ -37,7 +37,10 @@ _HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 class RayCrew(Crew):
     def __init__(self, settings: CrewSettings) -> None:
         self._settings, self._address, self._started = settings, str(settings.ray), ExitStack()
-        self.place = f"on Ray ({self._address})"
+        self.place = f"on Ray ({self._address}), each on {count(settings.cpus_per_run, 'core')}"
+        self.place += (
+            f" and {settings.gpus_per_run:g} GPU" if settings.gpus_per_run else " and no GPU"
+        )
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         if self._address == "local":
             for name, value in _PRIVATE.items():
@@ -91,8 +94,12 @@ class RayCrew(Crew):
                 with own_handlers_kept():
                     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
                     if address == "local":
-                        with _moved_home(self._started.enter_context(tempfile.TemporaryDirectory())):
-                            ray.init(address, num_cpus=len(cores()), include_dashboard=False, **quiet)
+                        with _moved_home(
+                            self._started.enter_context(tempfile.TemporaryDirectory())
+                        ):
+                            ray.init(
+                                address, num_cpus=len(cores()), include_dashboard=False, **quiet
+                            )
                     else:
                         ray.init(address, **quiet)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
@@ -155,7 +162,7 @@ def _moved_home(folder: str) -> Iterator[None]:
     Even with its statistics off, a head node asks the clouds' metadata servers where it is, unless
     that folder describes the cluster. Its token then stays out of the user's home too.
     """
-    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    Path(folder, "ray_bootstrap_config.yaml").write_bytes(b"provider: {type: local}\n")
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     home, os.environ[_HOME] = str(Path.home()), folder
@@ -171,6 +178,7 @@ def _knock(address: str) -> None:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not parts.hostname or not parts.port or parts.scheme not in ("", "ray"):
             raise ValueError
+        parts.hostname.encode("idna")
     except ValueError:
         raise InputError(
             f"--ray {address!r} is no address. Give HOST:PORT, ray://HOST:PORT, auto or local."
@@ -180,7 +188,7 @@ def _knock(address: str) -> None:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
                 return
             server.sendall(_GREETING)
-            if server.recv(9, socket.MSG_WAITALL)[3:4] == b"\4":
+            if server.makefile("rb").read(9)[3:4] == b"\4":
                 return
         cause = "something else listens there"
     except OSError as error:

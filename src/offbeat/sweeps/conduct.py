@@ -1,5 +1,6 @@
 """Seeing a list of orders through: check them all, skip what is done, and hand out the rest."""
 
+import dataclasses
 import json
 import logging
 import sys
@@ -9,7 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from offbeat.base.errors import InputError, count
+from offbeat.base.errors import InputError, count, listing
 from offbeat.base.files import write_text
 from offbeat.base.progress import Reporter
 from offbeat.base.signals import stop_requests
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # These may differ from one start to the next, since they do not change what a run is.
-INCIDENTAL = "device", *LoggerSettings.fields()
+INCIDENTAL = "device", "checkpoint_every", *LoggerSettings.fields()
 
 
 def check_all(orders: Sequence[Order], out: Path, remote: bool, progress: bool) -> Checker:
@@ -59,6 +60,11 @@ def read_record(out: Path) -> dict[str, Any]:
     if record["format_version"] > FORMAT_VERSION:
         raise InputError(f"{out / RUNS_FILE} is from a newer offbeat. Upgrade offbeat.")
     return record
+
+
+def saved_crew(record: dict[str, Any], device: str | None) -> dict[str, Any]:
+    """The machines that the runs began on, less any GPU if they are to go on without."""
+    return record["crew"] | ({"gpus_per_run": None} if device == "cpu" else {})
 
 
 @contextmanager
@@ -124,11 +130,14 @@ def conducted(
 def _crew(settings: CrewSettings, runs: int, devices: set[str], together: bool) -> Crew:
     if together or not runs:  # this one starts no process
         return TroopCrew(devices.pop() if together else "auto")
+    if "gpu" in devices and settings.gpus_per_run == 0:
+        raise InputError("--device gpu needs a share of one. Raise --gpus-per-run.")
     if settings.ray is None:
         return LocalCrew(settings, runs, on_cpu=devices == {"cpu"})
     from offbeat.sweeps.cluster import RayCrew
 
-    return RayCrew(settings)
+    whole = "gpu" in devices and settings.gpus_per_run is None
+    return RayCrew(dataclasses.replace(settings, gpus_per_run=1) if whole else settings)
 
 
 def _record(
@@ -157,6 +166,10 @@ def _record(
             with folder.locked(out / order.name):
                 folder.clear(out / order.name)
     earlier = {name: run for name, run in known.items() if name not in runs}
+    if dropped := [n for n in record["runs"] if n in earlier and (out / n / CONFIG_FILE).exists()]:
+        logger.warning(
+            f"Left out of the results, since they are not asked for now: {listing(dropped, 3)}."
+        )
     record = {"format_version": FORMAT_VERSION, **about, "runs": runs, "earlier": earlier}
     write_text(out / RUNS_FILE, json.dumps(record) + "\n")
 

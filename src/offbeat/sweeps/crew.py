@@ -31,7 +31,7 @@ class CrewSettings(Settings):
     gpus_per_run: float | None = setting(
         None,
         "The share of a GPU for each run, such as 0.25. By default a whole one on a machine that "
-        "has any, and none on Ray.",
+        "has any, and on Ray only with --device gpu.",
         at_least=0,
         at_most=1,
     )

@@ -26,7 +26,7 @@ class _Worker:
     """
 
     def __init__(self, own_cores: Sequence[int], environment: dict[str, str]) -> None:
-        self._command = [sys.executable, "-m", "offbeat.sweeps.worker", *map(str, own_cores)]
+        self._command = [sys.executable, "-P", "-m", "offbeat.sweeps.worker", *map(str, own_cores)]
         self._environment = environment
         self._start()
 
@@ -52,10 +52,10 @@ class _Worker:
         status = self.process.wait()
         if not stop.is_set():
             self.process.stdout.close()
-            self._start()
             cause = f"signal {-status}" if status < 0 else f"status {status}"
             reason = f"Its process ended with {cause}: it crashed, or ran out of memory."
             yield Event(order.name, outcome=Outcome("failed", reason))
+            self._start()
 
     def dismiss(self) -> None:
         assert self.process.stdin
@@ -93,13 +93,12 @@ class LocalCrew(Crew):
     def run(
         self, orders: Sequence[Order], out: Path, checker: Checker, stop: threading.Event
     ) -> Iterator[Event | None]:
-        self._stop, waiting = stop, list(reversed(orders))
+        self._stop, waiting = stop, iter(orders)
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
 
         def serve(worker: _Worker) -> None:
-            with suppress(IndexError):  # no order is left
-                while not stop.is_set():
-                    order = waiting.pop()
+            try:
+                while not stop.is_set() and (order := next(waiting, None)):
                     try:
                         # Unlike pickle, it takes a lambda, or a class from a script.
                         request = cloudpickle.dumps((order, out.absolute() / order.name))
@@ -109,7 +108,8 @@ class LocalCrew(Crew):
                         continue
                     for event in worker.run(order, request, stop):
                         events.put(event)
-            events.put(None)
+            finally:  # the driver must not wait for a worker that could not be started again
+                events.put(None)
 
         for worker in self._workers:
             threading.Thread(target=serve, args=[worker], daemon=True).start()

@@ -13,11 +13,11 @@ from offbeat.base.errors import DivergedError, InputError, Interrupted
 from offbeat.data.dataset import Dataset
 from offbeat.envs.make import EnvSource
 from offbeat.runs import folder
-from offbeat.runs.config import Config
+from offbeat.runs.config import Config, RunSettings
 from offbeat.runs.folder import CONFIG_FILE, Run
 from offbeat.sweeps.assessment import ESTIMATE_FILE, Assessment
 from offbeat.training.host import Host
-from offbeat.training.launch import go_on, start
+from offbeat.training.launch import check, go_on, start
 
 # Seconds to wait for a run's lock. The workers of a driver that was killed save, and then go.
 PATIENCE = 30
@@ -60,7 +60,7 @@ def carry_out(order: Order, place: Path, host: Host, logs: Dataset | None = None
             with folder.locked(place, PATIENCE):
                 begun = (place / CONFIG_FILE).exists()
             if begun:
-                run = go_on(Run(place), order.env, order.config.run.device, host, logs)
+                run = _go_on(order, Run(place), host, logs)
             else:
                 run = start(order.config, place, order.dataset or logs, order.env, host=host)
             if order.assessment:
@@ -76,6 +76,13 @@ def carry_out(order: Order, place: Path, host: Host, logs: Dataset | None = None
             reason = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
             return Outcome("failed", reason, warnings)
     return Outcome("finished", "", warnings)
+
+
+def _go_on(order: Order, run: Run, host: Host, logs: Dataset | None) -> Run:
+    settings, paths = order.config.run, RunSettings(data=run.config.get("data")).data or ()
+    if logs is None and not all((run.path / path).exists() for path in paths):  # they have moved
+        logs = check(order.config, run.path, order.dataset, order.env, host.progress).data
+    return go_on(run, order.env, settings.device, host, logs, settings.checkpoint_every)
 
 
 @contextmanager

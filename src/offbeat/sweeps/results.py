@@ -1,6 +1,5 @@
 """What came of many runs: `results.csv`, the comparison page, and the error if any failed."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +7,9 @@ from typing import Any
 
 from offbeat.base.errors import DivergedError, Interrupted, RunsFailedError, listing
 from offbeat.base.sheets import write_csv
-from offbeat.base.words import spelled
+from offbeat.base.words import quoted, spelled
 from offbeat.reports.comparison import comparison_page
-from offbeat.reports.standings import Entry, Standings, differing, rank
+from offbeat.reports.standings import Entry, Standings, comparable, differing, rank
 from offbeat.runs.folder import REPORT_FILE, Run
 from offbeat.sweeps.orders import Order, Outcome
 
@@ -41,7 +40,8 @@ def write_results(orders: Sequence[Order], outcomes: Mapping[str, Outcome], out:
         finished = outcomes[order.name].status == "finished"
         summary = Run(out / order.name).summary if finished else None
         entries.append(Entry(out / order.name, config, summary))
-    standings = rank(entries)
+    entries = comparable(entries)
+    standings, configs = rank(entries), [dict(entry.config) for entry in entries]
     standing_of = {entry.path: row for row in standings.rows for entry in row.entries}
     # A setting that only one of the algorithms has does not vary just because of that.
     keys = [
@@ -82,5 +82,5 @@ def interruption(outcomes: Mapping[str, Outcome], out: Path) -> Interrupted:
     done = sum(outcome.status == "finished" for outcome in outcomes.values())
     return Interrupted(
         f"Stopped with {done:,} of {len(outcomes):,} runs finished. Run the same again to go on, "
-        f"or: offbeat resume {shlex.quote(str(out))}"
+        f"or: offbeat resume {quoted(out)}"
     )

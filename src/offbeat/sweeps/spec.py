@@ -17,6 +17,7 @@ from offbeat.algorithms.registry import algorithm_class, reference
 from offbeat.base.errors import InputError, about, suggest
 from offbeat.base.settings import Field, Settings, refuse_unknown, setting
 from offbeat.base.words import spelled
+from offbeat.base.yaml_file import read_yaml
 from offbeat.importers.config_file import with_paths_beside, with_underscores
 from offbeat.runs.config import (
     OTHER_RUNS,
@@ -24,7 +25,6 @@ from offbeat.runs.config import (
     RunSettings,
     config_fields,
     idle_settings,
-    read_yaml,
 )
 from offbeat.sweeps.conduct import INCIDENTAL
 from offbeat.sweeps.orders import Order
@@ -63,7 +63,11 @@ class _Draw:
         drawn = (
             low * (top / low) ** self.share if self.logarithmic else low + (top - low) * self.share
         )
-        return int(drawn) if field.kind is int else min(max(float(f"{drawn:.4g}"), low), high)
+        # Short enough for a folder's name, but with more digits where the range is narrow.
+        digits = 4 + max(0, round(math.log10(max(abs(low), abs(high)) / (high - low))))
+        return (
+            int(drawn) if field.kind is int else min(max(float(f"{drawn:.{digits}g}"), low), high)
+        )
 
 
 def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
@@ -77,6 +81,8 @@ def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
         base, grid, random = (_mapping(sections.get(name), name) for name in _SECTIONS[:3])
         if both := sorted(grid.keys() & random.keys() - {"seed"}):
             raise InputError(f"{both[0]} is under both grid and random. Keep one of them.")
+        if "seeds" in base.keys() | grid.keys() or ("seed" in base and "seeds" in sections):
+            raise InputError("list the seeds once, at the top, as seeds: [0, 1, 2].")
         seed = base.pop("seed", 0)
         seeds = read_seeds(sections.get("seeds", [seed]), "seeds")
         axes = [*(_axis(key, values) for key, values in grid.items()), _draws(random)]

@@ -1,5 +1,7 @@
 """`tune`: train candidates on most of the logs, and judge them from the episodes left out."""
 
+import dataclasses
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -26,11 +28,13 @@ from offbeat.runs import folder
 from offbeat.runs.config import Config, RunSettings
 from offbeat.spaces.kinds import Discrete
 from offbeat.sweeps.assessment import Assessment
-from offbeat.sweeps.conduct import check_place, conducted, read_record
+from offbeat.sweeps.conduct import check_place, conducted, read_record, saved_crew
 from offbeat.sweeps.crew import CrewSettings
 from offbeat.sweeps.orders import Order
 from offbeat.sweeps.recommendation import Recommendation, recommend
 from offbeat.sweeps.results import interruption
+
+logger = logging.getLogger(__name__)
 
 LOGS_FILE, TRAINING_FILE = "logs.safetensors", "training.safetensors"
 HELD_OUT = 0.2
@@ -122,8 +126,9 @@ def tune(
 
 def resume_search(out: Path, device: str | None) -> Recommendation:
     record = read_record(out)
-    values = record["tune"] | record["crew"] | ({"device": device} if device else {})
-    return search(stored.read(out / LOGS_FILE), out, values, True, record["source"])
+    values = record["tune"] | saved_crew(record, device) | ({"device": device} if device else {})
+    data = dataclasses.replace(stored.read(out / LOGS_FILE), history=record["history"])
+    return search(data, out, values, True, record["source"])
 
 
 def search(
@@ -142,7 +147,11 @@ def search(
     )
     check_has_rewards(data)
     source = source or _source(data)
-    data, held_out = _split(data, settings)
+    whole, (data, held_out) = data, _split(data, settings)
+    # The runs check only their copy, in which the cuts hide what is wrong with the episodes' ends.
+    for warning in whole.warnings if data is not whole else ():
+        if warning not in data.warnings:
+            logger.warning(warning)
     _keep_logs(data, held_out, settings, out)
     judging = EstimateSettings(discount=settings.discount, steps=settings.estimate_steps)
     logs = (out / LOGS_FILE).absolute()
@@ -158,7 +167,8 @@ def search(
             _DISCRETE if isinstance(data.action_space, Discrete) else _CONTINUOUS
         )
     ]
-    about = {"tune": settings.to_dict(), "crew": crew.to_dict(), "source": source}
+    about: dict[str, Any] = {"tune": settings.to_dict(), "crew": crew.to_dict(), "source": source}
+    about["history"] = data.history
     deadline = budget.minutes and started + 60 * budget.minutes
     with conducted(orders, out, crew, about, progress=progress, deadline=deadline) as (
         outcomes,
@@ -173,10 +183,10 @@ def _source(data: Dataset) -> dict[str, Any]:
     """For the policy's provenance, so that `evaluate` and `act` can read the same files."""
     recipe = data.recipe
     options = recipe.options if recipe else DataOptions()
-    values = options.to_dict()
     return {
         "files": [Path(path).name for path in (recipe.paths if recipe else ())],
-        "options": {name: values[name] for name in options.changed(*values)},
+        "options": options.changes(),
+        "return_mean": float(data.episode_returns.mean()),  # of whole episodes, not stretches
     }
 
 
@@ -213,9 +223,11 @@ def _keep_logs(data: Dataset, held_out: np.ndarray, settings: TuneSettings, out:
                 f"the search in {out} began with {flag(name)} {spelled(then)}. Give the same, or "
                 "another --out."
             )
-    then = stored.read(out / LOGS_FILE)
+    then = dataclasses.replace(stored.read(out / LOGS_FILE), history=record["history"])
     if any(f(then) != f(data) for f in (stored.fingerprint, lambda d: (d.action_space, d.history))):
-        raise InputError(f"the search in {out} began on other logs. Give those, or another --out.")
+        raise InputError(
+            f"the search in {out} began on other logs or --history. Give those, or another --out."
+        )
 
 
 def _name(algorithm: str, settings: Mapping[str, Any]) -> str:

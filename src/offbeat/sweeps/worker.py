@@ -25,6 +25,7 @@ def main() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    dismissed = threading.Event()
 
     def send(event: Any) -> None:
         with suppress(OSError):
@@ -36,6 +37,7 @@ def main() -> None:
             with suppress(EOFError, pickle.UnpicklingError):
                 while True:
                     inbox.put(pickle.load(requests))
+            dismissed.set()
             stop.set()
             inbox.put(None)
             time.sleep(GRACE)
@@ -49,6 +51,9 @@ def main() -> None:
             order, place = pickle.loads(request)
             host = Host(False, lambda row, name=order.name: send(Event(name, row["step"])))  # type: ignore[misc]
             send(Event(order.name, outcome=carry_out(order, place, host)))
+            stop.clear()  # a signal to this worker alone stops one run, not all that follow
+            if dismissed.is_set():
+                stop.set()
 
 
 if __name__ == "__main__":

@@ -128,7 +128,7 @@ def from_arguments(
         "data": None if dataset else data,
         "env": env if isinstance(env, str) else None,
     }
-    chosen = frozenset(algorithm.changed(*algorithm.fields()))
+    chosen = frozenset(algorithm.changes())
     rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
     return Config(
         algorithm, RunSettings.pick(values), DataOptions.pick(values), chosen, *rest

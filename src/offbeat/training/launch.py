@@ -13,6 +13,7 @@ from offbeat.base.errors import InputError, Interrupted, about, listing
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.base.signals import stop_requests
+from offbeat.base.yaml_file import read_yaml
 from offbeat.core.device import choose, unused_gpu_warning
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import stored
@@ -27,7 +28,6 @@ from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import (
     Config,
-    read_yaml,
     refuse_idle,
 )
 from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, SKILLS, Run
@@ -42,6 +42,7 @@ from offbeat.training.meta import MetaLoop
 from offbeat.training.offline import OfflineLoop
 from offbeat.training.online import OnlineLoop
 from offbeat.training.plan import learns_online
+from offbeat.training.warm_start import reading_once
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Checked:
     data: Dataset | None
 
 
+@reading_once()
 def check(
     config: Config, out: Path, dataset: Dataset | None, env: EnvSource | None, progress: bool
 ) -> Checked:
@@ -117,7 +119,12 @@ def start(
 
 
 def go_on(
-    run: Run, env: EnvSource | None, device: str | None, host: Host, data: Dataset | None = None
+    run: Run,
+    env: EnvSource | None,
+    device: str | None,
+    host: Host,
+    data: Dataset | None = None,
+    checkpoint_every: int | None = None,
 ) -> Run:
     """Finish the run. `data` is the logs that its config names, if they are read already."""
     if run.finished:
@@ -126,6 +133,8 @@ def go_on(
         values = read_yaml(run.path / CONFIG_FILE)
         config = Config.from_dict(algorithm_class(values.get("algorithm")), values)
     config = config.with_run(device=device or config.run.device)
+    if checkpoint_every is not None:
+        config = config.with_run(checkpoint_every=checkpoint_every)
     chosen = choose(config.run.device)
     with stop_requests() as stop, folder.locked(run.path), jax.default_device(chosen):
         checkpoint = load_latest(run.path)

@@ -110,11 +110,7 @@ def _read_as_before(config: Config) -> Config:
     if [Path(p).name for p in _paths(saved)] == [Path(p).name for p in config.run.data or ()]:
         return _with_options(config, saved)
     options = DataOptions.pick(saved)
-    if lost := [
-        n
-        for n in options.changed(*options.fields())
-        if n != "history" and not config.data.changed(n)
-    ]:
+    if lost := [n for n in options.changes() if n != "history" and not config.data.changed(n)]:
         logger.warning(
             f"The saved run read its logs with {listing(map(flag, lost))}. Give that again if "
             "these logs need it too."
@@ -127,7 +123,4 @@ def _paths(saved: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _with_options(config: Config, saved: Mapping[str, Any]) -> Config:
-    given = {
-        name: getattr(config.data, name) for name in config.data.changed(*config.data.fields())
-    }
-    return dataclasses.replace(config, data=DataOptions.pick({**saved, **given}))
+    return dataclasses.replace(config, data=DataOptions.pick({**saved, **config.data.changes()}))

@@ -17,6 +17,7 @@ import numpy as np
 
 from offbeat.base.errors import DivergedError, InputError, Interrupted
 from offbeat.base.progress import Reporter
+from offbeat.base.words import quoted
 from offbeat.core.algorithm import ValueAlgorithm
 from offbeat.core.block import Block, first_carry
 from offbeat.core.cache import enable_compilation_cache, healing_cache
@@ -321,7 +322,7 @@ class Loop(ABC):
 def resume_hint(job: Job, run: Run) -> str:
     if job.plan.online and not job.config.run.env:
         return f"Go on with: offbeat.resume({str(run.path)!r}, env=...)"
-    return f"Go on with: offbeat resume {run.path}"
+    return f"Go on with: offbeat resume {quoted(run.path)}"
 
 
 def _falls_on(step: int, every: int) -> bool:

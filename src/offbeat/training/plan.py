@@ -62,7 +62,7 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
     algorithm, run, online = config.algorithm, config.run, config.online
     steps = algorithm.usual_steps if run.steps is None else run.steps
     if not learns_online(config, has_logs):
-        if idle := online.changed(*online.fields()):
+        if idle := [*online.changes()]:
             raise InputError(
                 f"{flag(idle[0])} does nothing while {algorithm.name} learns from logs alone. "
                 "Add --online-steps N, or leave it out."

@@ -1,6 +1,10 @@
 """Starting from saved weights: an offbeat run, one of its checkpoints, or CORL's."""
 
 import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,8 +41,25 @@ class Start:
     unfitted: tuple[str, ...] = ()  # the units that only a warm-up in the simulator can fit
 
 
+_reader: ContextVar[Callable[[str], Checkpoint | None]] = ContextVar("reader")
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Several checks ask for the saved checkpoint, and one with a replay is large."""
+    token = _reader.set(functools.cache(_read_checkpoint))
+    try:
+        yield
+    finally:
+        _reader.reset(token)
+
+
 def saved_checkpoint(source: str) -> Checkpoint | None:
     """The checkpoint that `--init-from` names, or None if it is CORL's."""
+    return _reader.get(_read_checkpoint)(source)
+
+
+def _read_checkpoint(source: str) -> Checkpoint | None:
     path = Path(source)
     if not path.exists():
         raise InputError(f"--init-from {source}: no such run or file. Check the path.")

@@ -102,9 +102,7 @@ def with_its_roles(path: Path, options: DataOptions) -> DataOptions:
     declared = isinstance(space, Box) and info["action_source"] != "data"
     if declared and options.actions is None and not options.action_type:
         usual["action_bounds"] = np.array(space.low), np.array(space.high)  # type: ignore[union-attr]
-    return DataOptions.pick(
-        usual | {n: getattr(options, n) for n in options.changed(*options.fields())}
-    )
+    return DataOptions.pick(usual | options.changes())
 
 
 def _metadata(path: Path) -> dict[str, str]:

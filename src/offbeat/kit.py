@@ -1,0 +1,35 @@
+"""The parts for writing an algorithm of your own. Importing this imports JAX."""
+
+from offbeat.base.settings import setting
+from offbeat.core.algorithm import (
+    ActorAlgorithm,
+    Algorithm,
+    Spec,
+    ValueAlgorithm,
+    q_metrics,
+    squared_td_errors,
+)
+from offbeat.core.metrics import occasionally
+from offbeat.core.state import State
+from offbeat.nn.actors import TanhActor
+from offbeat.nn.critics import init_critics, lowest_q, q_values
+from offbeat.nn.mlp import MLP
+from offbeat.replay.buffer import Batch
+
+__all__ = [
+    "MLP",
+    "ActorAlgorithm",
+    "Algorithm",
+    "Batch",
+    "Spec",
+    "State",
+    "TanhActor",
+    "ValueAlgorithm",
+    "init_critics",
+    "lowest_q",
+    "occasionally",
+    "q_metrics",
+    "q_values",
+    "setting",
+    "squared_td_errors",
+]
