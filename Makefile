@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint fuzz peers
+# Installing leaves bytecode to the first import, since most of what it brings is never imported.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test lint docs fuzz mistakes wheel-check peers
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari,onnx,tensorboard,wandb,ray,video]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari,onnx,tensorboard,wandb,ray,video]"
 	touch $@
 
 demo: install
@@ -21,6 +24,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+mistakes: install
+	$(BIN)/python fuzz/mistakes.py
+
+wheel-check:
+	$(PYTHON) tests/install_check.py
 
 fuzz: install
 	$(BIN)/python fuzz/tables.py

@@ -16,12 +16,13 @@ from scores import DATASETS
 from offbeat import IQL, Dataset, load_dataset, train
 
 PEER = PEERS / "bin/python", Path(__file__).parent / "d3rlpy_estimate.py"
+DISCOUNTS = {"pendulum": 0.99, "hopper": 0.997}  # those that `tune` would judge with
 
 
 def rank(out):
     for dataset in DATASETS:
         returns = pool(out.parent / "pool", dataset, seed=0)
-        flags = data_flags(dataset)
+        flags = *data_flags(dataset), "--discount", DISCOUNTS[dataset]
         found = on_cores(
             lambda run, core, f=flags: offbeat("evaluate", run, *f, core=core), returns
         )
@@ -50,7 +51,7 @@ def peer(out):
     np.savez(
         out / "logs.npz", **logs, terminals=data.terminal_rows(), timeouts=data.truncated_rows()
     )
-    for name, flags in ("its defaults", (20_000,)), ("scaled and faster", (10_000, "scaled")):
+    for name, flags in ("its defaults", (10_000,)), ("scaled and faster", (10_000, "scaled")):
 
         def value(run, core, flags=flags):
             return run_json(*PEER, "value", out / "logs.npz", run, *flags, core=core)

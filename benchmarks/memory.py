@@ -1,4 +1,4 @@
-"""Peak memory of training on a million transitions, over that of an idle process. Linux only."""
+"""Peak memory of training on a million transitions, and whether memory stays flat. Linux only."""
 
 import re
 import sys
@@ -7,13 +7,13 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from common import print_table, random_logs, run_json
+from common import print_table, random_logs, run_json, run_parts
 
 STEPS = 1_000_000
 
 
-def peak_bytes():
-    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+def peak_bytes(kind="VmHWM"):
+    return 1024 * int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def child(source, path):
@@ -44,7 +44,25 @@ def measure(folder, source, steps, with_next):
     return sum(array.nbytes for array in logs.values()), run_json(*command), run_json(*command)
 
 
-def main():
+def flat(out):
+    """Resident memory through one long run with evaluations, and after each of twenty runs."""
+    from offbeat import IQL, Dataset, train
+    from offbeat.envs.demo_logs import ENV, pendulum_logs
+
+    settings = {"env": ENV, "out": out, "overwrite": True, "progress": False, "eval_episodes": 2}
+    settings |= {"data": Dataset.from_arrays(**pendulum_logs(100), env=ENV)}
+    settings |= dict.fromkeys(("eval_every", "log_every", "checkpoint_every"), 500)
+    rows, runs = [], []
+    train(IQL(), steps=50_000, callback=lambda _: rows.append(peak_bytes("VmRSS")), **settings)
+    for seed in range(20):
+        train(IQL(), steps=500, seed=seed, **settings)
+        runs.append(peak_bytes("VmRSS"))
+    points = {"100 evaluations": rows[9::10], "20 runs": runs[1::2]}
+    lines = [[name, *(f"{size / 1e6:.0f}" for size in sizes)] for name, sizes in points.items()]
+    print_table(["MB, after", *(f"{tenth}0%" for tenth in range(1, 11))], lines)
+
+
+def peaks(_):
     rows = []
     with tempfile.TemporaryDirectory() as name:
         _, first_fixed, cached_fixed = measure(Path(name), "file", 2000, False)
@@ -59,4 +77,7 @@ def main():
 
 
 if __name__ == "__main__":
-    child(*sys.argv[1:]) if sys.argv[1:] else main()
+    if sys.argv[1:2] in (["file"], ["arrays"]):
+        child(*sys.argv[1:])
+    else:
+        run_parts(__doc__, "runs/memory", peaks, flat)

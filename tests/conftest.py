@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -5,7 +6,9 @@ import jax
 import pytest
 from helpers import Result
 
+from offbeat.base.garbage import collect_less
 from offbeat.cli.main import main
+from offbeat.sweeps.crew import limits
 
 # (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -13,12 +16,25 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # No test may fetch a Minari dataset from anywhere but its own stand-in.
 os.environ["HF_HUB_OFFLINE"] = "1"
 
-# Compiling is most of the tests' time, and these flags cut it to a third. Processes that the tests
-# start, and JAX versions whose flags may differ, compile as a user's run does.
+# Each core has a test of its own, and more threads would only wait for each other.
+os.environ.update(limits(cpus=1, gpus=0))
+collect_less()
+
+# Compiling is most of the tests' time, and these flags cut it to a third. JAX versions whose flags
+# may differ compile as a user's run does.
 if jax.__version__.startswith("0.10."):
     os.environ["XLA_FLAGS"] = (
-        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
+        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
     )
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a long training, whose block is worth compiling well."""
+    options = {"xla_backend_optimization_level": 1}
+    compile = functools.partialmethod(jax.stages.Lowered.compile, compiler_options=options)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile)
 
 
 @pytest.fixture(scope="session", autouse=True)

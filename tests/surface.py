@@ -1,6 +1,5 @@
 """Today's public surface, as lines. `python tests/surface.py` adds the new ones to surface.txt."""
 
-import dataclasses
 import importlib
 import inspect
 import json
@@ -35,22 +34,20 @@ def names():
             yield from _arguments(name, owner)
         for member in re.findall(r"\w+", members):
             yield f"{name}.{member}"
-            if inspect.isroutine(getattr(owner, member, None)):
+            if callable(getattr(owner, member, None)):
                 yield from _arguments(f"{name}.{member}", getattr(owner, member))
             elif not hasattr(owner, member):
-                fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
-                assert member in [f.name for f in fields] or f"self.{member}" in inspect.getsource(
-                    owner
-                ), member
+                assert re.search(rf"(self\.| {{4}}){member}(:| =)", inspect.getsource(owner)), (
+                    member
+                )
 
 
 def _arguments(name, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for place, parameter in enumerate(parameters):
         place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{place}: "
-        yield f"{name}({place}{parameter.name})"
-        if parameter.default is not parameter.empty:
-            yield f"{name}({place}{parameter.name}=...)"
+        optional = "" if parameter.default is parameter.empty else "=..."
+        yield f"{name}({place}{parameter.name}{optional})"
 
 
 def flags():
@@ -59,8 +56,11 @@ def flags():
         for name in COMMANDS
         if name != "train"
     }
-    for name, parser in parsers.items():
-        yield from (f"{name} {flag}" for flag in parser._option_string_actions)
+    known = {name: set(parser._option_string_actions) for name, parser in parsers.items()}
+    shared = set.intersection(*(known[f"train {name}"] for name in ALGORITHMS))
+    yield from (f"train {flag}" for flag in shared)
+    for name, own in known.items():
+        yield from (f"{name} {flag}" for flag in own - (shared if "train" in name else set()))
 
 
 def keys(folder):

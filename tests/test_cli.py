@@ -9,7 +9,7 @@ from helpers import PLANT, SMALL_FLAGS, TESTS, final_arrays, same_arrays, tank_f
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.base.settings import flag
-from offbeat.runs.config import OnlineSettings, config_fields, idle_settings
+from offbeat.runs.config import LoggerSettings, OnlineSettings, config_fields, idle_settings
 
 PENDULUM_POLICY = TESTS / "fixtures/format-1/iql"
 
@@ -37,7 +37,9 @@ def test_a_runs_config_repeats_the_run(train, cli, tmp_path):
     flags = "--action-bounds", 0, 0.1, "-3e1", 10, "--time-limit", 10, "--seed", 4, "--n-step=2"
     assert train(*flags, "--steps", 20, *SMALL_FLAGS, "--json").json["steps"] == 20
     config = tmp_path / "run/config.yaml"
-    keys = config_fields(offbeat.IQL).keys() - OnlineSettings.fields()
+    keys = (
+        config_fields(offbeat.IQL).keys() - OnlineSettings.fields() - LoggerSettings.fields().keys()
+    )
     assert yaml.safe_load(config.read_text()).keys() == {"algorithm", *keys}
     assert cli("train", "iql", "--config", config, "--out", tmp_path / "again").status == 0
     assert same_arrays(final_arrays(tmp_path / "run"), final_arrays(tmp_path / "again"))
@@ -83,7 +85,7 @@ def test_bad_flags_are_refused_before_anything_is_written(train, tmp_path, flags
     ("text", "words"),
     [
         ("expectil: 0.8", "unknown setting 'expectil'. Did you mean expectile?"),
-        ("name: mine", "unknown setting 'name'"),
+        ("normalize: true", "unknown setting 'normalize'"),
         ("batch_size: many", "batch-size must be a whole number"),
         ("beta: 0,5", "not '0,5'"),
         ("steps: 1:30", "not '1:30'"),
@@ -118,7 +120,7 @@ def test_bad_commands(cli, tmp_path):
     cli("train", "iql", "--out", tmp_path / "run").assert_refused("--data")
     cli("train", "iql", "--out", __file__).assert_refused("is a file")
     cli("resume", tmp_path).assert_refused("not a run folder")
-    cli("evaluate", PENDULUM_POLICY).assert_refused("--env ID is required")
+    cli("evaluate", PENDULUM_POLICY).assert_refused("either --env ID")
     cli("evaluate", PENDULUM_POLICY, "--env", PLANT).assert_refused("does not fit")
     cli("evaluate", PENDULUM_POLICY, "--env", PLANT, "--episodes", 0).assert_refused("--episodes")
 
@@ -192,6 +194,7 @@ def test_help_lists_every_setting(cli, name):
         assert field.help and bool(listed) != idle
 
 
+@pytest.mark.usefixtures("optimised")
 def test_demo_beats_its_logs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs/demo").mkdir(parents=True)

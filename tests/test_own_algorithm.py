@@ -2,7 +2,6 @@
 
 import shutil
 
-import numpy as np
 import pytest
 from helpers import PLANT, TESTS, final_arrays, finish, same_arrays, spawn, tank_data
 
@@ -44,11 +43,7 @@ def test_an_outside_algorithm_learns_and_gets_seeds_resume_export_and_reports(
     max((copy / "checkpoints").glob("step-*")).unlink()
     finish(spawn("resume", copy)).assert_refused("td3bc", "PYTHONPATH")
     assert cli("resume", copy).status == 0
-    ours, theirs = final_arrays(copy), final_arrays(run.path)
-    # The worker had one core, and this process may have more, so rounding may differ.
-    assert same_arrays(ours, theirs) or all(
-        np.allclose(ours[k], theirs[k], atol=1e-3) for k in ours
-    )
+    assert same_arrays(final_arrays(copy), final_arrays(run.path))
 
 
 def test_the_example_is_short_and_uses_only_the_kit():

@@ -45,13 +45,15 @@ def test_intervals_cover_about_as_often_as_they_say(seeds, means, lead):
         ours, theirs = ([rng.normal(m + shift, 1, seeds) for m in means] for shift in (lead, 0))
         first, second = interval(interquartile_mean, theirs), improvement_interval(ours, theirs)
         covered.append((first[0] < 0 < first[1], second[0] < norm.cdf(lead / 2**0.5) <= second[1]))
-    assert (np.abs(np.mean(covered, axis=0) - 0.95) < 0.045).all()
+    iqm, improvement = np.mean(covered, axis=0)
+    # Near certainty, five runs can give so few results that the interval always covers.
+    assert abs(iqm - 0.95) < 0.045 and improvement > 0.905 and (improvement < 0.995 or lead > 1)
 
 
 def test_three_wins_of_three_are_no_certainty():
-    # At 0.421, 1.96 standard deviations of the score are 0.579.
+    # At 0.5 the variance is 0.25 × (1 + 4/3) / 9, and 1.96 standard deviations are 0.499.
     assert improvement_interval(tasks([4, 5, 6]), tasks([1, 2, 3])) == pytest.approx(
-        (0.422, 1), abs=0.02
+        (0.501, 1), abs=0.002
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 from helpers import TESTS
 
 import offbeat
+from offbeat.sweeps import tuning
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
 ONLINE = sorted(config.parent for config in TESTS.glob("fixtures/format-*/online/*/config.yaml"))
@@ -17,7 +18,9 @@ def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
     assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
     assert {run.name for run in META} >= {"diayn", "kant", "pearl"}
-    assert list(TESTS.glob("fixtures/format-*/tables"))
+    assert list(TESTS.glob("fixtures/format-*/tables")) and list(
+        TESTS.glob("fixtures/format-*/many")
+    )
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -107,3 +110,21 @@ def test_converted_datasets_and_policies_with_labels_and_history_open(folder, tm
         )
         (run.path / "policy.safetensors").unlink()
         offbeat.resume(run, progress=False)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(TESTS.glob("fixtures/format-*/many")), ids=lambda f: f.parent.name
+)
+def test_a_sweep_and_a_search_go_on(folder, tmp_path, monkeypatch):
+    folder, expected = shutil.copytree(folder, tmp_path / "many"), np.load(folder / "expected.npz")
+    [done] = folder.glob("sweep/*/*/summary.json")
+    summary = done.read_bytes()
+    rows = offbeat.sweep(folder / "sweep.yaml", out=folder / "sweep", progress=False)
+    assert [row["status"] for row in rows] == ["finished"] * 2 and done.read_bytes() == summary
+    assert len(list(folder.glob("sweep/*/seed-*"))) == 2
+    assert "The policy against the logs" in offbeat.report(done.parent).read_text()
+
+    monkeypatch.setattr(tuning, "_CONTINUOUS", tuning._CONTINUOUS[:1])
+    found = tuning.resume_search(folder / "tune", None)
+    familiar = found.policy.is_familiar(expected["observations"])
+    assert familiar.tolist() == expected["familiar"].tolist() and 0 < familiar.mean() < 1

@@ -12,11 +12,9 @@ from helpers import (
     SMALL,
     assert_close,
     final_arrays,
-    finish,
     linear,
     make_batch,
     same_arrays,
-    spawn,
 )
 from plants import tank_demos
 
@@ -299,10 +297,10 @@ def test_learns_that_ending_is_bad_when_the_expert_never_does(tmp_path):
     assert run.metrics[-1]["episode_length"] > 9.5
 
 
-def test_imitates_rllibs_pendulum_expert_with_default_settings(public_data, tmp_path):
+@pytest.mark.usefixtures("optimised")
+def test_imitates_rllibs_pendulum_expert_with_default_settings(public_data, cli, tmp_path):
     data = public_data / "rllib-pendulum-zip/pendulum_expert_sac_50eps.zip"
     flags = "--normalized-actions", "--num-demos", 4, "--env", "Pendulum-v1", "--steps", 12_000
-    # In a process of its own, which compiles for speed.
-    assert finish(spawn("train", "airl", "--data", data, *flags, "--out", tmp_path)).status == 0
+    assert cli("train", "airl", "--data", data, *flags, "--out", tmp_path).status == 0
     assert offbeat.evaluate(tmp_path, env="Pendulum-v1", episodes=30).return_mean > -200
     assert offbeat.Run(tmp_path).metrics[-1]["reward_correlation"] > 0.85

@@ -228,6 +228,7 @@ BANDIT = {"hidden": (32, 32), "batch_size": 64, "num_actions": 4, "reward_normal
 
 
 @pytest.mark.parametrize("gradient", ["exact", "sampled"])
+@pytest.mark.usefixtures("optimised")
 def test_penalty_lowers_q_outside_the_data(gradient):
     def q_and_action(weight):
         cql = CQL(min_q_weight=weight, penalty_gradient=gradient, **BANDIT)
@@ -243,6 +244,7 @@ def test_penalty_lowers_q_outside_the_data(gradient):
 
 
 @pytest.mark.parametrize(("weight", "side"), [(0.1, 1), (5.0, -1)])
+@pytest.mark.usefixtures("optimised")
 def test_multiplier_brings_the_gap_to_its_threshold_from_both_sides(weight, side):
     target = 2.45
     settings = BANDIT | {"min_q_weight": weight, "critic_lr": 3e-3, "reward_scale": 10}

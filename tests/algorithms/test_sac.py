@@ -101,6 +101,7 @@ def test_learns_the_tank_in_a_simulator(tmp_path):
     assert offbeat.evaluate(run, env=PLANT, episodes=50).return_mean > -3
 
 
+@pytest.mark.usefixtures("optimised")
 def test_swings_the_pendulum_up_with_default_settings(cli, tmp_path):
     result = cli("train", "sac", "--env", "Pendulum-v1", "--steps", 8000, "--out", tmp_path)
     assert "7,200 updates and 8,000 steps" in result.out

@@ -19,15 +19,14 @@ def oven(rows=60):
     return pl.DataFrame(columns | {"Fan": rng.choice(["=low", "max"], rows), "t": times})
 
 
-def train(data, out, **settings):
-    return offbeat.train(
-        offbeat.BC(**SMALL), data=data, steps=0, out=out, progress=False, **settings
-    )
+def train(data, out, steps=0):
+    return offbeat.train(offbeat.BC(**SMALL), data=data, steps=steps, out=out, progress=False)
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return train(offbeat.load_dataset(oven(), **ROLES), tmp_path_factory.mktemp("oven"))
+    """Trained until it gives both actions."""
+    return train(offbeat.load_dataset(oven(), **ROLES), tmp_path_factory.mktemp("oven"), 400)
 
 
 def test_every_row_and_cell_is_kept_and_no_text_becomes_a_formula(run, cli, tmp_path):

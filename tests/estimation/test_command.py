@@ -26,8 +26,8 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("oven")
     oven().write_csv(folder / "oven.csv")
     data = offbeat.load_dataset(folder / "oven.csv", **ROLES, history=1)
-    algorithm = offbeat.IQL(hidden=(16, 16), discount=0.75)
-    return offbeat.train(algorithm, data=data, steps=0, out=folder / "run", progress=False)
+    algorithm = offbeat.IQL(hidden=(16, 16), discount=0.75, beta=0)
+    return offbeat.train(algorithm, data=data, steps=400, out=folder / "run", progress=False)
 
 
 def test_tables_are_read_as_the_run_read_its_own(run, cli, tmp_path):
@@ -85,7 +85,9 @@ def test_refusals(run, cli, tmp_path):
     cli("evaluate", run.path).assert_refused("either --env")
     cli("evaluate", run.path, "--env", PLANT, "--stretch", 5).assert_refused("--stretch does")
     logs = tank_file(tmp_path)
-    cli("evaluate", run.path, "--data", logs).assert_refused("logs of the plant")
+    other = cli("evaluate", run.path, "--data", logs)
+    assert other.status == 2 and "--reward. Give that again" in other.err
+    assert "logs of the plant" in other.err.splitlines()[-1]
     kant = untrained(offbeat.Kant(**TINY), tmp_path)
     cli("evaluate", kant.path, "--data", logs).assert_refused("adapts", "--env FAMILY")
     cli("evaluate", tmp_path / "diayn", "--data", logs).assert_refused("--skill")

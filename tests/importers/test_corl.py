@@ -67,10 +67,8 @@ def test_config_file_is_taken_unchanged(train, tmp_path):
     assert offbeat.Run(tmp_path / "run").config.items() >= expected.items()
     assert "becomes --reward-normalization return-range" in result.err
     assert "older version of that simulator" in result.err
-    assert (
-        "do nothing in offbeat: buffer_size, checkpoints_path, device, group, name, project."
-        in result.err
-    )
+    assert "Ignored without --wandb: group, name, project." in result.err
+    assert "do nothing in offbeat: buffer_size, checkpoints_path, device." in result.err
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from crowds import results
-from helpers import PLANT, tank_data, tank_file, tank_logs
+from helpers import PLANT, counting_logs, tank_data, tank_file, tank_logs
 from plants import valve_logs
 
 import offbeat
@@ -30,6 +30,7 @@ def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     tune += "--history", 1
     hurried = cli(*tune, "--minutes", 0.001, "--json").json
     assert [row["why"] for row in hurried["candidates"][1:]] == ["out of time"] * 2
+    assert hurried.keys() >= {"policy", "recommended", "beats_logs", "verdict", "warnings"}
     first = (out / "iql/estimate.json").stat().st_mtime_ns
 
     result = cli("resume", out)
@@ -98,6 +99,15 @@ def test_every_candidate_fits_its_kind_of_actions_and_one_long_log_is_cut(tmp_pa
             offbeat.tune(offbeat.Dataset.from_arrays(**logs), out=tmp_path / name)
         assert stop.value.args[0] == {"bc", "iql", "cql", *algorithms}
         assert len(stop.value.args[1].held_out) == 6
+
+
+@pytest.mark.parametrize(
+    ("length", "given", "wanted"),
+    [(200, None, 0.99), (600, None, 0.995), (5000, None, 0.997), (600, 0.5, 0.5)],
+)
+def test_long_episodes_are_judged_farther_ahead(length, given, wanted):
+    data = offbeat.Dataset.from_arrays(**counting_logs(length))
+    assert tuning._judging_discount(data, tuning.TuneSettings(discount=given)) == wanted
 
 
 def test_refusals(cli, tmp_path):

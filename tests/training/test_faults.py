@@ -31,13 +31,13 @@ from offbeat.cli.main import main
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
 KINDS = {
-    "offline": (20, "iql --data DATA --steps 1500 --checkpoint-every 10"),
+    "offline": (20, f"iql --data DATA --env {PLANT} --steps 1500 --checkpoint-every 10"),
     "online": (15, f"decqn --bins 3 --env {PLANT} --steps 1200 --checkpoint-every 10"),
     "meta": (
         15,
         f"pearl --env {TANKS} --steps 2000 --checkpoint-every 10 --latent-dim 2 "
         "--num-train-tasks 4 --num-tasks-sample 2 --num-initial-steps 25 --num-steps-per-epoch 3 "
-        "--meta-batch-size 3",
+        "--meta-batch-size 3 --num-test-tasks 1",
     ),
 }
 
@@ -55,7 +55,7 @@ def start(*words):
 def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, tmp_path):
     kills, words = KINDS[kind]
     words = "train", *words.replace("DATA", str(tank_file(tmp_path))).split(), "--hidden", 8
-    words += "--batch-size", 4, "--log-every", 7, "--eval-episodes", 0
+    words += "--batch-size", 4, "--log-every", 7, "--eval-every", 100, "--eval-episodes", 1
     whole, out, rng = tmp_path / "whole", tmp_path / "run", random.Random(0)
 
     def saved():
@@ -72,7 +72,7 @@ def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, tmp_path
         while not moments[kill % 3]():
             assert process.is_alive() and time.monotonic() < deadline
             time.sleep(0.0002)
-        time.sleep(rng.random() * (0.3, 0, 0.05)[kill % 3])
+        time.sleep(rng.random() * (0.3, 0, 0.02)[kill % 3])
         process.kill()
         process.join()
         assert process.exitcode == -signal.SIGKILL
@@ -83,6 +83,7 @@ def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, tmp_path
     assert caught and same_arrays(final_arrays(out), final_arrays(whole))
     for name in "metrics.jsonl", "policy.safetensors":
         assert (out / name).read_bytes() == (whole / name).read_bytes()
+    assert offbeat.Run(out).summary["best_step"] == offbeat.Run(whole).summary["best_step"]
     assert sorted(p.name for p in out.rglob("*")) == sorted(p.name for p in whole.rglob("*"))
 
 
@@ -101,7 +102,7 @@ def resume_under(wrapper, out):
     command = *wrapper, sys.executable, "-m", "offbeat", "resume", out
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     result = finish(subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(TESTS)}, **pipes))
-    assert "Traceback" not in result.err and result.err.count("error: ") == 1, result.err
+    assert "Traceback" not in result.err and result.err.count("\n") == 1, result.err
     return result
 
 

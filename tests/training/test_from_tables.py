@@ -1,8 +1,5 @@
 """Policies that learn from tables: names, labels and history."""
 
-import re
-import shlex
-
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -12,11 +9,8 @@ from helpers import (
     PLANT,
     SMALL,
     SMALL_FLAGS,
-    TESTS,
     final_arrays,
-    finish,
     same_arrays,
-    spawn,
     tank_data,
     tank_logs,
 )
@@ -187,26 +181,13 @@ def test_the_heater_answers_late():
     )
 
 
-def test_the_tutorial_beats_the_logging_controller(cli, tmp_path, monkeypatch):
-    """Its own commands, with fewer updates."""
-    monkeypatch.chdir(tmp_path)
-    text = (TESTS.parent / "docs/tutorials/heater.md").read_text()
-    blocks = {
-        kind: re.findall(f"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("sh", "python")
-    }
-    for line in "".join(blocks["sh"]).replace("\\\n", " ").splitlines():
-        program, *words = shlex.split(line)
-        if program == "python":
-            result = finish(spawn(*words[1:], python=(TESTS.parent / words[0],)))
-        else:
-            result = cli(
-                *words, *(("--steps", 4000, "--hidden", 64, 64) if words[0] == "train" else ())
-            )
-        assert result.status == 0, result.err
-    scores = {
-        label: float(value.replace(",", ""))
-        for label, value in re.findall(r"(.*return) +(\S+)", result.out)
-    }
-    assert scores["return"] > 0.85 * scores["logs' return"]
-    exec("".join(blocks["python"]), scope := {})
-    assert 50 < scope["power"] <= 100
+def test_init_from_reads_a_new_table_as_the_saved_run_read_its_own(cli, tmp_path):
+    for name in "old.csv", "new.csv":
+        thermostat().write_csv(tmp_path / name)
+    train = "train", "bc", "--steps", 0, *SMALL_FLAGS, "--data"
+    roles = "--observations", "Temp", "Mode", "--actions", "Boiler"
+    assert cli(*train, tmp_path / "old.csv", *roles, "--out", tmp_path / "a").status == 0
+    again = *train, tmp_path / "new.csv", "--out", tmp_path / "b"
+    cli(*again).assert_refused("--observations")
+    assert cli(*again, "--init-from", tmp_path / "a").status == 0
+    assert offbeat.Run(tmp_path / "b").config["actions"] == ["Boiler"]

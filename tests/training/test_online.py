@@ -157,6 +157,8 @@ def test_a_failing_environment_leaves_a_checkpoint_to_go_on_from(fault, message,
 
 def test_a_failing_environment_on_the_command_line(cli, tmp_path):
     result = cli("train", "sac", "--env", "plants:Burning-v0", *SMALL_FLAGS, "--out", tmp_path)
+    started, _, result.err = result.err.partition("\n")
+    assert started.startswith("sac: on ")
     result.assert_refused("step 37", "the pump is on fire", "A checkpoint is saved")
 
 

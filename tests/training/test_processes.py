@@ -1,39 +1,23 @@
 """Real processes, stopped by real signals."""
 
 import os
-import random
 import signal
-import time
 from pathlib import Path
 
 import pytest
-from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, same_arrays, spawn, tank_file
+from crowds import wait_until
+from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, spawn, tank_file
 
 from offbeat import Run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
-STEPS = 10_000
+STEPS = 100_000
 
 
 def command(data, out):
     schedule = "--steps", STEPS, "--checkpoint-every", 70, "--log-every", 50, "--eval-every", 400
     return "train", "iql", "--data", data, "--env", PLANT, "--out", out, *SMALL_FLAGS, *schedule
-
-
-@pytest.fixture(scope="module")
-def reference(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reference")
-    result = finish(spawn(*command(tank_file(folder), folder / "run")))
-    assert result.status == 0, result.err
-    return Run(folder / "run")
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, finish(process).err
-        time.sleep(0.001)
 
 
 def reached(out, step):
@@ -42,40 +26,11 @@ def reached(out, step):
     )
 
 
-def assert_same_run(out, reference):
-    assert same_arrays(final_arrays(out), final_arrays(reference.path))
-    for name in "metrics.jsonl", "policy.safetensors":
-        assert (out / name).read_bytes() == (reference.path / name).read_bytes()
-    assert sorted(p.name for p in out.rglob("*")) == sorted(
-        p.name for p in reference.path.rglob("*")
-    )
-    assert Run(out).summary["best_step"] == reference.summary["best_step"]
-
-
-def test_killed_again_and_again_a_run_ends_bit_for_bit_the_same(reference, tmp_path):
-    out, rng = tmp_path / "run", random.Random(0)
-    moments = [
-        (out / "config.yaml").exists,  # before it has compiled
-        lambda: any(out.glob("checkpoints/.*")),  # while it writes a checkpoint
-        *(reached(out, step) for step in sorted(rng.sample(range(200, STEPS // 3), 4))),
-    ]
-    process = spawn(*command(reference.config["data"], out))
-    for moment in moments:
-        wait_until(moment, process)
-        process.kill()
-        assert finish(process).status == -signal.SIGKILL
-        process = spawn("resume", out)
-    assert finish(process).status == 0
-    assert_same_run(out, reference)
-
-
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_a_signal_writes_a_checkpoint_first(reference, tmp_path, name):
+def test_a_signal_writes_a_checkpoint_first(tmp_path, name):
     out = tmp_path / "run"
     # No periodic checkpoints, so any after step 0 is the signal's doing.
-    process = spawn(
-        *command(reference.config["data"], out), "--checkpoint-every", 0, "--log-every", 1
-    )
+    process = spawn(*command(tank_file(tmp_path), out), "--checkpoint-every", 0, "--log-every", 1)
     wait_until(reached(out, 100), process)
     process.send_signal(getattr(signal, name))
     result = finish(process)

@@ -49,6 +49,8 @@ def test_run_folder(tmp_path):
         "metrics.jsonl",
         "checkpoints",
         "policy.safetensors",
+        "figures.json",
+        "report.html",
         "summary.json",
     }
     assert checkpoints(run) == [

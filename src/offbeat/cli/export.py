@@ -1,5 +1,6 @@
 """`offbeat export`."""
 
+from offbeat.base.errors import listing
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table
 from offbeat.deploy.export import export
@@ -42,4 +43,12 @@ def run(arguments: list[str]) -> None:
             for ports in (file.inputs, file.outputs)
         )
         checked = f"ONNX Runtime is within {file.largest_error:.1g} of the range"
-        print_table({"file": file.path, "inputs": inputs, "outputs": outputs, "checked": checked})
+        print_table(
+            {
+                "file": file.path,
+                "inputs": inputs,
+                "observation": listing(file.observation_names, 30),
+                "outputs": outputs,
+                "checked": checked,
+            }
+        )

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from offbeat.base.errors import DivergedError, InputError, RunsFailedError, suggest
+from offbeat.base.garbage import collect_less
 from offbeat.base.version import __version__
 from offbeat.cli.output import say, showing_warnings
 
@@ -29,10 +30,9 @@ FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for stream in (
-        sys.stdout,
-        sys.stderr,
-    ):  # a column's name may have letters that the terminal lacks
+    collect_less()
+    # A column's name may have letters that the terminal lacks.
+    for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:

@@ -29,6 +29,7 @@ _COARSE = 1e-3  # of a column's spread: a step of float32 that a policy could fe
 @dataclass(frozen=True)
 class Exported:
     path: str
+    observation_names: list[str]  # the columns of `observation`, in order
     inputs: dict[str, str]  # each one's type and shape
     outputs: dict[str, str]
     largest_error: float  # as a share of the action's range, or of another output's size
@@ -90,7 +91,7 @@ def export(
                 "were not standardised magnify rounding: check the run, or deploy with NumPy."
             )
         inputs, outputs = _ports(model.graph.input), _ports(model.graph.output)
-        results.append(Exported(str(place), inputs, outputs, error))
+        results.append(Exported(str(place), list(names), inputs, outputs, error))
     for place, content in contents.items():
         with replacing(place) as temporary:
             temporary.write_bytes(content)

@@ -6,7 +6,7 @@ import numpy as np
 
 from offbeat.deploy import parts
 from offbeat.deploy.graph import Graph, Tensor
-from offbeat.policy.adaptive import AdaptivePolicy
+from offbeat.policy.adaptive import SAME_GAP, AdaptivePolicy
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
 from offbeat.policy.reward import Reward
@@ -63,7 +63,9 @@ def observe_graph(policy: AdaptivePolicy, dtype: Any) -> Graph:
             own = _skill_action(skills, rows, zero + skill, dtype)
             gap = parts.to_network(policy._action_transform, own) - unit
             gaps.append((gap * gap).sum())
-        context.append(parts.one_hot(graph.join(gaps).op("ArgMin", axis=1), skills.num_skills))
+        joined = graph.join(gaps)
+        nearest = joined.op("Max", joined.op("ReduceMin", axes=[1]) + SAME_GAP).op("ArgMin", axis=1)
+        context.append(parts.one_hot(nearest, skills.num_skills))
     memory = graph.join([before + 1.0, parts.read(policy._encoder, state, graph.join(context))])
     graph.output("next_belief", memory, np.float32, (belief_size(policy),))
     return graph

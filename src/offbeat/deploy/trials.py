@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from offbeat.deploy.graphs import belief_size
-from offbeat.policy.adaptive import AdaptivePolicy
+from offbeat.policy.adaptive import SAME_GAP, AdaptivePolicy
 from offbeat.policy.chooser import Chooser
 from offbeat.policy.encoder import Memory
 from offbeat.policy.history import HistoryPolicy
@@ -139,8 +139,8 @@ def _beliefs(
         inputs = {"belief": beliefs, "observation": rows, "next_observation": following}
         untied: Any = slice(None)
         if policy._skills:
-            gaps = np.sort(policy._skill_gaps(rows, actions), axis=0)
-            untied = (gaps[1] - gaps[0] > _TIE) | (gaps[1] == gaps[0])
+            gaps = policy._skill_gaps(rows, actions)
+            untied = (np.abs(gaps - gaps.min(axis=0) - SAME_GAP) > SAME_GAP / 2).all(axis=0)
         # Precisions are exponentials of the network's outputs, and so magnify its rounding.
         sizes = {"next_belief": 10 * max(float(np.abs(after).max()), 1.0)}
         yield (

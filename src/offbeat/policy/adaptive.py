@@ -26,6 +26,9 @@ HEAD = "adaptive"
 # The usual number on each task: one to look, one to narrow it down, and one to do well.
 META_TEST_EPISODES = 3
 
+# Of skills that act alike, as at a bound, the first counts, whatever a runtime's rounding.
+SAME_GAP = 1e-4
+
 
 @dataclass(frozen=True)
 class Adaptation:
@@ -150,7 +153,10 @@ class AdaptivePolicy(Policy):
         self, rows: Real[np.ndarray, "steps columns"], actions: Real[np.ndarray, "steps action"]
     ) -> Int[np.ndarray, "steps"] | None:
         """The skill whose action is nearest, so that anyone's experience can be observed."""
-        return self._skill_gaps(rows, actions).argmin(axis=0) if self._skills else None
+        if not self._skills:
+            return None
+        gaps = self._skill_gaps(rows, actions)
+        return np.maximum(gaps, gaps.min(axis=0) + SAME_GAP).argmin(axis=0)
 
     def _skill_gaps(
         self, rows: Real[np.ndarray, "steps columns"], actions: Real[np.ndarray, "steps action"]

@@ -47,7 +47,7 @@ class Axis:
             kept = list(self.names.items())[:: -(-len(self.names) // 8)]
             return [(self(v), name if len(name) < 9 else f"{name[:7]}…") for v, name in kept]
         rough = (self.high - self.low) / 5.5
-        power = 10 ** math.floor(math.log10(rough))
+        power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough)
         values = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1) * step
         return [(self(value), _tick(float(value), step)) for value in values]

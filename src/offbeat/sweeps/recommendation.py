@@ -18,7 +18,8 @@ from offbeat.sweeps.orders import Outcome
 from offbeat.sweeps.results import RESULTS_FILE
 
 _METHOD = (
-    "Values are discounted, from the first states of episodes that no candidate was trained on. "
+    "Each value is discounted, from the first states of episodes that no candidate was trained on. "
+    "The logs' own is from all episodes, since it has nothing to overfit. "
     "Those whose estimate can be trusted come first, by the low end of their gain over the logs. "
 )
 

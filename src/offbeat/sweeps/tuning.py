@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 LOGS_FILE, TRAINING_FILE = "logs.safetensors", "training.safetensors"
 HELD_OUT = 0.2
 _SHORTEST_STRETCH = 10
+_FARTHEST = 0.997  # an estimate takes longer the farther it looks
 
 # The likeliest winners come first, for a search that is cut short. Each has its share of --steps.
 Candidate = tuple[str, dict[str, Any], float]
@@ -68,11 +69,15 @@ _DISCRETE: Sequence[Candidate] = (
 @dataclass(frozen=True, kw_only=True)
 class TuneSettings(Settings):
     steps: int = setting(
-        20_000, "Updates for each candidate; the slowest and BC take half.", at_least=2, below=2**31
+        50_000, "Updates for each candidate; the slowest and BC take half.", at_least=2, below=2**31
     )
     estimate_steps: int | None = EstimateSettings.default("steps", None)
-    discount: float = setting(
-        USUAL_DISCOUNT, "How much the next step counts, to learn and to judge.", at_least=0, below=1
+    discount: float | None = setting(
+        None,
+        "How much the next step counts. By default 0.99 to learn, and up to 0.997 to judge long "
+        "episodes.",
+        at_least=0,
+        below=1,
     )
     stretch: int | None = setting(
         None,
@@ -102,7 +107,7 @@ def tune(
     minutes: float | None = None,
     steps: int = TuneSettings.steps,
     estimate_steps: int | None = None,
-    discount: float = USUAL_DISCOUNT,
+    discount: float | None = None,
     stretch: int | None = None,
     hidden: Sequence[int] | None = None,
     batch_size: int = 256,
@@ -153,11 +158,14 @@ def search(
         if warning not in data.warnings:
             logger.warning(warning)
     _keep_logs(data, held_out, settings, out)
-    judging = EstimateSettings(discount=settings.discount, steps=settings.estimate_steps)
+    judging = EstimateSettings(
+        discount=_judging_discount(data, settings), steps=settings.estimate_steps
+    )
     logs = (out / LOGS_FILE).absolute()
     assessment = Assessment(logs, tuple(held_out.tolist()), judging, settings.seed, budget.device)
     shared = settings.to_dict() | {
         "data": str((out / TRAINING_FILE).absolute()),
+        "discount": USUAL_DISCOUNT if settings.discount is None else settings.discount,
         "history": data.history,
         "device": budget.device,
     }
@@ -177,6 +185,13 @@ def search(
         if stopped:
             raise interruption(outcomes, out)
         return recommend(outcomes, out, source, data.num_episodes)
+
+
+def _judging_discount(data: Dataset, settings: TuneSettings) -> float:
+    """One that looks a third of the longest episode ahead, or a late failure would cost nothing."""
+    if settings.discount is not None:
+        return settings.discount
+    return min(max(round(1 - 3 / int(data.episode_lengths.max()), 4), USUAL_DISCOUNT), _FARTHEST)
 
 
 def _source(data: Dataset) -> dict[str, Any]:

@@ -12,12 +12,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from offbeat.base.garbage import collect_less
 from offbeat.base.signals import stop_requests
 
 GRACE = 20  # seconds in which to write a checkpoint
 
 
 def main() -> None:
+    collect_less()
     if sys.argv[1:] and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, map(int, sys.argv[1:]))  # before any library starts its threads
     # An environment may print or read, and must not do so in the driver's pipes.
