@@ -65,6 +65,7 @@ def test_flags_win_over_the_config_file(train, tmp_path):
         (["--steps"], "expected one argument"),
         (["--seed", "abc"], "--seed must be a whole number"),
         (["--hidden", 0], "--hidden"),
+        (["--hidden", *[65_536] * 200], "Lower --hidden"),
         (["--env", "Pendulum-v1"], "does not fit Pendulum-v1"),
         (["--env", "Nothing-v0"], "--env Nothing-v0"),
         (["--max-episode-steps", 5], "Give --env"),

@@ -15,9 +15,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.algorithms.discriminator import Discriminator, Transitions
 from offbeat.algorithms.imitation import Imitation
-from offbeat.algorithms.sac import SAC
+from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
-from offbeat.base.settings import fixed, setting
+from offbeat.base.settings import setting
 from offbeat.core.algorithm import Spec
 from offbeat.core.metrics import Metrics, Occasional, occasionally
 from offbeat.core.state import State
@@ -28,7 +28,7 @@ from offbeat.replay.buffer import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
-class AIRL(Imitation, SAC):
+class AIRL(Imitation, RelabellingSAC):
     """Off-policy AIRL: learn a reward from demonstrations, and SAC on that reward beside it."""
 
     name: ClassVar[str] = "airl"
@@ -74,16 +74,6 @@ class AIRL(Imitation, SAC):
     )
     batch_size: int = SAC.default("batch_size", 128)
     initial_alpha: float = SAC.default("initial_alpha", 0.2)
-
-    # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
-    n_step: int = fixed(1)
-    prioritized_replay: bool = fixed(False)
-    priority_alpha: float = fixed(0.0)
-    priority_beta: float = fixed(0.0)
-    priority_epsilon: float = fixed(0.0)
-    reward_normalization: Literal["std", "return-range", "none"] = fixed("none")
-    reward_scale: float = fixed(1.0)
-    reward_offset: float = fixed(0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()

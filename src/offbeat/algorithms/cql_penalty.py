@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
+from offbeat.nn.choosers import on_cpu
 from offbeat.nn.critics import q_value
 from offbeat.nn.mlp import MLP
 
@@ -110,7 +111,7 @@ def _tiles(critic: MLP, candidates: Candidates) -> tuple[Candidates, Candidates 
     """Equal tiles of the batch on a new leading axis, and any states left over."""
     batch, count = candidates.log_densities.shape
     widest = max(len(layer.bias) for layer in critic.layers)
-    fits = max(1, TILE_VALUES // (count * widest)) if jax.default_backend() == "cpu" else batch
+    fits = max(1, TILE_VALUES // (count * widest)) if on_cpu() else batch
     size = min(batch, 1 << (fits.bit_length() - 1)) if fits < batch else batch
     whole = batch - batch % size
     tiles = jax.tree.map(lambda x: x[:whole].reshape(-1, size, *x.shape[1:]), candidates)

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from offbeat.algorithms.sac import SAC
+from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
-from offbeat.base.settings import fixed, setting
+from offbeat.base.settings import setting
 from offbeat.core.algorithm import Spec
 from offbeat.core.metrics import Metrics
 from offbeat.core.state import State
@@ -35,7 +35,7 @@ class Classifier(eqx.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DIAYN(SAC):
+class DIAYN(RelabellingSAC):
     """DIAYN: find skills without any reward, each paid for being easy to tell from the others."""
 
     name: ClassVar[str] = "diayn"
@@ -63,16 +63,6 @@ class DIAYN(SAC):
     )
     discount: float = SAC.default("discount", 0.95)
     batch_size: int = SAC.default("batch_size", 128)
-
-    # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
-    n_step: int = fixed(1)
-    prioritized_replay: bool = fixed(False)
-    priority_alpha: float = fixed(0.0)
-    priority_beta: float = fixed(0.0)
-    priority_epsilon: float = fixed(0.0)
-    reward_normalization: Literal["std", "return-range", "none"] = fixed("none")
-    reward_scale: float = fixed(1.0)
-    reward_offset: float = fixed(0.0)
 
     @property
     def needs_rewards(self) -> bool:

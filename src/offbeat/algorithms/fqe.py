@@ -1,6 +1,5 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019; arXiv 1903.08738)."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -70,7 +69,7 @@ class FQE(Algorithm):
             ).mean()
 
         q_loss, gradient = jax.value_and_grad(loss)(state.networks["q"])
-        rate = self.critic_lr * 0.5 * (1 + jnp.cos(math.pi * state.progress))
+        rate = state.falling(self.critic_lr)
         beyond = jnp.abs(following - kept)[:, 0] > IMPOSSIBLE * jnp.maximum(high - low, 1)
         metrics = {"q_loss": q_loss, "impossible": (beyond & (steps.discounts > 0)).mean()}
         return state.descend("q", gradient, rate).follow("q", self.tau), metrics

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
-from offbeat.base.settings import flag, setting
+from offbeat.base.settings import fixed, flag, setting
 from offbeat.core.algorithm import (
     ActorAlgorithm,
     Spec,
@@ -238,3 +238,18 @@ class SAC(SoftActorCritic):
             )
             state = state.descend("temperature", gradient, self.alpha_lr, self.grad_clip)
         return state, metrics
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelabellingSAC(SAC):
+    """SAC on rewards that a discriminator gives."""
+
+    # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
+    n_step: int = fixed(1)
+    prioritized_replay: bool = fixed(False)
+    priority_alpha: float = fixed(0.0)
+    priority_beta: float = fixed(0.0)
+    priority_epsilon: float = fixed(0.0)
+    reward_normalization: Literal["std", "return-range", "none"] = fixed("none")
+    reward_scale: float = fixed(1.0)
+    reward_offset: float = fixed(0.0)

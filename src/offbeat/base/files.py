@@ -9,6 +9,7 @@ from pathlib import Path
 from offbeat.base.errors import InputError
 
 PARTIAL = ".partial"
+PathLike = str | os.PathLike[str]
 
 
 def as_path(value: str | os.PathLike[str], name: str) -> Path:

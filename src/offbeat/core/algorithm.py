@@ -1,7 +1,6 @@
 """What an algorithm is: frozen hyperparameters with `init`, `update` and `policy`."""
 
 import dataclasses
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -187,7 +186,7 @@ class ActorAlgorithm(Algorithm):
 
     def scheduled(self, rate: float, state: State) -> float | Scalar:
         if self.actor_schedule == "cosine":
-            return rate * 0.5 * (1 + jnp.cos(math.pi * state.progress))
+            return state.falling(rate)
         return rate
 
 

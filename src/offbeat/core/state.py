@@ -1,6 +1,7 @@
 """Everything that training changes, as one pytree."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,6 +79,10 @@ class State(eqx.Module):
     def progress(self) -> Scalar:
         """The fraction of the planned updates that is done."""
         return self.step.astype(jnp.float32) / self.steps.astype(jnp.float32)
+
+    def falling(self, rate: float) -> Scalar:
+        """`rate` on a cosine that reaches zero with the last update."""
+        return rate * 0.5 * (1 + jnp.cos(math.pi * self.progress))
 
     @property
     def online_progress(self) -> Scalar | float:

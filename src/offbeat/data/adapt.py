@@ -9,7 +9,7 @@ from offbeat.data.columns import MOST_INFERRED_CHOICES, check_choices, logged_ch
 from offbeat.data.dataset import UNKNOWN, Dataset
 from offbeat.data.formats.demos import FLAT_TABLE, WITHOUT_END_FLAGS
 from offbeat.data.options import DataOptions
-from offbeat.data.recut import cut_at_jumps, shift_rewards
+from offbeat.data.recut import cut_at_jumps, in_pieces, shift_rewards
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Box, Discrete, covers
 from offbeat.spaces.transforms import ActionTransform
@@ -162,11 +162,7 @@ def _apply_time_limit(data: Dataset, limit: int) -> Dataset:
         )
     elif lengths.max() > limit:
         # The file marks no time limits, so its long episodes are several, back to back.
-        pieces = -(-lengths // limit)
-        final = np.cumsum(pieces) - 1
-        lengths, terminated = np.full(pieces.sum(), limit), np.zeros(pieces.sum(), bool)
-        lengths[final] = data.episode_lengths - (pieces - 1) * limit
-        terminated[final] = data.episode_terminated
+        lengths, terminated, final = in_pieces(data, limit, -(-lengths // limit))
         cuts = np.delete(np.cumsum(lengths) - 1, final)
         successors = data.successors.copy()
         successors[cuts] = UNKNOWN

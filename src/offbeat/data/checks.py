@@ -67,7 +67,7 @@ def _bounds(data: Dataset) -> Iterator[str]:
     space = data.action_space
     if not isinstance(space, Box) or data.action_source == "data":
         return
-    low, high = np.array(space.low), np.array(space.high)
+    low, high = space.ends
     slack = 1e-5 * (high - low)
     outside = ((data.actions < low - slack) | (data.actions > high + slack)).any(axis=1)
     least, most = float(data.actions.min()), float(data.actions.max())

@@ -1,5 +1,6 @@
 """How large data may be. Each limit lies far above real use, and is checked before allocating."""
 
+import itertools
 import math
 import os
 import zipfile
@@ -29,6 +30,16 @@ def check_size(rows: int, size: int, stored: int | None = None) -> None:
         raise InputError(
             f"it needs {_amount(size)}, over the limit of this machine's memory, "
             f"{_amount(memory)}. Use fewer rows or columns."
+        )
+
+
+def check_network(hidden: tuple[int, ...], batch_rows: int) -> None:
+    """The least that one network takes: weights, gradients, Adam's moments and activations."""
+    size = 16 * sum(a * b for a, b in itertools.pairwise(hidden)) + 4 * batch_rows * sum(hidden)
+    if size > (memory := _memory()):
+        raise InputError(
+            f"a network of this size needs over {_amount(size)}, and this machine has "
+            f"{_amount(memory)}. Lower --hidden or --batch-size."
         )
 
 

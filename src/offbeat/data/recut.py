@@ -58,13 +58,20 @@ def cut_at_jumps(data: Dataset) -> Dataset:
     )
 
 
-def in_stretches(data: Dataset, steps: int) -> Dataset:
-    """Episodes cut every `steps` steps, with the remainder in the last. No transition is lost."""
-    pieces = np.maximum(data.episode_lengths // steps, 1)
+def in_pieces(
+    data: Dataset, steps: int, pieces: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lengths and terminations of each episode's `pieces`, and which pieces end an episode."""
     final = np.cumsum(pieces) - 1
     lengths, terminated = np.full(pieces.sum(), steps), np.zeros(pieces.sum(), bool)
     lengths[final] = data.episode_lengths - (pieces - 1) * steps
     terminated[final] = data.episode_terminated
+    return lengths, terminated, final
+
+
+def in_stretches(data: Dataset, steps: int) -> Dataset:
+    """Episodes cut every `steps` steps, with the remainder in the last. No transition is lost."""
+    lengths, terminated, _ = in_pieces(data, steps, np.maximum(data.episode_lengths // steps, 1))
     return dataclasses.replace(
         data,
         episode_lengths=lengths,

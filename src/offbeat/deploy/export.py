@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.extras import need
-from offbeat.base.files import as_path, output_file, replacing
+from offbeat.base.files import PathLike, as_path, output_file, replacing
 from offbeat.evaluation.rollout import with_skill
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.load import load_policy
@@ -22,7 +21,6 @@ from offbeat.spaces.transforms import ObservationTransform
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 _COARSE = 1e-3  # of a column's spread: a step of float32 that a policy could feel
 
 

@@ -178,14 +178,12 @@ def _observations(
 def _actions(space: Box | Discrete, rng: np.random.Generator) -> np.ndarray:
     if isinstance(space, Discrete):
         return np.column_stack([rng.choice(c, ROWS) for c in space.choices]).astype(np.float32)
-    return rng.uniform(np.array(space.low), np.array(space.high), (ROWS, space.size)).astype(
-        np.float32
-    )
+    low, high = space.ends
+    return rng.uniform(low, high, (ROWS, space.size)).astype(np.float32)
 
 
 def _ranges(space: Box | Discrete) -> np.ndarray:
-    ends = [(c[0], c[-1]) for c in space.choices] if isinstance(space, Discrete) else None
-    ranges = np.ptp(ends, axis=1) if ends else np.ptp(np.array([space.low, space.high]), axis=0)  # type: ignore[union-attr]
+    ranges = np.ptp(space.ends, axis=0)
     return np.where(ranges > 0, ranges, 1)
 
 

@@ -2,11 +2,11 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 from typing import Any, overload
 
 from offbeat.base.errors import InputError
+from offbeat.base.files import PathLike
 from offbeat.base.settings import flag
 from offbeat.data.checks import OWN_RANGE
 from offbeat.data.dataset import Dataset
@@ -22,7 +22,6 @@ from offbeat.policy.skills import SkillPolicy
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 SHARED = "seed", "skill"  # the settings of rollouts that an estimate has too
 
 

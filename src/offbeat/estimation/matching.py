@@ -141,8 +141,6 @@ def _shared(
             return Discrete(space.shape, tuple(tuple(np.union1d(*k).tolist()) for k in knobs))
         if all(np.isin(column, choices).all() for choices, column in knobs):
             return space
-        ends = np.array([(choices[0], choices[-1]) for choices in space.choices]).T
-    else:
-        ends = np.array([space.low, space.high])
-    low, high = np.minimum(ends[0], logged.min(axis=0)), np.maximum(ends[1], logged.max(axis=0))
+    low = np.minimum(space.ends[0], logged.min(axis=0))
+    high = np.maximum(space.ends[1], logged.max(axis=0))
     return Box(space.shape, tuple(map(float, low)), tuple(map(float, high)))

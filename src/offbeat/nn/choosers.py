@@ -21,9 +21,15 @@ def chosen_sum(
     return jnp.where(heads.one_hot(actions, jnp), values, 0.0).sum(axis=-1)
 
 
+def on_cpu() -> bool:
+    """Whether the program being traced is for a CPU, which a machine with a GPU may also choose."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
 def over_members(function: Callable[..., Any], *stacked: Any) -> Any:
     """Map over the leading axis. On a CPU, one member at a time stays in cache and is faster."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return jax.vmap(function)(*stacked)
     return jax.lax.map(lambda arguments: function(*arguments), stacked)
 

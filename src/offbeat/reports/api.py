@@ -1,10 +1,9 @@
 """`report`: a page for one run, or one that compares several."""
 
-import os
 from pathlib import Path
 
 from offbeat.base.errors import InputError, listing
-from offbeat.base.files import as_path, in_number_order, output_file
+from offbeat.base.files import PathLike, as_path, in_number_order, output_file
 from offbeat.reports.comparison import comparison_page
 from offbeat.reports.run import run_page
 from offbeat.reports.standings import Entry, rank
@@ -17,8 +16,6 @@ from offbeat.runs.folder import (
     is_run,
     read_json,
 )
-
-PathLike = str | os.PathLike[str]
 
 
 def report(*runs: PathLike, out: PathLike | None = None) -> Path:

@@ -57,6 +57,11 @@ class Box(_Array):
     def bounded(self) -> bool:
         return bool(self.low and self.high and np.isfinite(self.low + self.high).all())
 
+    @property
+    def ends(self) -> Real[np.ndarray, "2 size"]:
+        """Each entry's lowest value, and then its highest."""
+        return np.array([self.low, self.high], float)
+
     def __str__(self) -> str:
         if self.low is None or self.high is None:
             return f"continuous {list(self.shape)}"
@@ -76,6 +81,10 @@ class Discrete(_Array):
     """
 
     choices: tuple[tuple[float, ...], ...]
+
+    @property
+    def ends(self) -> Real[np.ndarray, "2 size"]:
+        return np.array([(knob[0], knob[-1]) for knob in self.choices], float).T
 
     def __str__(self) -> str:
         if self.size == 1:

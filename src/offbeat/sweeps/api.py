@@ -1,14 +1,13 @@
 """`sweep` and `train_seeds`, and going on with either."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, about
-from offbeat.base.files import as_path
+from offbeat.base.files import PathLike, as_path
 from offbeat.base.settings import refuse_unknown
 from offbeat.core.algorithm import Algorithm
 from offbeat.core.device import choose, cores
@@ -22,8 +21,6 @@ from offbeat.sweeps.orders import Order
 from offbeat.sweeps.results import Results, interruption, write_results
 from offbeat.sweeps.spec import read_seeds, read_sweep
 from offbeat.training.api import ARGUMENTS, from_arguments
-
-PathLike = str | os.PathLike[str]
 
 
 def sweep(

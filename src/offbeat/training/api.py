@@ -1,11 +1,10 @@
 """`train` and `resume`."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from offbeat.base.errors import InputError
-from offbeat.base.files import as_path
+from offbeat.base.files import PathLike, as_path
 from offbeat.core.algorithm import Algorithm
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import is_frame, load_dataset
@@ -17,7 +16,6 @@ from offbeat.runs.loggers import Callback
 from offbeat.training.host import Host
 from offbeat.training.launch import go_on, start
 
-PathLike = str | os.PathLike[str]
 # Those of `train` that go into its config.
 ARGUMENTS = {"history"}.union(
     *(kind.fields() for kind in (RunSettings, OnlineSettings, SkillSettings, LoggerSettings))

@@ -13,6 +13,7 @@ from offbeat.base.version import __version__
 from offbeat.core.algorithm import Algorithm, Spec
 from offbeat.core.state import State
 from offbeat.data.dataset import Dataset, Origin
+from offbeat.data.limits import check_network
 from offbeat.envs.family import overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
@@ -142,6 +143,7 @@ def prepare(
         time_limit=(info.limit_override or info.time_limit) if info else None,
     )
     algorithm = start.algorithm.resolved(spec)
+    check_network(algorithm.widths(spec), algorithm.batch_rows)
     if units.history:  # saved weights may have brought it
         config = dataclasses.replace(
             config, data=dataclasses.replace(config.data, history=units.history.steps)

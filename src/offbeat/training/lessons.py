@@ -71,7 +71,7 @@ def _rounding_warning(data: Dataset, units: Units) -> list[str]:
         return []
     logged = data.actions[:: -(-data.num_steps // 10_000)]
     nearest = units.action.to_plant(units.action.to_network(logged).astype(int))
-    spans = np.array([choices[-1] - choices[0] for choices in units.action.space.choices])
+    spans = np.ptp(units.action.space.ends, axis=0)
     moved = (np.abs(nearest.reshape(logged.shape) - logged) > 0.01 * spans).any(axis=1)
     if not moved.any():
         return []

@@ -12,7 +12,7 @@ from offbeat.core.algorithm import Algorithm, ValueAlgorithm
 from offbeat.data.dataset import Dataset
 from offbeat.data.limits import check_width
 from offbeat.spaces.history import History
-from offbeat.spaces.kinds import Discrete, Space
+from offbeat.spaces.kinds import Space
 from offbeat.spaces.transforms import (
     ObservationTransform,
     RewardTransform,
@@ -46,12 +46,7 @@ def with_history(units: Units, steps: int) -> Units:
     """Earlier observations are standardised as the present one is, and actions by their range."""
     own, space = units.observation, units.action.space
     history = History.of(steps, space)
-    ends = (
-        [(knob[0], knob[-1]) for knob in space.choices]
-        if isinstance(space, Discrete)
-        else zip(space.low or (), space.high or (), strict=True)
-    )
-    low, high = np.array(list(ends), float).T
+    low, high = space.ends
     mean = np.concatenate([own.mean, *[own.mean, (low + high) / 2] * steps])
     scale = np.concatenate(
         [own.scale, *[own.scale, np.where(high > low, (high - low) / 2, 1)] * steps]

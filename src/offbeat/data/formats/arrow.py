@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offbeat.base.errors import InputError
+from offbeat.data.formats.damage import polars_errors
 from offbeat.data.log import Tree
 
 if TYPE_CHECKING:
@@ -22,10 +23,8 @@ def read_columns(path: Path, wanted: Collection[str]) -> dict[str, Tree]:
     with path.open("rb") as file:
         parquet = file.read(4) == b"PAR1"
         file.seek(0)
-        try:
+        with polars_errors():
             frame = pl.read_parquet(file) if parquet else pl.read_ipc(file)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise OSError(str(error).splitlines()[0]) from error
     return {name: _to_tree(frame[name], name) for name in frame.columns if name in wanted}
 
 

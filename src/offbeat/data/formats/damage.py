@@ -27,3 +27,14 @@ def reading(name: object) -> Iterator[None]:
         raise InputError(
             f"{name}: it is cut off or damaged ({error}). Copy or export it again."
         ) from error
+
+
+@contextmanager
+def polars_errors() -> Iterator[None]:
+    """Report what Polars finds wrong with a file as other damage is."""
+    import polars as pl  # slow to import, and most formats do not need it
+
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise OSError(str(error).partition("\n")[0]) from error

@@ -11,6 +11,7 @@ from offbeat.base.errors import InputError, about, listing
 from offbeat.base.pickles import unpickle_plain
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import d4rl
+from offbeat.data.formats.damage import polars_errors
 from offbeat.data.log import Log, Stack, Tree, as_numbers, map_tree, named_leaves, row_count
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Group, Space
@@ -108,10 +109,8 @@ def read_imitation_folder(path: Path) -> Log:
                 if file.read() != _END_OF_STREAM:
                     raise EOFError(f"{name} ends too early")
                 file.seek(0)
-                try:
+                with polars_errors():
                     frame = pl.read_ipc_stream(file)
-                except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-                    raise OSError(f"{name}: {str(error).splitlines()[0]}") from error
             wanted = [c for c in ("obs", "acts", "rews", "terminal") if c in frame.columns]
             yield from frame.select(wanted).iter_rows(named=True)
 

@@ -14,7 +14,7 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.files import as_path, in_number_order
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import d3rlpy, d4rl, demos, minari, minari_download, rllib, stored
-from offbeat.data.formats.damage import reading
+from offbeat.data.formats.damage import polars_errors, reading
 from offbeat.data.limits import LONGEST_ROW, check_archive
 from offbeat.data.log import Log
 from offbeat.envs.info import EnvInfo
@@ -195,7 +195,7 @@ def _refined(path: Path, kind: str, as_table: bool) -> str:
         return "rllib-json" if _is_batch(first) else kind
     if kind == "parquet" and not as_table:
         from offbeat.data.formats import parquet
-        from offbeat.data.tables.frames import polars_errors, scan
+        from offbeat.data.tables.frames import scan
 
         with polars_errors():
             names = set(scan(path)[0].collect_schema())

@@ -13,10 +13,11 @@ from offbeat.base.names import name_key
 from offbeat.data import limits
 from offbeat.data.dataset import UNKNOWN, Dataset, Origin
 from offbeat.data.formats import description
+from offbeat.data.formats.damage import polars_errors
 from offbeat.data.log import Log
 from offbeat.data.options import DataOptions
 from offbeat.data.places import File, Places
-from offbeat.data.tables.frames import polars_errors, scan
+from offbeat.data.tables.frames import scan
 from offbeat.spaces.kinds import Box, column_choices, from_json, unflatten
 
 _SINGLES = "reward", "terminated", "truncated", "episode"

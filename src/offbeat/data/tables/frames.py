@@ -1,7 +1,6 @@
 """Typed tables: Parquet files, and Polars' and pandas' frames."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +8,12 @@ import numpy as np
 import polars as pl
 
 from offbeat.data import limits
+from offbeat.data.formats.damage import polars_errors
 from offbeat.data.places import File
 from offbeat.data.tables.records import as_series
 from offbeat.data.tables.source import INDEX, SAMPLE_ROWS, Piece, Source, Wanted
 
 _VALUES_A_PIECE = 1 << 23
-
-
-@contextmanager
-def polars_errors() -> Iterator[None]:
-    """Report what Polars finds wrong with a file as other damage is."""
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise OSError(str(error).partition("\n")[0]) from error
 
 
 def scan(path: Path) -> tuple[pl.LazyFrame, int]:
