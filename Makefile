@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Installing leaves bytecode to the first import, since most of what it brings is never imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint docs fuzz mistakes wheel-check peers
+.PHONY: install demo test test-slow lint docs fuzz mistakes wheel-check peers
 
 install: .venv/.installed
 
@@ -16,8 +16,13 @@ install: .venv/.installed
 demo: install
 	$(BIN)/offbeat demo
 
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -42,7 +47,7 @@ fuzz: install
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet torch==2.13.0
-	.venv-peers/bin/python -m pip install --quiet d3rlpy==2.8.1 safetensors
+	.venv-peers/bin/python -m pip install --quiet d3rlpy==2.8.1 safetensors "gymnasium[mujoco]"
 	$(PYTHON) -m venv .venv-peers/online
 	.venv-peers/online/bin/python -m pip install --quiet torch==2.13.0
 	.venv-peers/online/bin/python -m pip install --quiet stable-baselines3==2.9.2 sbx-rl==0.28.0 "gymnasium[mujoco]"

@@ -55,5 +55,5 @@ nav:
       - algorithms/airl.md
       - algorithms/diayn.md
       - algorithms/kant.md
-  - Reference: [reference/commands.md, reference/settings.md, reference/api.md, reference/kit.md]
+  - Reference: [reference/commands.md, reference/settings.md, reference/json.md, reference/api.md, reference/kit.md]
   - Project: [performance.md, reliability.md, architecture.md, development.md, credits.md]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 OBSERVATIONS, ACTIONS = 17, 6
-PEERS = Path(__file__).parent.parent / ".venv-peers"
+PEERS = Path(__file__).absolute().parent.parent / ".venv-peers"
 
 
 def random_logs(steps):
@@ -27,11 +27,15 @@ def random_logs(steps):
     }
 
 
+def pinned_to(core, command):
+    pin = ["taskset", "--cpu-list", core] if core is not None else []
+    return [str(word) for word in (*pin, *command)]
+
+
 def run_json(*command, environment=None, core=None):
     """Run a command, pinned to one core if given, and parse its last line of output."""
-    pin = ["taskset", "--cpu-list", core] if core is not None else []
     result = subprocess.run(
-        [str(word) for word in (*pin, *command)],
+        pinned_to(core, command),
         env=os.environ if environment is None else environment,
         capture_output=True,
         text=True,

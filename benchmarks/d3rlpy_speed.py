@@ -11,6 +11,7 @@ path, name, updates = sys.argv[1], sys.argv[2], int(sys.argv[3])
 plain, normed = (VectorEncoderFactory([256, 256], use_layer_norm=norm) for norm in (False, True))
 shared = {"batch_size": 256, "actor_encoder_factory": plain}
 configs = {
+    "bc": d3rlpy.algos.BCConfig(batch_size=256, encoder_factory=plain),
     "iql": d3rlpy.algos.IQLConfig(
         critic_encoder_factory=plain, value_encoder_factory=plain, **shared
     ),

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from common import PEERS, offbeat, on_cores, print_table, random_logs, run_json, run_parts
-from pool import data_flags, pool, true_return
+from pool import data_flags, pool, true_return, write_for_d3rlpy
 from scipy.stats import spearmanr
 from scores import DATASETS
 
-from offbeat import IQL, Dataset, load_dataset, train
+from offbeat import IQL, Dataset, train
 
 PEER = PEERS / "bin/python", Path(__file__).parent / "d3rlpy_estimate.py"
 DISCOUNTS = {"pendulum": 0.99, "hopper": 0.997}  # those that `tune` would judge with
@@ -44,17 +44,11 @@ def rank(out):
 
 def peer(out):
     returns = pool(out.parent / "pool", "pendulum", seed=0)
-    data = load_dataset(data_flags("pendulum")[1], normalized_actions=True, env="Pendulum-v1")
-    out.mkdir(parents=True, exist_ok=True)
-    logs = {"observations": data.observations, "actions": data.actions, "rewards": data.rewards}
-    logs = {name: array.astype(np.float32) for name, array in logs.items()}
-    np.savez(
-        out / "logs.npz", **logs, terminals=data.terminal_rows(), timeouts=data.truncated_rows()
-    )
+    logs = write_for_d3rlpy("pendulum", out)
     for name, flags in ("its defaults", (10_000,)), ("scaled and faster", (10_000, "scaled")):
 
         def value(run, core, flags=flags):
-            return run_json(*PEER, "value", out / "logs.npz", run, *flags, core=core)
+            return run_json(*PEER, "value", logs, run, *flags, core=core)
 
         values = list(on_cores(value, returns).values())
         correlation = spearmanr(list(returns.values()), values).statistic

@@ -4,8 +4,11 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 from common import evaluate, on_cores, train
 from scores import DATASETS
+
+from offbeat import load_dataset
 
 RECIPES = {
     **{f"bc-{steps}": ("bc", "--steps", steps) for steps in (100, 1000, 10_000)},
@@ -24,6 +27,20 @@ def data_flags(dataset):
     path = Path(os.environ["OFFBEAT_PUBLIC_DATA"], file)
     limit = 200 if dataset == "pendulum" else 1000
     return "--data", path, *flags, "--action-bounds", -bound, bound, "--time-limit", limit
+
+
+def write_for_d3rlpy(dataset, folder, unit_actions=False):
+    """The logs as MDPDataset's arguments. d3rlpy's own policies act in [-1, 1]."""
+    env, _, flags = DATASETS[dataset]
+    data = load_dataset(data_flags(dataset)[1], normalized_actions=bool(flags), env=env)
+    actions = data.actions / data.action_space.high if unit_actions else data.actions
+    logs = {"observations": data.observations, "actions": actions, "rewards": data.rewards}
+    logs = {name: array.astype(np.float32) for name, array in logs.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(
+        folder / "logs.npz", **logs, terminals=data.terminal_rows(), timeouts=data.truncated_rows()
+    )
+    return folder / "logs.npz"
 
 
 def true_return(run, dataset, core=None):

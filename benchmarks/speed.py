@@ -1,104 +1,127 @@
-"""Updates a second through the real `offbeat train`, beside d3rlpy's `fit`.
+"""Each algorithm through the real `offbeat train`, beside its peers and the machine's limit.
 
-Run `make peers` first, and nothing else at the same time. The two libraries take turns, and each
-ratio is the median over rounds, because a shared machine's speed drifts.
+Run `make peers` first, and nothing else at the same time. The cases take turns, and each ratio is
+the median over rounds, because a shared machine's speed drifts.
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import ACTIONS, OBSERVATIONS, offbeat, print_table, random_logs, run_json
+from common import PEERS, offbeat, print_table, random_logs, run_json
 
-HERE = Path(__file__).parent
-WIDTH = BATCH = 256
-# For each: offbeat's arguments and updates, and d3rlpy's updates. Each takes a few seconds.
+HERE = Path(__file__).parent.absolute()
+LOGS, CHEETAH = "--data logs.npz", "HalfCheetah-v5"
+# With a warm-up, some of the steps would have no update.
+ONLINE = "--warmup-steps 0 --eval-episodes 0 --env"
+META = "--batch-size 16 --eval-episodes 0 --env offbeat/PointGoal-v0"  # 16 rows of 16 tasks
+# Each takes a few seconds.
 CASES = {
-    "iql": (["iql"], 2000, 400),
-    "cql-exact": (["cql", "--penalty-gradient", "exact"], 200, 70),
-    "cql-sampled": (["cql", "--penalty-gradient", "sampled"], 400, 70),
-    "rebrac": (["rebrac", "--layer-norm"], 2000, 500),
+    "bc": f"bc {LOGS} --steps 5000",
+    "iql": f"iql {LOGS} --steps 1500",
+    "rebrac": f"rebrac {LOGS} --steps 1500 --layer-norm",
+    "cql": f"cql {LOGS} --steps 300 --penalty-gradient sampled",
+    "cql-exact": f"cql {LOGS} --steps 150 --penalty-gradient exact",
+    "sac": f"sac {ONLINE} {CHEETAH} --steps 1000",
+    "sac-every-1": f"sac {ONLINE} {CHEETAH} --steps 700 --update-every 1",
+    "airl": f"airl {ONLINE} {CHEETAH} --steps 800 --data demos.npz",
+    "decqn": f"decqn {ONLINE} knobs:Knobs6-v0 --steps 1600",
+    "decqn-38": f"decqn {ONLINE} knobs:Knobs38-v0 --steps 1400",
+    "revalued": f"revalued {ONLINE} knobs:Knobs6-v0 --steps 200",
+    "diayn": f"diayn {ONLINE} offbeat/PointGoal-v0 --steps 800",
+    "pearl": f"pearl {META} --steps 4400",
+    "kant": f"kant {META} --steps 4400 --skills skills",
 }
+# For each: a name, an environment under .venv-peers, and a script that prints updates a second.
+RIVALS = {
+    "bc": [("d3rlpy", ".", "d3rlpy_speed.py logs.npz bc 1200")],
+    "iql": [("d3rlpy", ".", "d3rlpy_speed.py logs.npz iql 300")],
+    "rebrac": [("d3rlpy", ".", "d3rlpy_speed.py logs.npz rebrac 400")],
+    "cql": [("d3rlpy", ".", "d3rlpy_speed.py logs.npz cql 50")],
+    "sac": [
+        ("SBX", "online", f"sb3_speed.py sbx {CHEETAH} 600 20"),
+        ("Stable-Baselines3", "online", f"sb3_speed.py stable_baselines3 {CHEETAH} 300 1"),
+    ],
+    "sac-every-1": [("SBX", "online", f"sb3_speed.py sbx {CHEETAH} 600 1")],
+}
+RIVALS["cql-exact"] = RIVALS["cql"]
 
 
-def iql_flops():
-    """The matrix products of one IQL update: forward, and backward where a network learns."""
-
-    def forward(inputs, outputs):
-        return 2 * BATCH * WIDTH * (inputs + WIDTH + outputs)
-
-    def learning(inputs, outputs):
-        # No gradient is needed for the first layer's input.
-        return 3 * forward(inputs, outputs) - 2 * BATCH * WIDTH * inputs
-
-    critic, value, actor = (OBSERVATIONS + ACTIONS, 1), (OBSERVATIONS, 1), (OBSERVATIONS, ACTIONS)
-    targets = 2 * forward(*critic) + forward(*value)
-    return targets + 2 * learning(*critic) + learning(*value) + learning(*actor)
+def command(case):
+    name, *flags = CASES[case].split()
+    return "train", name, "--hidden", 256, 256, *flags, "--out", "run", "--overwrite"
 
 
-def matmul_limit(peer_python):
-    # A pinned OpenBLAS kernel would understate what the machine can do.
+def ours(case):
+    """Updates a second, and the seconds that the command spends on anything else."""
+    started = time.perf_counter()
+    summary = offbeat(*command(case), environment=os.environ | {"OFFBEAT_CACHE_DIR": case})
+    return summary["updates_per_second"], time.perf_counter() - started - summary["train_seconds"]
+
+
+def theirs(place, script):
+    file, *words = script.split()
+    return run_json(PEERS / place / "bin/python", HERE / file, *words)
+
+
+def limit():
+    """The fastest library's operations a second. A pinned OpenBLAS kernel would understate it."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-    pythons = {"numpy": sys.executable, "jax": sys.executable, "torch": peer_python}
-    return {
-        library: run_json(python, HERE / "matmul.py", library, environment=environment)
+    pythons = {"numpy": sys.executable, "jax": sys.executable, "torch": PEERS / "bin/python"}
+    return 1e9 * max(
+        run_json(python, HERE / "matmul.py", library, environment=environment)
         for library, python in pythons.items()
-    }
+    )
 
 
-def measure(case, folder, peer_python, rounds):
-    arguments, updates, peer_updates = CASES[case]
-    environment = os.environ | {"OFFBEAT_CACHE_DIR": str(folder / f"cache-{case}")}
-    ours, theirs, compiles, limits = [], [], [], []
-    for _ in range(rounds):
-        summary = offbeat(
-            *("train", *arguments, "--data", folder / "logs.npz", "--steps", updates),
-            *(
-                "--hidden",
-                WIDTH,
-                WIDTH,
-                "--batch-size",
-                BATCH,
-                "--out",
-                folder / "run",
-                "--overwrite",
-            ),
-            environment=environment,
-        )
-        ours.append(summary["updates_per_second"])
-        compiles.append(summary["compile_seconds"])
-        if case == "iql":
-            limits.append(matmul_limit(peer_python))
-        peer = HERE / "d3rlpy_speed.py", folder / "logs.npz", arguments[0], peer_updates
-        theirs.append(run_json(peer_python, *peer))
-    for library in limits[0] if limits else ():
-        gflops = np.array([limit[library] for limit in limits])
-        share = np.median(np.array(ours) * iql_flops() / 1e9 / gflops)
-        print(f"IQL reaches {share:.0%} of {library}'s {np.median(gflops):.0f} GFLOP/s")
-    return np.array(ours), np.array(theirs), compiles
+def lead(name, rates, peer_rates):
+    ratios = np.divide(rates, peer_rates)
+    spread = f"**{np.median(ratios):.1f}×** ({ratios.min():.1f} to {ratios.max():.1f})"
+    return f"{name} {np.median(peer_rates):.0f}: {spread}"
+
+
+def table(cases, rounds):
+    np.savez("logs.npz", **random_logs(100_000))
+    np.savez("demos.npz", **random_logs(4000))
+    offbeat("train", *CASES["diayn"].split()[:-1], 200, "--hidden", 256, 256, "--out", "skills")
+    first = {case: ours(case)[1] for case in cases}  # with an empty cache
+    runs, peers, limits = defaultdict(list), defaultdict(list), []
+    for done in range(rounds):
+        limits.append(limit())
+        for case in cases:
+            runs[case].append(ours(case))
+            for _, *rival in RIVALS.get(case, ()):
+                if len(peers[rival[1]]) == done:
+                    peers[rival[1]].append(theirs(*rival))
+    rows = []
+    for case in cases:
+        rates, others = np.transpose(runs[case])
+        leads = "; ".join(lead(name, rates, peers[key]) for name, _, key in RIVALS.get(case, ()))
+        counter = sys.executable, HERE / "flops.py", *command(case)
+        flops = run_json(*counter, environment=os.environ | {"OFFBEAT_CACHE_DIR": case})
+        share = f"{np.median(rates * flops / limits):.0%}"
+        cells = f"{flops / 1e6:,.0f}", share, f"{first[case]:.1f}", f"{np.median(others):.1f}"
+        rows.append([case, f"{np.median(rates):,.0f}", leads, *cells])
+    header = "Updates a second", "Peer, and offbeat's lead", "MFLOP", "Of the limit"
+    print_table(["", *header, "Other seconds, first run", "Cached"], rows)
+    print(f"The limit is {np.median(limits) / 1e9:.0f} GFLOP/s.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--rounds", type=int, default=5, help="at least 2")
-    parser.add_argument("--peer-python", default=HERE.parent / ".venv-peers/bin/python")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-
-    rows = []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        np.savez(folder / "logs.npz", **random_logs(100_000))
-        for case in options.cases:
-            ours, theirs, compiles = measure(case, folder, options.peer_python, options.rounds)
-            ratios = ours / theirs
-            ratio = f"{np.median(ratios):.1f}× ({ratios.min():.1f} to {ratios.max():.1f})"
-            times = f"{compiles[0]:.1f} s", f"{np.median(compiles[1:]):.1f} s"
-            rows.append([case, f"{np.median(ours):.0f}", f"{np.median(theirs):.0f}", ratio, *times])
-    print_table(["", "offbeat", "d3rlpy", "Ratio", "First compile", "Cached"], rows)
+    paths = str(HERE), os.environ.get("PYTHONPATH")  # for knobs.py
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        table(options.cases, options.rounds)
 
 
 if __name__ == "__main__":

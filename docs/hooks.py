@@ -15,6 +15,7 @@ Rows = dict[str, str]  # a flag as it is typed, and its help
 
 def on_page_markdown(markdown: str, **_: object) -> str:
     parts = {"readme": _readme, "commands": _commands, "settings": _settings}
+    markdown = markdown.replace("<!-- json -->", _json_keys())
     found = re.search(r"<!-- (readme|commands|settings) -->", markdown)
     return markdown.partition("\n")[0] + "\n\n" + parts[found[1]]() if found else markdown
 
@@ -23,6 +24,15 @@ def _readme() -> str:
     text = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     text = re.sub(r"\[([^]]*)\]\((?!docs/)[^)]*\)", r"\1", text)  # links that leave the manual
     return text.partition("\n")[2].replace("](docs/", "](")
+
+
+def _json_keys() -> str:
+    text = (Path(__file__).parents[1] / "tests/surface.txt").read_text(encoding="utf-8")
+    keys: dict[str, list[str]] = {}
+    for command, key in re.findall(r"^(.*) --json: (.*)$", text, re.MULTILINE):
+        keys.setdefault(command, []).append(f"`{key}`")
+    rows = (f"| `{command}` | {', '.join(names)} |" for command, names in keys.items())
+    return "\n".join(["| Command | Keys |", "|---|---|", *rows])
 
 
 def _commands() -> str:

@@ -20,13 +20,13 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.update(limits(cpus=1, gpus=0))
 collect_less()
 
-# Compiling is most of the tests' time, and these flags cut it to a third. JAX versions whose flags
-# may differ compile as a user's run does.
-if jax.__version__.startswith("0.10."):
+# Compiling is most of the tests' time, and these flags cut it to a third. A later JAX, whose flags
+# may differ, compiles as a user's run does.
+if (version := jax.__version_info__[:2]) <= (0, 12):
     os.environ["XLA_FLAGS"] = (
-        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
-        "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
-    )
+        "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+        "--xla_cpu_parallel_codegen_split_count=1"
+    ) + " --xla_cpu_use_fusion_emitters=false" * (version == (0, 10))
 
 
 @pytest.fixture

@@ -172,7 +172,7 @@ def make_batch(observations, actions, rewards, next_observations, discounts, **r
 
 
 def linear(weights, bias=0.0):
-    """A network with no hidden layer, whose output can be worked out by hand."""
+    """A network with no hidden layer, whose output has a closed form."""
     weights = jnp.array(weights, jnp.float32).reshape(len(weights), -1)
     return MLP((Linear(weights, jnp.full(weights.shape[1], bias, jnp.float32)),))
 

@@ -1,4 +1,4 @@
-"""Small problems whose values can be worked out, and policies that are written by hand."""
+"""Small problems whose values can be worked out, and policies with chosen weights."""
 
 import numpy as np
 

@@ -123,8 +123,9 @@ def test_comparing_runs(runs, cli, look, tmp_path, monkeypatch):
 
 def test_every_stored_run_gets_a_report(look, tmp_path):
     for config in FIXTURES.rglob("config.yaml"):
+        verdict = "The policy" if offbeat.Run(config.parent).finished else "This run has not"
         assert (
-            "<h1>The policy" in offbeat.report(config.parent, out=tmp_path / "a.html").read_text()
+            f"<h1>{verdict}" in offbeat.report(config.parent, out=tmp_path / "a.html").read_text()
         )
     assert "has been measured" in look(offbeat.report(FIXTURES, out=tmp_path / "all.html"))[0]
 
@@ -153,8 +154,7 @@ def test_a_chart_puts_values_where_its_ticks_say():
         assert Chart("", [Series([1], [flat])]).y.ticks
 
 
-def test_a_video_shows_the_first_episode(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+def test_a_video_shows_the_first_episode(cli, tmp_path):
     flags = "--env", "Pendulum-v1", "--episodes", 2, "--max-episode-steps", 12, "--json"
     filmed = cli("evaluate", FIXTURES / "iql", *flags, "--video", tmp_path / "a.gif").json
     assert filmed == cli("evaluate", FIXTURES / "iql", *flags).json

@@ -1,4 +1,4 @@
-"""Statistics over seeds, by hand and by simulation."""
+"""Statistics over seeds, in closed form and by simulation."""
 
 from pathlib import Path
 

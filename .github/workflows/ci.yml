@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -22,4 +22,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
-      - run: make wheel-check
+      - run: make test-slow wheel-check

@@ -1,4 +1,4 @@
-"""AIRL's discriminator and relabelling, worked out by hand; and what may not reach its weights."""
+"""AIRL's discriminator and relabelling, in closed form; and what may not reach its weights."""
 
 import dataclasses
 
@@ -298,6 +298,7 @@ def test_learns_that_ending_is_bad_when_the_expert_never_does(tmp_path):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_imitates_rllibs_pendulum_expert_with_default_settings(public_data, cli, tmp_path):
     data = public_data / "rllib-pendulum-zip/pendulum_expert_sac_50eps.zip"
     flags = "--normalized-actions", "--num-demos", 4, "--env", "Pendulum-v1", "--steps", 12_000

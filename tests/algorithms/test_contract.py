@@ -127,6 +127,7 @@ def test_actions_on_the_bounds_give_finite_losses(name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.usefixtures("optimised")
 def test_learns_to_beat_random_logs(name):
     # The logs score about -11.5, and the best possible policy -2.2.
     data = tank_data(episodes=200)

@@ -227,7 +227,7 @@ def narrow_bandit():
 BANDIT = {"hidden": (32, 32), "batch_size": 64, "num_actions": 4, "reward_normalization": "none"}
 
 
-@pytest.mark.parametrize("gradient", ["exact", "sampled"])
+@pytest.mark.parametrize("gradient", [pytest.param("exact", marks=pytest.mark.slow), "sampled"])
 @pytest.mark.usefixtures("optimised")
 def test_penalty_lowers_q_outside_the_data(gradient):
     def q_and_action(weight):
@@ -243,7 +243,9 @@ def test_penalty_lowers_q_outside_the_data(gradient):
     assert -0.6 < action < 0.05 < plain_action
 
 
-@pytest.mark.parametrize(("weight", "side"), [(0.1, 1), (5.0, -1)])
+@pytest.mark.parametrize(
+    ("weight", "side"), [(0.1, 1), pytest.param(5.0, -1, marks=pytest.mark.slow)]
+)
 @pytest.mark.usefixtures("optimised")
 def test_multiplier_brings_the_gap_to_its_threshold_from_both_sides(weight, side):
     target = 2.45

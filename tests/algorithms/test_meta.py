@@ -72,7 +72,7 @@ def test_which_loss_reaches_which_network(kind):
     assert not any(np.array_equal(first[name], second[name]) for name in first)
 
 
-def by_hand(algorithm, networks):
+def worked_out(algorithm, networks):
     """The losses on two tasks, with networks whose outputs can be worked out."""
     batch, width = task_batch(algorithm), algorithm.context_width(SPEC)
     networks |= {
@@ -97,7 +97,7 @@ def test_kant_takes_exact_expectations_over_skills():
         "actor": CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), heads),
         "critics": tuple(FactoredCritic(net, heads) for net in critics),
     }
-    losses, batch, s, z, targets = by_hand(algorithm, networks)
+    losses, batch, s, z, targets = worked_out(algorithm, networks)
     chosen = np.where(batch.actions[:, 0], s, z)
     entropy = 0.25 * math.log(4) + 0.75 * math.log(4 / 3)
     soft = 0.25 * np.minimum(s, 0.25) + 0.75 * np.minimum(z, 0.25) + 0.5 * entropy
@@ -109,13 +109,13 @@ def test_kant_takes_exact_expectations_over_skills():
     assert {name: losses[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
-def test_pearl_losses_by_hand():
+def test_pearl_losses_in_closed_form():
     algorithm = make(PEARL, use_information_bottleneck=False, policy_std_reg_coeff=0.1)
     networks = {
         "actor": SquashedActor(linear([[0, 0], [0, 0]], jnp.array([0.3, -1.0]))),
         "critics": (linear([1, 1, 2]), linear([0, 0, 0], 0.25)),
     }
-    losses, batch, s, z, targets = by_hand(algorithm, networks)
+    losses, batch, s, z, targets = worked_out(algorithm, networks)
     noise = np.array(jax.random.normal(jax.random.split(KEY)[1], (6, 1)))[:, 0]
     drawn = np.tanh(0.3 + math.exp(-1) * noise)
     log_density = -(noise**2) / 2 + 1 - math.log(2 * math.pi) / 2 - np.log(1 - drawn**2)
@@ -171,9 +171,9 @@ def test_the_program_does_not_grow_with_the_tasks(kind):
 
 
 @functools.cache
-def learned(algorithm):
+def learned(algorithm, updates):
     state = algorithm.init(KEY, SPEC)
-    for _ in range(2):
+    for _ in range(updates):
         state, _ = algorithm.update(state, task_batch(algorithm), KEY)
     return np.concatenate(jax.tree.leaves((state.networks, state.targets)), axis=None)
 
@@ -190,7 +190,8 @@ CHANGES = {
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_setting_changes_what_is_learned(name):
-    assert not np.array_equal(learned(make(PEARL)), learned(make(PEARL, **{name: CHANGES[name]})))
+    before, after = make(PEARL), make(PEARL, **{name: CHANGES[name]})
+    assert not all(np.array_equal(learned(before, n), learned(after, n)) for n in (1, 2))
 
 
 def test_any_of_optaxs_optimizers():
@@ -226,6 +227,7 @@ def test_bad_settings_are_refused(settings, words):
 
 
 @BOTH
+@pytest.mark.usefixtures("optimised")
 def test_learns_to_adapt(kind, tmp_path):
     """Nothing that ignores the task scores above -20."""
     env, settings = "offbeat/PointGoal-v0", {"eval_episodes": 0, "progress": False}

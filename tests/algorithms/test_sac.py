@@ -1,4 +1,4 @@
-"""SAC's losses, worked out by hand."""
+"""SAC's losses, in closed form."""
 
 import dataclasses
 
@@ -102,6 +102,7 @@ def test_learns_the_tank_in_a_simulator(tmp_path):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_swings_the_pendulum_up_with_default_settings(cli, tmp_path):
     result = cli("train", "sac", "--env", "Pendulum-v1", "--steps", 8000, "--out", tmp_path)
     assert "7,200 updates and 8,000 steps" in result.out

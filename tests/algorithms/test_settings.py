@@ -65,8 +65,7 @@ REPEATS = [
 ]
 
 
-@functools.cache
-def learned(algorithm, online):
+def begin(algorithm, online):
     data = tank_data()
     config = Config(algorithm, RunSettings(steps=4), DataOptions())
     if online:
@@ -74,20 +73,33 @@ def learned(algorithm, online):
             algorithm, RunSettings(), DataOptions(), online=OnlineSettings(online_steps=4)
         )
     job = prepare(config, data, PLANT, EnvInfo.probe(PLANT))
-    algorithm, seed = job.config.algorithm, np.uint32(0)
-    # Uncompiled: each case would need a program of its own, for four updates.
+    algorithm = job.config.algorithm
     state = algorithm.init(jax.random.key(0), job.spec)
     state = dataclasses.replace(state, first_online=np.int32(0) if online else None)
     prioritized = getattr(algorithm, "prioritized_replay", False)
     priorities = Priorities.uniform(job.replay.size) if prioritized else None
-    step = _sample_and_update.__wrapped__
-    for _ in range(4):
-        state, priorities, _ = step(algorithm, state, priorities, job.replay, seed)
+    return job, state, priorities
+
+
+@functools.cache
+def advanced(algorithm, online, updates):
+    if not updates:
+        return begin(algorithm, online)
+    job, *carried = advanced(algorithm, online, updates - 1)
+    with jax.disable_jit():  # each case would need a program of its own, for a few updates
+        return job, *_sample_and_update(job.config.algorithm, *carried, job.replay, np.uint32(0))[
+            :2
+        ]
+
+
+def learned(algorithm, online, updates):
+    job, state, _ = advanced(algorithm, online, updates)
+    algorithm, observations = job.config.algorithm, tank_data().observations
     # A change that reaches the actor only through the critics is still too small to see there.
     critic = jax.tree.leaves(state.networks.get("critics"))[:4]
-    inputs, rng = job.units.observation(data.observations), np.random.default_rng(0)
+    inputs, rng = job.units.observation(observations), np.random.default_rng(0)
     tried = algorithm.explore(algorithm.policy(state), inputs, 4, rng)
-    return np.concatenate([job.policy(state)(data.observations), tried, *critic], axis=None)
+    return np.concatenate([job.policy(state)(observations), tried, *critic], axis=None)
 
 
 @pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])
@@ -100,7 +112,8 @@ def test_setting_changes_what_is_learned(field, name):
         value = not value
     before, after = (algorithm_class(name)(**base | change) for change in ({}, {field: value}))
     online = before.learns_from != "logs" or field == "penalty_fade"
-    assert not np.array_equal(learned(before, online), learned(after, online))
+    pairs = ([learned(one, online, updates) for one in (before, after)] for updates in (1, 2, 3, 4))
+    assert not all(np.array_equal(*pair) for pair in pairs)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,17 @@ from pathlib import Path
 
 import pytest
 from crowds import descendants, is_alive, results, sweep_file, under_way, wait_until
-from helpers import SMALL_FLAGS, TESTS, final_arrays, finish, same_arrays, spawn, tank_file
+from helpers import (
+    SMALL,
+    SMALL_FLAGS,
+    TESTS,
+    final_arrays,
+    finish,
+    same_arrays,
+    spawn,
+    tank_data,
+    tank_file,
+)
 
 import offbeat
 
@@ -64,8 +74,7 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster(cluster, tmp_path):
-    """One test, since a cluster is slow to start."""
+def test_a_sweep_outlives_a_stop_and_a_lost_node(cluster, tmp_path):
     address, other = cluster
     (home := tmp_path / "driver").mkdir()
     file = sweep_file(home, {"steps": STEPS, "checkpoint_every": 500}, seeds=[0, 1, 2])
@@ -102,8 +111,12 @@ def test_a_cluster(cluster, tmp_path):
         assert ours.metrics == theirs.metrics and ours.config == theirs.config
         assert len(list(ours.path.glob("checkpoints/step-*"))) == 2
 
-    # Saved weights travel too, and a share of a GPU is scheduled and handed to JAX.
-    (home / "hidden.npz").rename(home / "tank.npz")
+
+@pytest.mark.slow
+def test_saved_weights_travel_and_a_share_of_a_gpu_is_handed_to_jax(cluster, tmp_path):
+    address, home = cluster[0], tmp_path / "driver"
+    saved = {"data": tank_data(), "steps": 20, "out": home / "saved", "progress": False}
+    ours = offbeat.train(offbeat.BC(**SMALL), **saved)
     file = sweep_file(home, {"init_from": str(ours.path), "steps": 0, "env": "plants:Telling-v0"})
     flags = "--ray", address, "--gpus-per-run", 0.25
     assert finish(spawn("sweep", file, "--out", home / "gpu", *flags, **QUIET)).status == 0
@@ -115,6 +128,7 @@ def test_a_cluster(cluster, tmp_path):
     assert run.summary["return_mean"] == pytest.approx(10 * 0.8 * 0.25)
 
 
+@pytest.mark.slow
 def test_tune_on_a_cluster_of_its_own(tmp_path):
     flags = "--steps", 10, "--estimate-steps", 10, "--minutes", 0.001, *SMALL_FLAGS, "--json"
     arguments = "tune", "--data", tank_file(tmp_path), "--out", tmp_path / "out", "--ray", "local"

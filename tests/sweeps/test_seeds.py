@@ -39,7 +39,9 @@ def widths(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (" and " in case)) for case in CASES]
+)
 def test_under_vmap_a_seed_learns_what_it_would_alone(case, tmp_path, widths):
     algorithm, settings = CASES[case]
     settings = SCHEDULE | {"env": PLANT} | settings

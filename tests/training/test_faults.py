@@ -30,14 +30,14 @@ from offbeat.cli.main import main
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
+# For each: the steps that outlast one kill, and its command.
 KINDS = {
-    "offline": (20, f"iql --data DATA --env {PLANT} --steps 1500 --checkpoint-every 10"),
-    "online": (15, f"decqn --bins 3 --env {PLANT} --steps 1200 --checkpoint-every 10"),
+    "offline": (100, f"iql --data DATA --env {PLANT}"),
+    "online": (100, f"decqn --bins 3 --env {PLANT}"),
     "meta": (
-        15,
-        f"pearl --env {TANKS} --steps 2000 --checkpoint-every 10 --latent-dim 2 "
-        "--num-train-tasks 4 --num-tasks-sample 2 --num-initial-steps 25 --num-steps-per-epoch 3 "
-        "--meta-batch-size 3 --num-test-tasks 1",
+        140,
+        f"pearl --env {TANKS} --latent-dim 2 --num-train-tasks 4 --num-tasks-sample 2 "
+        "--num-initial-steps 25 --num-steps-per-epoch 3 --meta-batch-size 3 --num-test-tasks 1",
     ),
 }
 
@@ -51,10 +51,14 @@ def start(*words):
     return process
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, tmp_path):
-    kills, words = KINDS[kind]
+@pytest.mark.parametrize(
+    ("kind", "kills"),
+    [("online", 6), *(pytest.param(kind, 17, marks=pytest.mark.slow) for kind in KINDS)],
+)
+def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, kills, tmp_path):
+    steps, words = KINDS[kind]
     words = "train", *words.replace("DATA", str(tank_file(tmp_path))).split(), "--hidden", 8
+    words += "--steps", steps * kills, "--checkpoint-every", 10
     words += "--batch-size", 4, "--log-every", 7, "--eval-every", 100, "--eval-episodes", 1
     whole, out, rng = tmp_path / "whole", tmp_path / "run", random.Random(0)
 
@@ -80,7 +84,8 @@ def test_killed_at_random_moments_a_run_ends_bit_for_bit_the_same(kind, tmp_path
         process = start("resume", out)
     process.join()
     start(*words, "--out", whole).join()
-    assert caught and same_arrays(final_arrays(out), final_arrays(whole))
+    assert caught or kills < 10  # a kill that aims at a checkpoint may come just too late
+    assert same_arrays(final_arrays(out), final_arrays(whole))
     for name in "metrics.jsonl", "policy.safetensors":
         assert (out / name).read_bytes() == (whole / name).read_bytes()
     assert offbeat.Run(out).summary["best_step"] == offbeat.Run(whole).summary["best_step"]

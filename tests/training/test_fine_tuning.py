@@ -28,7 +28,7 @@ def offline(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("algorithm", [IQL, CQL, SAC])
+@pytest.mark.parametrize("algorithm", [IQL, pytest.param(CQL, marks=pytest.mark.slow), SAC])
 def test_a_mediocre_policy_improves_without_first_collapsing(algorithm, tmp_path):
     # In the logs the second pump is stuck, so they can teach only half of the task.
     stuck = lambda: gym.wrappers.TransformAction(  # noqa: E731

@@ -1,5 +1,7 @@
 """`offbeat evaluate`."""
 
+import os
+
 from offbeat.base.errors import count
 from offbeat.base.words import number, numbers, span
 from offbeat.cli.flags import Parser
@@ -29,6 +31,9 @@ def make_parser() -> Parser:
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
+    # For a video, pygame would look for a screen and a sound card, and complain of finding none.
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if values.get("video") else ():
+        os.environ.setdefault(driver, "dummy")
 
     policy = load_policy(values["policy"])
     result = measure(policy, values.get("env"), values.get("data"), values)

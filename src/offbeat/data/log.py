@@ -11,7 +11,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.data.dataset import Origin
-from offbeat.data.limits import check_row_shape, check_size
+from offbeat.data.limits import check_row_shape
 from offbeat.data.places import Places
 from offbeat.spaces.kinds import Box, Discrete, Space
 
@@ -113,43 +113,6 @@ def _has_parts(row: Any) -> bool:
         return any(nested)
     # JSON has no tuples, but a matrix's rows would be alike.
     return any(isinstance(part, Mapping) for part in row) or len(set(map(len, row))) > 1
-
-
-class Stack:
-    """Joins pieces of one column as they are read, without holding them twice."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.rows = name, 0
-        self._tree: Tree = None
-        self._arrays: dict[str, np.ndarray] = {}
-
-    def append(self, tree: Tree) -> None:
-        leaves = named_leaves(tree, self.name)
-        if self._tree is None:
-            names = iter(leaves)
-            self._tree = map_tree(lambda _: next(names), tree)
-            self._arrays = {name: leaf[:0].copy() for name, leaf in leaves.items()}
-        shapes = {name: leaf.shape[1:] for name, leaf in leaves.items()}
-        expected = {name: array.shape[1:] for name, array in self._arrays.items()}
-        if shapes != expected:
-            raise InputError(
-                f"the shapes here are {shapes}, but {expected} before. Make them equal."
-            )
-        stop = self.rows + row_count(leaves)
-        for name, leaf in leaves.items():
-            array = self._arrays[name]
-            array = self._arrays[name] = array.astype(np.result_type(array, leaf), copy=False)
-            if stop > len(array):
-                check_size(stop, stop * leaf[:1].nbytes)
-                array.resize((stop + stop // 8, *array.shape[1:]), refcheck=False)
-            array[self.rows : stop] = leaf
-        self.rows = stop
-
-    def result(self) -> Tree:
-        """The joined column, or None if nothing was appended."""
-        if self._tree is None:
-            return None
-        return map_tree(lambda name: self._arrays[name][: self.rows], self._tree)
 
 
 def row_count(columns: Mapping[str, np.ndarray]) -> int:

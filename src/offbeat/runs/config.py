@@ -144,7 +144,7 @@ class LoggerSettings(Settings):
     wandb: bool = setting(False, "Also send the config and the metrics to Weights & Biases.")
     project: str | None = setting(None, "The project there. Default: offbeat.")
     group: str | None = setting(None, "The group of runs there.")
-    name: str | None = setting(None, "The run's name there. By default its folder's.")
+    name: str | None = setting(None, "The run's name there. By default the end of its path.")
 
     def __post_init__(self) -> None:
         for key in "project", "group", "name":  # YAML reads some names as numbers or dates

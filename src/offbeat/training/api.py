@@ -17,7 +17,7 @@ from offbeat.training.host import Host
 from offbeat.training.launch import go_on, start
 
 # Those of `train` that go into its config.
-ARGUMENTS = {"history"}.union(
+ARGUMENTS = {"history", "action_bounds"}.union(
     *(kind.fields() for kind in (RunSettings, OnlineSettings, SkillSettings, LoggerSettings))
 )
 
@@ -46,6 +46,7 @@ def train(
     update_every: int | None = None,
     replay_size: int = OnlineSettings.replay_size,
     history: int = 0,
+    action_bounds: Any = None,
     skills: PathLike | None = None,
     skill_steps: int | None = None,
     skill_env: str | None = None,
@@ -73,12 +74,14 @@ def train(
         reward_from: an airl run or a reward file, whose reward replaces that of `env` and `data`.
         env_kwargs: settings for the environment's constructor.
         online_steps: fine-tune for this many steps in `env`.
+        action_bounds: for a simulator whose actions are unbounded, or for `data` that is a path.
         skills: for Kant, a diayn run or policy file. Without it, DIAYN is trained first.
         callback: is given each row of metrics. If it raises, the run goes on without it.
         overwrite: replace a run that `out` already holds.
         progress: show progress on standard error.
 
-    The other arguments are the flags of `offbeat train`.
+    The other arguments are the flags of `offbeat train`. Those that say how to read the logs go to
+    `load_dataset`.
 
     Raises:
         InputError: before anything is compiled or written.
@@ -121,6 +124,8 @@ def from_arguments(
             data, env=with_kwargs(env, arguments.get("env_kwargs")), progress=progress
         )
     dataset = data if isinstance(data, Dataset) else None
+    if dataset and arguments.get("action_bounds") is not None:
+        raise InputError("the data is read already. Give action_bounds to load_dataset instead.")
     values = {
         **arguments,
         "data": None if dataset else data,

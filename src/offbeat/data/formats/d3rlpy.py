@@ -1,5 +1,6 @@
 """d3rlpy's HDF5 files: flat arrays up to its version 1, and arrays for each episode since."""
 
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import numpy as np
 from offbeat.base.errors import InputError, about, count
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import hdf5
-from offbeat.data.log import Log, Stack, Tree, as_numbers, named_leaves, row_count
+from offbeat.data.joining import Pieces
+from offbeat.data.log import Log, Tree, as_numbers, named_leaves, row_count
 
 # Its rewards pay for the action of the row before.
 OLDEST = "d3rlpy-v0"
@@ -68,33 +70,18 @@ def _read_flat(file: h5py.File) -> Log:
 
 
 def _read_episodes(file: h5py.File) -> Log:
-    stacks = {name: Stack(name) for name in ("observations", "actions", "rewards")}
-    parts, terminated = [], []
+    pieces = Pieces()
     for index in range(_scalar(file, "num_episodes")):
-        with about(f"episode {index}"):
-            columns = {name: _part(file, f"{name}_{index}") for name in stacks}
-            leaves = {k: v for n, tree in columns.items() for k, v in named_leaves(tree, n).items()}
-            if row_count(leaves):
-                parts.append((stacks["actions"].rows, f"episode {index}"))
-                terminated.append(bool(_scalar(file, f"terminated_{index}")))
-                for name, stack in stacks.items():
-                    stack.append(columns[name])
-    if not parts:
-        raise InputError("the data is empty: it has no steps. Check that the logs were written.")
-    observations, actions, rewards = (stack.result() for stack in stacks.values())
-    lengths = np.diff([start for start, _ in parts], append=stacks["actions"].rows)
-    terminals = np.zeros(lengths.sum(), bool)
-    terminals[np.cumsum(lengths) - 1] = terminated
-    whole = isinstance(actions, np.ndarray) and actions.dtype.kind != "f"
-    return Log(
-        observations=observations,
-        actions=_one_knob(actions) if whole else actions,
-        rewards=rewards,
-        terminals=terminals,
-        episode_ids=np.repeat(np.arange(len(parts), dtype=np.int32), lengths),
-        origin=Origin("d3rlpy-v2"),
-        parts=parts,
-    )
+        with about(place := f"episode {index}"):
+            names = "observations", "actions", "rewards"
+            columns = {name: _part(file, f"{name}_{index}") for name in names}
+            steps = row_count(named_leaves(columns["actions"], "actions"))
+            terminals = np.zeros(steps, bool)
+            terminals[-1:] = steps and _scalar(file, f"terminated_{index}")
+            pieces.add(place, columns | {"terminals": terminals})
+    log = pieces.episodes(origin=Origin("d3rlpy-v2"))
+    whole = isinstance(log.actions, np.ndarray) and log.actions.dtype.kind != "f"
+    return dataclasses.replace(log, actions=_one_knob(log.actions)) if whole else log
 
 
 def _part(file: h5py.File, name: str) -> Tree:

@@ -12,7 +12,8 @@ from offbeat.base.pickles import unpickle_plain
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import d4rl
 from offbeat.data.formats.damage import polars_errors
-from offbeat.data.log import Log, Stack, Tree, as_numbers, map_tree, named_leaves, row_count
+from offbeat.data.joining import Pieces
+from offbeat.data.log import Log, Tree, as_numbers, map_tree, named_leaves, row_count
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Group, Space
 
@@ -134,32 +135,14 @@ def read_pickle(path: Path) -> Log:
 
 def _join(paths: Iterable[Mapping[str, Any]], format: str) -> Log:
     """Episodes end to end. One with an observation to spare has its last next observation."""
-    stacks: dict[str, Stack] = {}
-    parts, unused, known = [], set(), {key for keys in _PATH_KEYS.values() for key in keys}
+    pieces, unused = Pieces(), set()
+    known = set(_PATH_EXTRAS).union(*_PATH_KEYS.values())
     for number, path in enumerate(paths):
-        unused |= path.keys() - known - set(_PATH_EXTRAS)
-        with about(f"episode {number}"):
-            columns = _path_columns(path)
-            stacks = stacks or {name: Stack(name) for name in columns}
-            if columns.keys() != stacks.keys():
-                raise InputError(
-                    f"it has {listing(columns)}, but episode 0 has {listing(stacks)}. "
-                    "Make them equal."
-                )
-            parts.append((stacks["actions"].rows, f"episode {number}"))
-            for name, stack in stacks.items():
-                stack.append(columns[name])
-    if not parts:
-        raise InputError("it is empty: it has no episodes. Check that they were written.")
-    lengths = np.diff([start for start, _ in parts], append=stacks["actions"].rows)
+        unused |= path.keys() - known
+        with about(place := f"episode {number}"):
+            pieces.add(place, _path_columns(path))
     notes = (f"Not used from the file: {listing(sorted(map(str, unused)))}.",) if unused else ()
-    return Log(
-        **{name: stack.result() for name, stack in stacks.items()},
-        episode_ids=np.repeat(np.arange(len(parts)), lengths),
-        terminals_include_timeouts=True,
-        origin=Origin(format, notes=notes),
-        parts=parts,
-    )
+    return pieces.episodes(terminals_include_timeouts=True, origin=Origin(format, notes=notes))
 
 
 def _path_columns(path: Mapping[str, Any]) -> dict[str, Tree]:
@@ -185,7 +168,6 @@ def _path_columns(path: Mapping[str, Any]) -> dict[str, Tree]:
     ):
         columns["observations"] = map_tree(lambda array: array[:-1], observations)
         columns["next_observations"] = map_tree(lambda array: array[1:], observations)
-    row_count({k: v for name, tree in columns.items() for k, v in named_leaves(tree, name).items()})
     return columns
 
 

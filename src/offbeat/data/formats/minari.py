@@ -15,7 +15,8 @@ from offbeat.base.errors import InputError, about, count
 from offbeat.data import limits
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import arrow, description, hdf5
-from offbeat.data.log import Log, Stack, Tree, as_numbers, map_tree, named_leaves, row_count
+from offbeat.data.joining import Pieces, Stack
+from offbeat.data.log import Log, Tree, as_numbers, map_tree, named_leaves, row_count
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Group, Space
 
@@ -53,60 +54,44 @@ def read(folder: Path, main_file: Path | None = None) -> Log:
     in_hdf5 = main_file.is_file()
     episodes = _hdf5_episodes(main_file) if in_hdf5 else _arrow_episodes(folder)
 
-    stacks = {name: Stack(name) for name in _COLUMNS}
-    finals, final_rows, parts = Stack("observations"), [], []
+    pieces, finals, final_rows = Pieces(), Stack("observations"), []
     for name, episode in episodes:
         with about(name):
             if not in_hdf5:
                 episode["observations"] = _unflatten(episode["observations"], observation_space)
                 episode["actions"] = _unflatten(episode["actions"], action_space)
-            start = stacks["actions"].rows
-            final = _append(stacks, episode)
-            if stacks["actions"].rows > start:
-                parts.append((start, name))
-                if final is not None:
-                    finals.append(final)
-                    final_rows.append(stacks["actions"].rows - 1)
+            columns, final = _steps(episode)
+            if pieces.add(name, columns) and final is not None:
+                finals.append(final)
+                final_rows.append(pieces.rows - 1)
 
-    if not parts:
-        raise InputError("the Minari dataset is empty: it has no episodes. Check the folder.")
-    steps = stacks["actions"].rows
+    steps, format = pieces.rows, "minari-hdf5" if in_hdf5 else "minari-arrow"
+    log = pieces.episodes(
+        next_observations=finals.result(),
+        next_observation_rows=np.array(final_rows, np.int64),
+        observation_space=observation_space,
+        action_space=action_space,
+        origin=_origin(metadata, format, len(pieces) - finals.rows),
+    )
     if isinstance(metadata.get("total_steps"), Integral) and steps < metadata["total_steps"]:
         raise InputError(
             f"it is cut off: its metadata counts {metadata['total_steps']:,} steps, and it holds "
             f"{steps:,}. Copy or download it again."
         )
-    lengths = np.diff([start for start, _ in parts], append=steps)
-    log = Log(
-        observations=stacks["observations"].result(),
-        actions=stacks["actions"].result(),
-        rewards=stacks["rewards"].result(),
-        terminals=stacks["terminations"].result(),
-        timeouts=stacks["truncations"].result(),
-        episode_ids=np.repeat(np.arange(len(parts), dtype=np.int32), lengths),
-        next_observations=finals.result(),
-        next_observation_rows=np.array(final_rows, np.int64),
-        observation_space=observation_space,
-        action_space=action_space,
-        origin=_origin(
-            metadata, "minari-hdf5" if in_hdf5 else "minari-arrow", len(parts) - finals.rows
-        ),
-        parts=parts,
-    )
     if description.KEY not in metadata:
         return log
     info = description.from_text(metadata[description.KEY])
-    if steps != info["steps"] or finals.rows != len(parts):  # another program has added to it
+    if steps != info["steps"] or finals.rows != len(pieces):  # another program has added to it
         return log
-    known = np.setdiff1d(np.arange(len(parts)), info["unknown_last"])
+    known = np.setdiff1d(np.arange(len(pieces)), info["unknown_last"])
     following = map_tree(lambda array: array[known], log.next_observations)
     rows = np.array(final_rows, np.int64)[known]
     log = dataclasses.replace(log, next_observations=following, next_observation_rows=rows)
     return description.described(log, info)
 
 
-def _append(stacks: Mapping[str, Stack], episode: Mapping[str, Tree]) -> Tree:
-    """Add an episode's steps, and return its last observation if it has one."""
+def _steps(episode: Mapping[str, Tree]) -> tuple[dict[str, Tree], Tree]:
+    """An episode's steps, and its last observation if it has one."""
     columns = {name: as_numbers(episode[name], name) for name in _COLUMNS}
     steps = row_count({name: columns[name] for name in _COLUMNS[1:]})
     observations = columns["observations"]
@@ -117,9 +102,10 @@ def _append(stacks: Mapping[str, Stack], episode: Mapping[str, Tree]) -> Tree:
             "An episode needs one more observation than actions."
         )
     columns["observations"] = map_tree(lambda array: array[:steps], observations)
-    for name, stack in stacks.items():
-        stack.append(columns[name])
-    return map_tree(lambda array: array[steps:], observations) if observed > steps else None
+    columns["terminals"] = columns.pop("terminations")
+    columns["timeouts"] = columns.pop("truncations")
+    final = map_tree(lambda array: array[steps:], observations) if observed > steps else None
+    return columns, final
 
 
 def _episode_names(file: Any) -> list[str]:

@@ -19,7 +19,8 @@ from offbeat.base.pickles import unpickle_array
 from offbeat.data import limits
 from offbeat.data.dataset import Origin
 from offbeat.data.formats import arrow
-from offbeat.data.log import Log, Stack, Tree, as_numbers, named_leaves, row_count
+from offbeat.data.joining import Pieces
+from offbeat.data.log import Log, Tree, as_numbers
 
 _NAMES = {
     "observations": ("obs",),
@@ -39,30 +40,14 @@ Batches = Iterator[tuple[str, Mapping[str, Any]]]
 
 def read(files: list[tuple[Path, str]]) -> Log:
     """Join the files, given with their kinds, in order. An episode may span lines and files."""
-    stacks: dict[str, Stack] = {}
-    parts, is_done = [], False
+    pieces, is_done = Pieces(), False
     for path, kind in files:
         for place, batch in _batches(path, kind, f"{path.name}, " if len(files) > 1 else ""):
             with about(place):
-                columns = _columns(batch)
-                leaves = {k: v for n, c in columns.items() for k, v in named_leaves(c, n).items()}
-                if row_count(leaves) == 0:
-                    continue
-                stacks = stacks or {name: Stack(name) for name in columns}
-                if columns.keys() != stacks.keys():
-                    raise InputError(
-                        f"it has {listing(columns)}, but earlier batches have {listing(stacks)}. "
-                        "Use logs with the same columns."
-                    )
-                is_done = "terminateds" not in batch
-                parts.append((stacks["actions"].rows, place))
-                for name, column in columns.items():
-                    stacks[name].append(column)
-    if not parts:
-        raise InputError("the data is empty: it has no steps. Check that the logs were written.")
+                if pieces.add(place, _columns(batch)):
+                    is_done = "terminateds" not in batch
     format = "rllib-parquet" if files[0][1] == "parquet" else "rllib-json"
-    joined = {name: stack.result() for name, stack in stacks.items()}
-    return Log(**joined, terminals_include_timeouts=is_done, origin=Origin(format), parts=parts)
+    return pieces.log(terminals_include_timeouts=is_done, origin=Origin(format))
 
 
 def open_lines(path: Path) -> IO[bytes]:

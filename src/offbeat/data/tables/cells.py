@@ -15,7 +15,7 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.files import in_number_order
 from offbeat.data import limits
 from offbeat.data.columns import MOST_INFERRED_CHOICES
-from offbeat.data.log import Stack
+from offbeat.data.joining import Stack
 from offbeat.data.tables import numerals
 from offbeat.data.tables.source import Decimal
 from offbeat.data.tables.words import FLAGS, MISSING, NO_LABEL, TRUTHS

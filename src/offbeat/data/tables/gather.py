@@ -18,7 +18,7 @@ from offbeat.base.names import name_key
 from offbeat.base.progress import Reporter
 from offbeat.data import limits
 from offbeat.data.formats.damage import reading
-from offbeat.data.log import Stack
+from offbeat.data.joining import Stack
 from offbeat.data.options import DataOptions
 from offbeat.data.places import Places
 from offbeat.data.tables import numerals
