@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --no-compile
 
 # Installing leaves bytecode to the first import, since most of what it brings is never imported.
 unexport PYTHONDONTWRITEBYTECODE
@@ -10,7 +11,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari,onnx,tensorboard,wandb,ray,video]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari,onnx,tensorboard,wandb,ray,video]"
 	touch $@
 
 demo: install

@@ -45,14 +45,9 @@ def rank(out):
 def peer(out):
     returns = pool(out.parent / "pool", "pendulum", seed=0)
     logs = write_for_d3rlpy("pendulum", out)
-    for name, flags in ("its defaults", (10_000,)), ("scaled and faster", (10_000, "scaled")):
-
-        def value(run, core, flags=flags):
-            return run_json(*PEER, "value", logs, run, *flags, core=core)
-
-        values = list(on_cores(value, returns).values())
-        correlation = spearmanr(list(returns.values()), values).statistic
-        print(f"d3rlpy's FQE, {name}: {correlation:.2f}", np.round(values), flush=True)
+    found = on_cores(lambda run, core: run_json(*PEER, "value", logs, run, core=core), returns)
+    correlation = spearmanr(list(returns.values()), list(found.values())).statistic
+    print(f"d3rlpy's FQE: {correlation:.2f}", np.round(list(found.values())), flush=True)
 
 
 def tune(out, seed=0):

@@ -4,6 +4,7 @@ python fuzz/mistakes.py [MODULE...]
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -94,13 +95,18 @@ MISTAKES = {
 }
 
 
-def is_caught(source: Path, tests: str) -> bool:
-    command = sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", ROOT / "tests" / tests
-    environment = os.environ | {"PYTHONPATH": str(source)}
+def catcher(source: Path, tests: str) -> str | None:
+    """The first test that fails."""
+    flags = "-x", "-m", "not slow", "-p", "no:cacheprovider"
+    command = sys.executable, "-m", "pytest", *flags, ROOT / "tests" / tests
+    cache = source.parent / "cache"  # most programs are the same for every mistake
+    environment = os.environ | {"PYTHONPATH": str(source), "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     result = subprocess.run(command, env=environment, capture_output=True)
     if result.returncode not in (0, 1):
         sys.exit(result.stdout.decode())
-    return result.returncode == 1
+    failed = re.search(r"^(?:FAILED|ERROR) \S+::(\S+)", result.stdout.decode(), re.MULTILINE)
+    return failed[1] if failed else None
 
 
 def main() -> None:
@@ -114,9 +120,9 @@ def main() -> None:
                 if text.count(right) != 1:
                     sys.exit(f"{name}.py has {right!r} {text.count(right)} times. Update the list.")
                 file.write_text(text.replace(right, wrong), encoding="utf-8")
-                caught = is_caught(source, tests)
+                caught = catcher(source, tests)
                 missed += not caught
-                print("caught" if caught else "MISSED", f"{name}: {right} -> {wrong}", flush=True)
+                print(f"{name}: {right} -> {wrong}: {caught or 'MISSED'}", flush=True)
             file.write_text(text, encoding="utf-8")
     sys.exit(missed > 0)
 

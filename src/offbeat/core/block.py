@@ -20,6 +20,7 @@ from offbeat.replay.sampling import Sampler, Source, SourcePriorities, first_pri
 
 # Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
 BLOCK_SECONDS = 0.25
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 class Pace:
@@ -101,7 +102,8 @@ def compile_block(algorithm: Algorithm, carry: Carry, replay: Source, seed: int)
     return lambda carry, replay, stop: program(carry, replay, np.uint32(seed), np.int32(stop))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+# It runs once, so it is not worth optimising.
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=_UNOPTIMISED)
 def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
     return algorithm.init(_keys(seed)[0], spec)
 
