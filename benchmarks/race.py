@@ -1,10 +1,9 @@
 """Wall time from the command to a policy that reaches a target: IQL here and in d3rlpy.
 
-It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for most
-of an hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
+It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for half
+an hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
 """
 
-import itertools
 import json
 import os
 import shutil
@@ -23,7 +22,9 @@ from offbeat import evaluate, load_policy
 
 TARGETS = {"pendulum": (-250, -200), "hopper": (2000, 3000)}
 UPDATES, EVERY, EPISODES = 20_000, 500, 20
-RUNNERS = "d3rlpy", "d3rlpy, scaled", "offbeat"
+# One of d3rlpy's runs takes longer than all of offbeat's.
+RUNNERS = {"d3rlpy": SEEDS[:1], "d3rlpy, scaled": SEEDS[:1], "offbeat": SEEDS}
+PEER_NAMES = list(RUNNERS)[:2]
 
 
 def ours(dataset, seed, place, core):
@@ -70,7 +71,7 @@ def race(out):
     def seconds(runner, dataset, target):
         """The median, and then each seed's. One that never gets there has the time it ran for."""
         cells = []
-        for seed in SEEDS:
+        for seed in RUNNERS[runner]:
             points = results[runner, dataset, seed]["points"]
             reached = [moment for moment, score in points if score >= target]
             cells.append((not reached, reached[0] if reached else points[-1][0]))
@@ -79,19 +80,20 @@ def race(out):
         return middle, f"**{words[middle]}** ({', '.join(map(words.get, cells))})"
 
     out.mkdir(parents=True, exist_ok=True)
-    results, rows = on_cores(run, itertools.product(RUNNERS, DATASETS, SEEDS)), []
+    cases = [(r, dataset, seed) for r in RUNNERS for dataset in DATASETS for seed in RUNNERS[r]]
+    results, rows = on_cores(run, cases), []
     for dataset in DATASETS:
         for target in TARGETS[dataset]:
             (_, own), own_cell = seconds("offbeat", dataset, target)
             cells = [
                 f"{cell}: {'over ' * never}{moment / own:.0f}×"
-                for (never, moment), cell in (seconds(r, dataset, target) for r in RUNNERS[:2])
+                for (never, moment), cell in (seconds(r, dataset, target) for r in PEER_NAMES)
             ]
             rows.append([f"{dataset}, {target}", own_cell, *cells])
-    print_table(["Seconds to", "offbeat", *RUNNERS[:2]], rows)
+    print_table(["Seconds to", "offbeat", *PEER_NAMES], rows)
     finals = [
-        [r, *(over_seeds([results[r, d, seed]["final"] for seed in SEEDS]) for d in DATASETS)]
-        for r in RUNNERS[:2]
+        [r, *(over_seeds([results[r, d, seed]["final"] for seed in RUNNERS[r]]) for d in DATASETS)]
+        for r in PEER_NAMES
     ]
     print_table([f"After {UPDATES:,} updates", *DATASETS], finals)
 

@@ -20,7 +20,7 @@ def tasks(*runs):
     return [np.array(scores, float) for scores in runs]
 
 
-def test_by_hand():
+def test_in_closed_form():
     assert interquartile_mean(tasks([1000, 3, 1, 6], [2, 5, 4, -50])) == 3.5
     assert interquartile_mean(tasks([1, 2, 9])) == 4
     assert interquartile_mean(tasks([0, 1, 2, 6, 100])) == 3

@@ -9,7 +9,7 @@ from offbeat.nn.actors import TanhActor
 from offbeat.nn.mlp import MLP, Linear
 
 
-def test_cloning_costs_by_hand():
+def test_cloning_costs_in_closed_form():
     net, observations, actions = linear([[0, 0]]), jnp.ones((1, 1)), jnp.array([[0.3, -0.4]])
     assert_close(TanhActor(net).cloning_cost(observations, actions), np.array([0.25]))
     gaussian = TanhActor(net, jnp.log(jnp.array([0.5, 0.5])))

@@ -42,7 +42,7 @@ def hand_batch(observation=0.0):
     )
 
 
-def test_target_by_hand():
+def test_target_in_closed_form():
     noise = jnp.array([[10.0, 0], [-10.0, 0], [1.0, 0], [0.0, 0]])
     targets = ReBRAC(critic_beta=2).td_targets(hand_state(), hand_batch(), noise)
     expected = [
@@ -54,7 +54,7 @@ def test_target_by_hand():
     assert_close(targets, np.array(expected))
 
 
-def test_actor_loss_and_gradient_by_hand():
+def test_actor_loss_and_gradient_in_closed_form():
     networks = hand_state().networks
     (loss, _), gradient = jax.value_and_grad(ReBRAC(actor_beta=3).actor_loss, has_aux=True)(
         networks["actor"], networks["critics"], hand_batch(observation=1.0)
@@ -65,7 +65,7 @@ def test_actor_loss_and_gradient_by_hand():
     assert_close(gradient.net.layers[0].bias, np.array(expected))
 
 
-def test_critic_loss_by_hand():
+def test_critic_loss_in_closed_form():
     _, metrics = ReBRAC(critic_beta=0, policy_noise=0).update(hand_state(), hand_batch(), KEY)
     targets = np.array([2.2, 2.2, 2.2, 1])
     assert_close(metrics["critic_loss"], np.mean([(q - targets) ** 2 for q in (-5.6, -3.6)]))

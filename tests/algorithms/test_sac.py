@@ -12,6 +12,7 @@ import offbeat
 from offbeat import SAC
 from offbeat.core.state import State
 from offbeat.nn.actors import SquashedActor
+from offbeat.nn.critics import init_critics, lowest_q
 from offbeat.nn.temperature import Temperature
 
 KEY = jax.random.key(0)
@@ -59,6 +60,20 @@ def test_the_actor_climbs_the_lower_critic_and_moves_nothing_else():
     # d/dμ is -dQ/da, and d/d(log σ) is -α.
     assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias, np.array([-1, -0.2]))
     assert changed(before, after) == {"actor"}
+
+
+def test_the_actors_gradient_is_that_of_its_loss_where_q_is_curved():
+    # A plain ReLU critic's slopes are constant, which would hide a gradient through them.
+    critics, noise = init_critics(KEY, 1, 1, (4,), layer_norm=True), jnp.array([[0.5], [-1]])
+    state = State.init({"actor": SquashedActor(linear([[0, 0]])), "critics": critics}, 10)
+
+    def loss(actor):
+        actions, log_densities = actor(BATCH.observations).sample(noise)
+        return (0.2 * log_densities - lowest_q(critics, BATCH.observations, actions)).mean()
+
+    after, _ = jax.jit(SAC(alpha=0.2).move_actor)(state, BATCH, noise)
+    taken = jax.tree.map(lambda mean: 10 * mean, after.optimizers["actor"].mu)
+    assert_close(taken, jax.jit(jax.grad(loss))(state.networks["actor"]))
 
 
 @pytest.mark.parametrize(("step", "pull"), [(0, 2), (5000, 1), (95_000, 0.1)])

@@ -26,7 +26,7 @@ from offbeat.replay.resampled import ResampledBatch
 QUICK = {"steps": 2000, "hidden": (16, 16), "batch_size": 64, "progress": False}
 
 
-def test_the_update_by_hand():
+def test_the_update_in_closed_form():
     # Q = s + 2a for the logs as they are, and 0 for one resampling.
     state = State.init({"q": Evaluator(linear([[1, 0], [2, 0]]), None)}, 10, targets=["q"])
     steps = make_batch(
