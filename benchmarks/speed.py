@@ -51,6 +51,7 @@ RIVALS = {
     "sac-every-1": [("SBX", "online", f"sb3_speed.py sbx {CHEETAH} 600 1")],
 }
 RIVALS["cql-exact"] = RIVALS["cql"]
+RIVALS["airl"] = RIVALS["sac"][1:]  # imitation's AIRL runs that SAC, and its discriminator too
 
 
 def command(case):
