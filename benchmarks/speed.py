@@ -6,6 +6,7 @@ the median over rounds, because a shared machine's speed drifts.
 
 import argparse
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -54,16 +55,17 @@ RIVALS["cql-exact"] = RIVALS["cql"]
 RIVALS["airl"] = RIVALS["sac"][1:]  # imitation's AIRL runs that SAC, and its discriminator too
 
 
-def command(case):
+def ours(case, *program):
+    """Updates a second, the command's seconds outside training, and what it prints last."""
     name, *flags = CASES[case].split()
-    return "train", name, "--hidden", 256, 256, *flags, "--out", "run", "--overwrite"
-
-
-def ours(case):
-    """Updates a second, and the seconds that the command spends on anything else."""
-    started = time.perf_counter()
-    summary = offbeat(*command(case), environment=os.environ | {"OFFBEAT_CACHE_DIR": case})
-    return summary["updates_per_second"], time.perf_counter() - started - summary["train_seconds"]
+    words = "train", name, "--hidden", 256, 256, *flags, "--out", "run", "--overwrite", "--json"
+    environment, started = os.environ | {"OFFBEAT_CACHE_DIR": case}, time.perf_counter()
+    printed = run_json(sys.executable, *program, *words, environment=environment)
+    seconds, summary = (
+        time.perf_counter() - started,
+        json.loads(Path("run/summary.json").read_text()),
+    )
+    return summary["updates_per_second"], seconds - summary["train_seconds"], printed
 
 
 def theirs(place, script):
@@ -91,12 +93,12 @@ def table(cases, rounds):
     np.savez("logs.npz", **random_logs(100_000))
     np.savez("demos.npz", **random_logs(4000))
     offbeat("train", *CASES["diayn"].split()[:-1], 200, "--hidden", 256, 256, "--out", "skills")
-    first = {case: ours(case)[1] for case in cases}  # with an empty cache
+    first = {case: ours(case, HERE / "flops.py")[1:] for case in cases}  # with an empty cache
     runs, peers, limits = defaultdict(list), defaultdict(list), []
     for done in range(rounds):
         limits.append(limit())
         for case in cases:
-            runs[case].append(ours(case))
+            runs[case].append(ours(case, "-m", "offbeat")[:2])
             for _, *rival in RIVALS.get(case, ()):
                 if len(peers[rival[1]]) == done:
                     peers[rival[1]].append(theirs(*rival))
@@ -104,10 +106,9 @@ def table(cases, rounds):
     for case in cases:
         rates, others = np.transpose(runs[case])
         leads = "; ".join(lead(name, rates, peers[key]) for name, _, key in RIVALS.get(case, ()))
-        counter = sys.executable, HERE / "flops.py", *command(case)
-        flops = run_json(*counter, environment=os.environ | {"OFFBEAT_CACHE_DIR": case})
+        cold, flops = first[case]
         share = f"{np.median(rates * flops / limits):.0%}"
-        cells = f"{flops / 1e6:,.0f}", share, f"{first[case]:.1f}", f"{np.median(others):.1f}"
+        cells = f"{flops / 1e6:,.0f}", share, f"{cold:.1f}", f"{np.median(others):.1f}"
         rows.append([case, f"{np.median(rates):,.0f}", leads, *cells])
     header = "Updates a second", "Peer, and offbeat's lead", "MFLOP", "Of the limit"
     print_table(["", *header, "Other seconds, first run", "Cached"], rows)
