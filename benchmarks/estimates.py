@@ -70,7 +70,7 @@ def action(out):
     data = Dataset.from_arrays(**random_logs(2000), action_bounds=(-1, 1))
     policy = train(IQL(hidden=(256, 256)), data=data, steps=0, out=out, overwrite=True).policy
     row, rounds = np.ones(17, np.float32), []
-    for _ in range(3):
+    for _ in range(5):
         ours = min(timeit.repeat(lambda: policy(row), number=1000, repeat=5)) / 1000
         rounds.append((1e6 * ours, 1e6 * (theirs := run_json(*PEER, "predict")), theirs / ours))
     print_table(["offbeat, µs", "d3rlpy, µs", "Ratio"], np.round(rounds, 1))

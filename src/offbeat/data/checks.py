@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from offbeat.base.chunks import chunks
 from offbeat.base.errors import count, listing
 from offbeat.data.columns import logged_choices
 from offbeat.data.dataset import Dataset
@@ -94,9 +95,18 @@ def _constant_columns(data: Dataset) -> Iterator[str]:
          "The logs cannot show what another value would do."),
     ):  # fmt: skip
         names = given or column_names(space, name)
-        constant = [names[i] for i in np.flatnonzero(table.min(axis=0) == table.max(axis=0))]
+        constant = [names[i] for i in np.flatnonzero(_is_constant(table))]
         if constant and data.num_steps > 1:
             yield f"Constant in all of the data: {listing(constant)}. {effect}"
+
+
+def _is_constant(table: np.ndarray) -> np.ndarray:
+    constant = np.ones(table.shape[1], bool)
+    for rows in chunks(*table.shape):
+        constant &= (table[rows] == table[0]).all(axis=0)
+        if not constant.any():
+            break
+    return constant
 
 
 def _episode_ends(data: Dataset) -> Iterator[str]:
@@ -140,7 +150,7 @@ def _jumps(data: Dataset) -> Iterator[str]:
 
 def _fixed_rule(data: Dataset) -> Iterator[str]:
     unexplained = unexplained_variance(data)
-    varies = data.actions.min(axis=0) < data.actions.max(axis=0)
+    varies = ~_is_constant(data.actions)
     if unexplained is None or not (fixed := varies & (unexplained < LEAST_VARIETY)).any():
         return
     names = np.array(data.action_names or column_names(data.action_space, "actions"))[fixed]

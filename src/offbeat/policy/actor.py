@@ -18,6 +18,7 @@ LOG_STD_RANGE = (-20.0, 2.0)
 DETERMINISTIC_NOISE = 0.1
 
 _GATE = "gate_weight", "gate_bias"
+_ZERO = np.zeros((), np.float32)
 
 Head = Literal["deterministic", "gaussian", "squashed", "mcp", "mcp2"]
 Layers = tuple[tuple[np.ndarray, np.ndarray], ...]  # each a weight (in, out) and a bias (out,)
@@ -98,10 +99,14 @@ def multiply(primitives: Any, gate: Any, softmax: bool, xp: ModuleType) -> tuple
 
 
 def forward(layers: Layers, x: Float[np.ndarray, "*batch in"]) -> Float[np.ndarray, "*batch out"]:
+    # For one observation, NumPy's overhead is most of the time, and these spellings have the least.
+    product = np.ndarray.dot if x.ndim < 3 else np.matmul
     for weight, bias in layers[:-1]:
-        x = np.maximum(x @ weight + bias, 0)
+        x = product(x, weight)
+        x += bias
+        np.maximum(x, _ZERO, out=x)
     weight, bias = layers[-1]
-    return without_nan(x @ weight + bias)
+    return without_nan(product(x, weight) + bias)
 
 
 def layer_arrays(
@@ -123,7 +128,7 @@ def layers_from(
 
 def without_nan(output: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
     """No action may come from a NaN, which a clip or an argmax would hide."""
-    if np.isnan(output).any():
+    if np.count_nonzero(np.isnan(output)):
         raise FloatingPointError("the network's output is NaN")
     return output
 

@@ -179,7 +179,7 @@ def _check_finite(
     rows: Real[np.ndarray, "*batch columns"], space: Space, name: str, names: Sequence[str] | None
 ) -> None:
     finite = np.isfinite(rows)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:  # quicker than all() on one row
         where = tuple(np.argwhere(~finite)[0])
         column = (names or column_names(space, name))[where[-1]]
         raise InputError(f"{column} is {rows[where]}. Give finite numbers.")

@@ -35,6 +35,8 @@ class _Array:
             array = np.asarray(None)
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name} must be an array of numbers with shape {self.shape}.")
+        if array.shape == self.shape == (self.size,):
+            return array
         if array.ndim == 0 and self.size == 1:
             return array.reshape(1)
         batch_axes = array.ndim - len(self.shape)

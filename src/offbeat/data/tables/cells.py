@@ -131,6 +131,11 @@ class Column:
     def _numbers(
         self, cells: pl.Series, decimal: Decimal | None, locate: Locate
     ) -> Float[np.ndarray, "rows"]:
+        if self._words and _is_text(cells):  # most such columns hold two plain words
+            lower = cells.cast(pl.String).str.to_lowercase()
+            known = lower.replace_strict(self._words, default=None, return_dtype=pl.Float64)
+            if known.null_count() == cells.null_count():
+                return known.to_numpy()
         if _is_text(cells):
             text = cells.cast(pl.String)
             numbers = numerals.parse(text, decimal)

@@ -5,6 +5,7 @@ import io
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -46,10 +47,19 @@ def open_delimited(path: Path, options: DataOptions, is_wanted: Callable[[str], 
     reader = _Reader(layout, separator, Sieve(layout, notes))
 
     def pieces(wanted: Wanted) -> Iterator[Piece]:
-        return reader.pieces(blocks(path, options.encoding, notes), wanted)
+        return _ahead(reader.pieces(blocks(path, options.encoding, notes), wanted))
 
     file = File(str(path), "sheet")
     return Source(file, "csv", layout.names, sample, pieces, separator != ";", notes)
+
+
+def _ahead(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Parse each piece while the one before is being stored."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, pieces, None)
+        while piece := coming.result():
+            coming = pool.submit(next, pieces, None)
+            yield piece
 
 
 def _records(text: str, separator: str) -> Any:
@@ -117,10 +127,13 @@ class _Reader:
         separator, width = self._separator, len(self._layout.names)
         codes = np.frombuffer(lines, np.uint8)
         ends = np.flatnonzero(codes == ord("\n"))
-        cells = np.diff(np.searchsorted(np.flatnonzero(codes == ord(separator)), ends), prepend=0)
-        if not len(ends) or (cells != width - 1).any():
+        firsts, marks = np.append(0, ends[:-1] + 1), codes == ord(separator)
+        if not len(ends) or np.count_nonzero(marks) != len(ends) * (width - 1):
             return None
-        firsts = np.append(0, ends[:-1] + 1)
+        # Bytes add up fastest. One that wraps around has shown in the total.
+        counter = np.uint8 if width <= 256 else np.uint32
+        if (np.add.reduceat(marks.view(np.uint8), firsts, dtype=counter) != width - 1).any():
+            return None
         starts = codes[firsts]
         lower = codes[firsts + (starts == ord('"'))] | 32
         # A few rows that start with a word may be summaries. If most do, it is a month's name.

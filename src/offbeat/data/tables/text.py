@@ -11,7 +11,7 @@ from offbeat.data import limits
 
 GZIP = b"\x1f\x8b"
 # The first block is small, because it is also read just to see the header.
-FIRST_BLOCK, BLOCK = 1 << 20, 16 << 20
+FIRST_BLOCK, BLOCK = 1 << 20, 8 << 20
 _WINDOWS = "It is not UTF-8, so it was read as Windows-1252. If it is another, give --encoding."
 
 
