@@ -19,6 +19,7 @@ from common import PEERS, offbeat, print_table, random_logs, run_json
 
 HERE = Path(__file__).parent.absolute()
 LOGS, CHEETAH = "--data logs.npz", "HalfCheetah-v5"
+SIZES = "--hidden", 256, 256, "--batch-size", 256  # the peers' too; some defaults are smaller
 # With a warm-up, some of the steps would have no update.
 ONLINE = "--warmup-steps 0 --eval-episodes 0 --env"
 META = "--batch-size 16 --eval-episodes 0 --env offbeat/PointGoal-v0"  # 16 rows of 16 tasks
@@ -31,7 +32,7 @@ CASES = {
     "cql-exact": f"cql {LOGS} --steps 150 --penalty-gradient exact",
     "sac": f"sac {ONLINE} {CHEETAH} --steps 1000",
     "sac-every-1": f"sac {ONLINE} {CHEETAH} --steps 700 --update-every 1",
-    "airl": f"airl {ONLINE} {CHEETAH} --steps 800 --data demos.npz",
+    "airl": f"airl {ONLINE} {CHEETAH} --steps 600 --data demos.npz",
     "decqn": f"decqn {ONLINE} knobs:Knobs6-v0 --steps 1600",
     "decqn-38": f"decqn {ONLINE} knobs:Knobs38-v0 --steps 1400",
     "revalued": f"revalued {ONLINE} knobs:Knobs6-v0 --steps 200",
@@ -58,7 +59,7 @@ RIVALS["airl"] = RIVALS["sac"][1:]  # imitation's AIRL runs that SAC, and its di
 def ours(case, *program):
     """Updates a second, the command's seconds outside training, and what it prints last."""
     name, *flags = CASES[case].split()
-    words = "train", name, "--hidden", 256, 256, *flags, "--out", "run", "--overwrite", "--json"
+    words = "train", name, *SIZES, *flags, "--out", "run", "--overwrite", "--json"
     environment, started = os.environ | {"OFFBEAT_CACHE_DIR": case}, time.perf_counter()
     printed = run_json(sys.executable, *program, *words, environment=environment)
     seconds, summary = (
@@ -92,7 +93,7 @@ def lead(name, rates, peer_rates):
 def table(cases, rounds):
     np.savez("logs.npz", **random_logs(100_000))
     np.savez("demos.npz", **random_logs(4000))
-    offbeat("train", *CASES["diayn"].split()[:-1], 200, "--hidden", 256, 256, "--out", "skills")
+    offbeat("train", *CASES["diayn"].split()[:-1], 200, *SIZES, "--out", "skills")
     first = {case: ours(case, HERE / "flops.py")[1:] for case in cases}  # with an empty cache
     runs, peers, limits = defaultdict(list), defaultdict(list), []
     for done in range(rounds):
