@@ -146,10 +146,11 @@ def test_evaluate_seeds_each_episode(cli):
         for _ in range(20):
             observation, reward, *_ = env.step(policy(observation))
             returns[episode] += float(reward)
+    # Since Python 3.12, sum() rounds less than this loop does.
     assert result == {
-        "returns": returns,
-        "return_mean": np.mean(returns),
-        "return_std": np.std(returns),
+        "returns": pytest.approx(returns, rel=1e-12),
+        "return_mean": pytest.approx(np.mean(returns), rel=1e-12),
+        "return_std": pytest.approx(np.std(returns), rel=1e-12),
         "normalized_score": None,
     }
     assert "±" in cli("evaluate", PENDULUM_POLICY, *flags).out
@@ -191,7 +192,7 @@ def test_help_lists_every_setting(cli, name):
     assert result.status == 0
     for field in config_fields(algorithm_class(name)).values():
         idle = field.name in idle_settings(algorithm_class(name))
-        listed = re.search(rf"^  {flag(field.name)} ", result.out, re.MULTILINE)
+        listed = re.search(rf"^  {flag(field.name)}[ ,]", result.out, re.MULTILINE)
         assert field.help and bool(listed) != idle
 
 

@@ -166,7 +166,8 @@ def _seconds(fields: pl.DataFrame, order: DateOrder) -> Float[np.ndarray, "rows"
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
     months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(int).astype("M8[M]")
-    first, following = (m.astype("M8[D]").astype(float) for m in (months, months + 1))
+    ends = months, months + np.timedelta64(1, "M")
+    first, following = (end.astype("M8[D]").astype(float) for end in ends)
     real = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
     days = np.where(dated, np.where(real, first + day - 1, np.nan), 0)
 
