@@ -1,6 +1,7 @@
 """Tables that could easily be read as something else."""
 
 import json
+import zipfile
 
 import h5py
 import minari
@@ -12,6 +13,7 @@ from helpers import pairs, warned
 from sheets import workbook
 
 from offbeat import InputError, load_dataset
+from offbeat.base.files import in_number_order
 
 
 @pytest.fixture
@@ -34,6 +36,22 @@ def test_a_sheets_own_numbers_never_have_thousands(tmp_path):
     book = workbook(tmp_path / "a.xlsx", {"A": [["obs", "action"], [20.125, "0,5"], [21, "0,25"]]})
     with pytest.raises(InputError, match=r"'20\.1250' does not have the decimal comma"):
         load_dataset(book)
+
+
+def test_a_broken_workbook_gets_one_line(tmp_path):
+    book = workbook(tmp_path / "a.xlsx", {"A": [["obs", "action"], [1, 2], [3, 4]]})
+    with zipfile.ZipFile(book) as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'ref="A1:B3"', b'ref="?"'))
+    with pytest.raises(InputError, match="damaged") as caught:
+        load_dataset(tmp_path / "b.xlsx")
+    assert "\n" not in str(caught.value)
+
+
+def test_labels_sort_by_their_numbers_however_long():
+    long = "v" + "9" * 5000
+    labels = sorted([long, "v10b", "v10", "v009", "v2", "v"], key=in_number_order)
+    assert labels == ["v", "v2", "v009", "v10", "v10b", long]
 
 
 def test_summaries_and_comments_are_skipped_with_a_word(load):

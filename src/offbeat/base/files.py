@@ -56,6 +56,8 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_bytes(text.encode())  # with the same line ends on every system
 
 
-def in_number_order(path: Path | str) -> list[str | int]:
+def in_number_order(path: Path | str) -> list[tuple[int, str]]:
     """A sort key that puts part-2 before part-10."""
-    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"([0-9]+)", str(path)))]
+    # Numbers compare by length and then by digits, since int() refuses very long ones.
+    parts = re.split(r"0*([0-9]+)", str(path))
+    return [(len(part) if index % 2 else 0, part) for index, part in enumerate(parts)]

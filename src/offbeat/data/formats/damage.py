@@ -24,8 +24,9 @@ def reading(name: object) -> Iterator[None]:
     except MemoryError:
         raise InputError(f"{name}: it is too large for the memory. Use a part of it.") from None
     except _DAMAGE as error:
+        cause = str(error).partition("\n")[0]
         raise InputError(
-            f"{name}: it is cut off or damaged ({error}). Copy or export it again."
+            f"{name}: it is cut off or damaged ({cause}). Copy or export it again."
         ) from error
 
 
