@@ -1,5 +1,6 @@
 """Small logs, a small plant and other things that many tests share."""
 
+import functools
 import json
 import os
 import subprocess
@@ -93,6 +94,11 @@ gym.register("Tank-v0", Tank, max_episode_steps=10)
 
 def tank_logs(episodes=30, seed=0):
     """D4RL-style arrays from pumps that run at random."""
+    return {name: array.copy() for name, array in _simulate_tank(episodes, seed).items()}
+
+
+@functools.cache
+def _simulate_tank(episodes, seed):
     env, rng, rows = gym.make("Tank-v0"), np.random.default_rng(seed), []
     for episode in range(episodes):
         observation, _ = env.reset(seed=1000 * seed + episode)

@@ -65,8 +65,11 @@ REPEATS = [
 ]
 
 
+logs = functools.cache(tank_data)
+
+
 def begin(algorithm, online):
-    data = tank_data()
+    data = logs()
     config = Config(algorithm, RunSettings(steps=4), DataOptions())
     if online:
         config = Config(
@@ -94,7 +97,7 @@ def advanced(algorithm, online, updates):
 
 def learned(algorithm, online, updates):
     job, state, _ = advanced(algorithm, online, updates)
-    algorithm, observations = job.config.algorithm, tank_data().observations
+    algorithm, observations = job.config.algorithm, logs().observations
     # A change that reaches the actor only through the critics is still too small to see there.
     critic = jax.tree.leaves(state.networks.get("critics"))[:4]
     inputs, rng = job.units.observation(observations), np.random.default_rng(0)
