@@ -15,19 +15,22 @@ if TYPE_CHECKING:
     from offbeat.algorithms.cql import CQL
     from offbeat.algorithms.decqn import DecQN
     from offbeat.algorithms.diayn import DIAYN
+    from offbeat.algorithms.dpc import DPC
     from offbeat.algorithms.iql import IQL
     from offbeat.algorithms.kant import Kant
     from offbeat.algorithms.pearl import PEARL
     from offbeat.algorithms.rebrac import ReBRAC
     from offbeat.algorithms.revalued import REValueD
     from offbeat.algorithms.sac import SAC
+    from offbeat.api.evaluate import evaluate
+    from offbeat.api.model import fit_model
     from offbeat.base.errors import DivergedError, InputError
     from offbeat.core.algorithm import Algorithm
     from offbeat.data.dataset import Dataset
     from offbeat.data.load import load_dataset
     from offbeat.deploy.export import export
+    from offbeat.dynamics.model import PlantModel, load_model
     from offbeat.envs.family import TaskFamily
-    from offbeat.estimation.api import evaluate
     from offbeat.estimation.results import Estimate
     from offbeat.evaluation.collect import collect
     from offbeat.evaluation.rollout import Evaluation
@@ -51,6 +54,7 @@ __all__ = [
     "BC",
     "CQL",
     "DIAYN",
+    "DPC",
     "IQL",
     "PEARL",
     "SAC",
@@ -66,6 +70,7 @@ __all__ = [
     "Kant",
     "LearnedRewardWrapper",
     "PathBuffer",
+    "PlantModel",
     "Policy",
     "REValueD",
     "ReBRAC",
@@ -78,7 +83,9 @@ __all__ = [
     "collect",
     "evaluate",
     "export",
+    "fit_model",
     "load_dataset",
+    "load_model",
     "load_policy",
     "load_reward",
     "report",
@@ -102,7 +109,7 @@ _MODULES = {
     "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "Evaluation": "evaluation.rollout",
-    "evaluate": "estimation.api",
+    "evaluate": "api.evaluate",
     "Estimate": "estimation.results",
     "collect": "evaluation.collect",
     "PathBuffer": "replay.path_buffer",
@@ -129,6 +136,10 @@ _MODULES = {
     "train_seeds": "sweeps.api",
     "report": "reports.api",
     "export": "deploy.export",
+    "DPC": "algorithms.dpc",
+    "PlantModel": "dynamics.model",
+    "fit_model": "api.model",
+    "load_model": "dynamics.model",
 }
 
 # Importing Gymnasium for the sake of the offbeat/ ids would slow down every deployed policy.

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 # The name is also the module's. With each, its class and a line for `--help`.
 ALGORITHMS = {
     "bc": ("BC", "behaviour cloning: imitate the logs, or their best episodes"),
-    "iql": ("IQL", "implicit Q-learning: fast and steady; start here"),
+    "iql": ("IQL", "implicit Q-learning: start here for varied logs of whole episodes"),
     "cql": ("CQL", "conservative Q-learning, with Cal-QL as an option"),
     "rebrac": ("ReBRAC", "TD3 held near the logged actions"),
+    "dpc": ("DPC", "through a plant model: start here for logs of a PI, a rule or step tests"),
     "sac": ("SAC", "soft actor-critic: continuous actions, learned in a simulator"),
     "decqn": ("DecQN", "Q-learning for many discrete knobs, in a simulator or from logs"),
     "revalued": ("REValueD", "DecQN with an ensemble: steadier with very many knobs"),

@@ -19,7 +19,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import replacing
 
 # The newest format version of each kind of file. Every older version must still open.
-VERSIONS = {"policy": 1, "checkpoint": 1, "dataset": 1, "reward": 1}
+VERSIONS = {"policy": 1, "checkpoint": 1, "dataset": 1, "reward": 1, "model": 1}
 
 
 class DamagedFileError(InputError):

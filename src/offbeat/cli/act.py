@@ -18,7 +18,7 @@ from offbeat.data.tables.gather import open_table
 from offbeat.data.tables.roles import index_of
 from offbeat.deploy.acting import answer
 from offbeat.deploy.sheet import Sheet
-from offbeat.estimation.api import check_is_fixed
+from offbeat.estimation.matching import check_is_fixed
 from offbeat.estimation.reading import saved_options, warn_of_unused
 from offbeat.evaluation.rollout import RolloutSettings, with_skill
 from offbeat.policy.history import HistoryPolicy

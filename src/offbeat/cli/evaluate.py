@@ -2,13 +2,14 @@
 
 import os
 
+from offbeat.api.evaluate import measure
 from offbeat.base.errors import count
 from offbeat.base.words import number, numbers, span
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_paragraph, print_table
+from offbeat.cli.summary import forecast_rows
 from offbeat.data.options import DataOptions
-from offbeat.estimation.api import measure
-from offbeat.estimation.results import CAVEAT, Estimate, EstimateSettings
+from offbeat.estimation.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
@@ -16,7 +17,7 @@ from offbeat.runs.config import RunSettings
 
 
 def make_parser() -> Parser:
-    parser = Parser("evaluate", "Run a policy in a simulator, or estimate its value from logs.")
+    parser = Parser("evaluate", "Run a policy in a simulator, or judge it from logs.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
     parser.add_argument("--env", metavar="ID", help="A Gymnasium id, or MODULE:ID, to run it in.")
     parser.add_json()
@@ -35,14 +36,13 @@ def run(arguments: list[str]) -> None:
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if values.get("video") else ():
         os.environ.setdefault(driver, "dummy")
 
-    policy = load_policy(values["policy"])
-    result = measure(policy, values.get("env"), values.get("data"), values)
+    result = measure(values["policy"], values.get("env"), values.get("data"), values)
     if values["json"]:
         print_json({k: v for k, v in vars(result).items() if k != "adaptation" or v})
     elif isinstance(result, Estimate):
         _print_estimate(result)
     else:
-        _print_rollouts(result, policy, RolloutSettings.pick(values))
+        _print_rollouts(result, load_policy(values["policy"]), RolloutSettings.pick(values))
 
 
 def _print_rollouts(result: Evaluation, policy: Policy, settings: RolloutSettings) -> None:
@@ -69,22 +69,19 @@ def _print_estimate(result: Estimate) -> None:
     if result.interval and result.gain_interval:
         value += f" (95%: {span(result.interval)})"
         gain = f"{gain} (95%: {span(result.gain_interval)})"
-    verdict = "not to be trusted; see the warnings"
-    if result.trusted and result.gain_interval:
-        low, high = result.gain_interval
-        verdict = "better than" if low > 0 else "worse than" if high < 0 else "not told apart from"
-        verdict += " the logs"
-    print_table(
-        {
-            "from": f"the first states of {count(result.episodes, 'episode')}, with discount "
-            f"{result.discount:g}",
+    stress = {True: "it runs away; see the warnings", False: "no runaway", None: None}
+    rows = forecast_rows(vars(result)) | {"lasting disturbances": stress[result.runs_away]}
+    if result.method == "fqe":
+        rows |= {
+            "FQE": f"from the first states of {count(result.episodes, 'episode')}, with discount "
+            f"{result.discount:g}{'' if result.trusted else '; not to be trusted, see the warnings'}",
             "policy's value": value,
             "logs' value": number(result.logged_value),
             "gain": gain,
             "support": f"lacking in {result.unsupported:.0%} of states; {result.action_gap:.1%} "
             f"from the nearest logged action (the logs' own: {result.logged_action_gap:.1%})",
-            "verdict": verdict,
         }
-    )
+    print_table(rows)
+    print_paragraph(result.reason)
     if result.interval:
-        print_paragraph(CAVEAT)
+        print_paragraph(result.caveat)

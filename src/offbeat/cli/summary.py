@@ -1,7 +1,10 @@
 """The closing summary of a run."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from offbeat.base.words import number, numbers
-from offbeat.cli.output import print_json, print_table
+from offbeat.cli.output import print_json, print_paragraph, print_table
 from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
@@ -21,6 +24,7 @@ def print_summary(run: Run, as_json: bool) -> None:
     if summary["steps"]:
         trained += f" at {rate:,.0f} a second on {summary['device']}"
     policy_return, best = "not measured; that needs --env and --eval-episodes", None
+    forecast = forecast_rows(summary) if "verdict" in summary else {}
     if summary["return_mean"] is not None:
         policy_return = f"{number(summary['return_mean'])} ± {number(summary['return_std'])}"
     if summary["best_step"] not in (None, summary["steps"]):
@@ -28,12 +32,14 @@ def print_summary(run: Run, as_json: bool) -> None:
             f"{number(summary['best_return_mean'])} at step {summary['best_step']:,}, "
             f"in {run.path / CHECKPOINTS / BEST}"
         )
+    measured = summary["return_mean"] is not None or not forecast
     accuracy = summary.get("skill_accuracy")
     print_table(
         {
             "trained": trained,
-            "logs' return": number(summary["logged_return_mean"]),
-            "policy's return": policy_return,
+            **forecast,
+            "logs' return": number(summary["logged_return_mean"]) if measured else None,
+            "policy's return": policy_return if measured else None,
             "by episode": numbers(summary.get("adaptation")),
             "skills told apart": None if accuracy is None else f"{accuracy:.0%} of the time",
             "D4RL score": number(summary["normalized_score"]),
@@ -43,3 +49,17 @@ def print_summary(run: Run, as_json: bool) -> None:
             "report": page if (page := run.path / REPORT_FILE).exists() else None,
         }
     )
+    if forecast:
+        print_paragraph(summary["reason"])
+
+
+def forecast_rows(estimate: Mapping[str, Any]) -> dict[str, object]:
+    """The verdict of an estimate or of a dpc run, and the plant model's figures if it has any."""
+    rows: dict[str, object] = {"verdict": estimate["verdict"]}
+    if estimate["reward_per_step"] is None:
+        return rows
+    present, travel = number(estimate["present_reward_per_step"]), estimate["travel"]
+    return rows | {
+        "reward a step": f"{number(estimate['reward_per_step'])} (the present controller: {present})",
+        "travel": None if travel is None else f"{travel:.2f} times the present controller's",
+    }

@@ -12,6 +12,7 @@ from offbeat.cli.flags import Parser
 from offbeat.cli.output import say
 from offbeat.cli.summary import print_summary
 from offbeat.data.options import DataOptions
+from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs import d4rl
 from offbeat.importers import corl_config
 from offbeat.importers.config_file import META_ALIASES, read_config
@@ -86,6 +87,8 @@ def make_parser(name: str) -> Parser:
     parser.add_settings("learning in a simulator", OnlineSettings.fields(), aliases)
     if algorithm.picks_skills:
         parser.add_settings("skills", SkillSettings.fields())
+    if algorithm.model_based:
+        parser.add_settings("plant model", ModelSettings.fields())
     parser.add_settings("data", DataOptions.fields())
     parser.add_settings("loggers", LoggerSettings.fields())
     parser.add_settings(name, algorithm.fields(), aliases)

@@ -60,6 +60,8 @@ class Algorithm(Settings, ABC):
     # What its policy is given beside the observation: a skill to follow, or a code for the task.
     given: ClassVar[Literal["skill", "task"] | None] = None
     picks_skills: ClassVar[bool] = False
+    # Its batches are rollouts in a plant model that is fitted to the logs.
+    model_based: ClassVar[bool] = False
     usual_steps: ClassVar[int] = 50_000
     # Other algorithms whose critics it can carry on from.
     kin: ClassVar[tuple[str, ...]] = ()
@@ -99,8 +101,8 @@ class Algorithm(Settings, ABC):
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """One update. The caller advances `state.step`."""
 
-    def policy(self, state: State) -> Actor | Chooser:
-        """The actor to deploy."""
+    def policy(self, state: State) -> Any:
+        """The actor to deploy: an `Actor`, a `Chooser` or an `IncrementalActor`."""
         return state.networks[deciding_network(state.networks)].export()
 
     def reward(self, state: State) -> RewardNetwork | None:

@@ -19,6 +19,10 @@ _JOINED = (
     "episode_terminated",
     "episode_offsets",
 )
+_AGREED = (
+    *("env_id", "env_spec", "reference_scores", "observation_names", "action_names"),
+    "reward_formula",
+)
 
 
 def combine(named: Sequence[tuple[str, Dataset]]) -> Dataset:
@@ -114,7 +118,7 @@ def _origin(named: Sequence[tuple[str, Dataset]]) -> Origin:
     origins = [data.origin for _, data in named]
     agreed = {
         field: _shared([value for origin in origins if (value := getattr(origin, field))])
-        for field in ("env_id", "env_spec", "reference_scores", "observation_names", "action_names")
+        for field in _AGREED
     }
     return dataclasses.replace(
         origins[0],

@@ -38,6 +38,7 @@ class Origin:
     # For each named column of categories, the labels of its codes 0, 1, ...
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
+    reward_formula: str | None = None  # what a table's rewards were worked out with
 
 
 @dataclass(frozen=True)

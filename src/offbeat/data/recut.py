@@ -101,3 +101,13 @@ def only_episodes(data: Dataset, episodes: np.ndarray) -> Dataset:
         places=data.places.take(rows) if data.places else None,
         recipe=None,
     )
+
+
+def thinned(data: Dataset, steps: int) -> Dataset:
+    """About this many steps, in long stretches from all over the logs. Shorter logs stay whole."""
+    if data.num_steps <= steps:
+        return data
+    data = in_stretches(data, max(steps // 50, 1))
+    order = np.random.default_rng(0).permutation(data.num_episodes)
+    kept = np.searchsorted(np.cumsum(data.episode_lengths[order]), steps) + 1
+    return only_episodes(data, np.sort(order[:kept]))

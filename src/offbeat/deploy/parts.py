@@ -10,6 +10,7 @@ from offbeat.policy.actor import LOG_STD_RANGE, Actor, Layers
 from offbeat.policy.chooser import LAYER_NORM_EPSILON, Chooser
 from offbeat.policy.encoder import SMALLEST_VARIANCE, Encoder
 from offbeat.policy.familiar import Familiarity
+from offbeat.policy.residual import IncrementalActor
 from offbeat.spaces.kinds import column_choices
 from offbeat.spaces.transforms import ActionTransform, ChoiceTransform, ObservationTransform
 
@@ -42,14 +43,17 @@ def standardized(transform: ObservationTransform, rows: Tensor, dtype: Any) -> T
     return rows.graph.join(parts)
 
 
-def forward(layers: Layers, x: Tensor) -> Tensor:
+def forward(layers: Layers, x: Tensor, activation: str = "Relu") -> Tensor:
     for index, (weight, bias) in enumerate(layers):
-        x = (x.op("Relu") if index else x) @ single(weight) + single(bias)
+        x = (x.op(activation) if index else x) @ single(weight) + single(bias)
     return x
 
 
-def decide(network: Actor | Chooser, inputs: Tensor) -> Tensor:
+def decide(network: Actor | Chooser | IncrementalActor, inputs: Tensor) -> Tensor:
     """Its `act`: actions in [-1, 1], or each head's index."""
+    if isinstance(network, IncrementalActor):
+        skip, layers = network.network
+        return (forward(layers, inputs, "Tanh") + inputs @ single(skip)).clip(-1.0, 1.0)
     return _choose(network, inputs) if isinstance(network, Chooser) else _act(network, inputs)
 
 

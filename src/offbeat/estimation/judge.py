@@ -14,7 +14,7 @@ from offbeat.base.errors import InputError, count
 from offbeat.data.dataset import Dataset
 from offbeat.data.recut import in_stretches
 from offbeat.estimation.matching import actions_at, matched
-from offbeat.estimation.results import FEWEST_EPISODES, USUAL_DISCOUNT, Estimate, EstimateSettings
+from offbeat.estimation.results import FEWEST_EPISODES, Estimate, EstimateSettings
 from offbeat.estimation.support import Neighbourhoods
 from offbeat.estimation.values import Valuer
 from offbeat.policy.policy import Policy
@@ -34,10 +34,9 @@ class Judge:
     ) -> None:
         check_has_rewards(data)
         data = matched(policy, data)
-        self.data = in_stretches(data, settings.stretch) if settings.stretch else data
-        own = policy.provenance.get("hyperparameters", {}).get("discount", 1)
-        usual = own if own < 1 else USUAL_DISCOUNT
-        self.discount = usual if settings.discount is None else settings.discount
+        self.discount = settings.discount_for(policy)
+        stretch = settings.stretch or _usual_stretch(data, self.discount)
+        self.data = in_stretches(data, stretch) if stretch else data
         steps = settings.steps or min(max(5000, round(200 / (1 - self.discount))), 200_000)
         algorithm = FQE(hidden=settings.hidden, batch_size=settings.batch_size)
         self._valuer = Valuer(self.data, self.discount, algorithm, steps, seed, progress)
@@ -84,15 +83,18 @@ class Judge:
         if not enough:
             warnings.append(
                 f"There is no interval, since that needs {FEWEST_EPISODES} episodes and the logs "
-                f"have {count(data.num_episodes, 'episode')}. Log more, or cut long ones with "
-                f"--stretch N, where N is at least {math.ceil(1 / (1 - self.discount) - 1e-9):,}."
+                f"have {count(data.num_episodes, 'episode')}. Log more, or give a lower "
+                "--discount or --stretch, so that long ones can be cut into enough stretches."
             )
         sound = enough and not diverged
+        bounds = np.array(valuer.bounds)
         return Estimate(
             value=None if diverged else float(values[0]),
-            interval=_interval(values, len(episodes)) if sound else None,
+            interval=_interval(values, len(episodes), bounds) if sound else None,
             logged_value=float(logged[0]),
-            gain_interval=_interval(values - logged, len(episodes)) if sound else None,
+            gain_interval=_interval(values - logged, len(episodes), bounds - logged[0])
+            if sound
+            else None,
             discount=self.discount,
             episodes=len(episodes),
             **vars(support),
@@ -121,9 +123,19 @@ def check_has_rewards(data: Dataset) -> None:
         )
 
 
-def _interval(values: Float[np.ndarray, "resamplings"], episodes: int) -> tuple[float, float]:
-    """Student's, around the first value, from the spread of the others."""
+def _usual_stretch(data: Dataset, discount: float) -> int | None:
+    """For too few episodes, a length that makes enough, and is no shorter than the horizon."""
+    stretch = max(data.num_steps // (5 * FEWEST_EPISODES), math.ceil(1 / (1 - discount) - 1e-9))
+    enough = np.maximum(data.episode_lengths // stretch, 1).sum() >= FEWEST_EPISODES
+    return stretch if data.num_episodes < FEWEST_EPISODES and enough else None
+
+
+def _interval(
+    values: Float[np.ndarray, "resamplings"], episodes: int, bounds: Float[np.ndarray, "2"]
+) -> tuple[float, float]:
+    """Student's, around the first value, from the spread of the others, within what is possible."""
     drawn = values[1:][np.isfinite(values[1:])]
     spread = drawn.std(ddof=1) * math.sqrt(episodes / (episodes - 1))
     reach = stdtrit(min(episodes, len(drawn)) - 1, 0.975) * spread
-    return float(values[0] - reach), float(values[0] + reach)
+    low, high = np.clip([values[0] - reach, values[0] + reach], *bounds)
+    return float(low), float(high)

@@ -14,9 +14,11 @@ from offbeat.base.names import name_key
 from offbeat.data.columns import check_choices
 from offbeat.data.dataset import Dataset
 from offbeat.data.history import stacked
+from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
-from offbeat.spaces.kinds import Box, Discrete, Space, same_layout
+from offbeat.policy.skills import SkillPolicy
+from offbeat.spaces.kinds import Box, Discrete, Space, group, same_layout
 
 if TYPE_CHECKING:
     from jaxtyping import Real
@@ -25,8 +27,29 @@ Names = tuple[str, ...] | None
 Labels = Mapping[str, tuple[str, ...]]
 
 
+def check_is_fixed(policy: Policy) -> None:
+    if isinstance(policy, AdaptivePolicy):
+        raise InputError(
+            "a policy that adapts acts on its own earlier episodes, which logs do not hold. "
+            "Run it with: offbeat evaluate POLICY --env FAMILY"
+        )
+    if isinstance(policy, SkillPolicy):
+        raise InputError(
+            f"the policy has skills. Name one with --skill, from 0 to {policy.num_skills - 1}."
+        )
+
+
 def matched(policy: Policy, data: Dataset) -> Dataset:
     """The observations are in the policy's space, with any history. See `_shared` for actions."""
+    data = aligned(policy, data, with_others=False)
+    if isinstance(policy, HistoryPolicy):
+        data = stacked(data, policy._history, policy._action_transform.nearest(data.actions))
+        return dataclasses.replace(data, observation_space=policy._observation_transform.space)
+    return data
+
+
+def aligned(policy: Policy, data: Dataset, with_others: bool = True) -> Dataset:
+    """The policy's own observations come first, and then any others that the logs have."""
     columns = _order(
         "observations",
         (policy.observation_space, policy.observation_names),
@@ -52,18 +75,28 @@ def matched(policy: Policy, data: Dataset) -> Dataset:
     check_choices(observations, policy.observation_space, "observations", data.place)
     check_choices(extra, policy.observation_space, "next_observations", "row {}".format)
     actions = recoded(data.actions, knobs, policy.action_names, data.action_names)
-    data = dataclasses.replace(
+    space, names, labels = policy.observation_space, policy.observation_names, policy.labels
+    if others := [
+        c for c in range(data.observation_space.size) if with_others and c not in columns
+    ]:
+        observations = np.hstack([observations, data.observations[:, others]])
+        extra = np.hstack([extra, data.extra_observations[:, others]])
+        space, labels = group([space, Box((len(others),))]), data.labels | labels
+        names = (*(names or ()), *((data.observation_names or ())[c] for c in others))
+    return dataclasses.replace(
         data,
         observations=observations,
         extra_observations=extra,
         actions=actions,
-        observation_space=policy.observation_space,
+        observation_space=space,
         action_space=_shared(policy.action_space, actions, isinstance(data.action_space, Discrete)),
+        origin=dataclasses.replace(
+            data.origin,
+            observation_names=names or data.observation_names,
+            action_names=policy.action_names or data.action_names,
+            labels=labels,
+        ),
     )
-    if isinstance(policy, HistoryPolicy):
-        data = stacked(data, policy._history, policy._action_transform.nearest(actions))
-        return dataclasses.replace(data, observation_space=policy._observation_transform.space)
-    return data
 
 
 def actions_at(

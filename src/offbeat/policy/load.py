@@ -16,6 +16,7 @@ from offbeat.policy.encoder import Encoder
 from offbeat.policy.familiar import Familiarity
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import POLICY_FILE, Policy, unpack_transforms
+from offbeat.policy.residual import IncrementalActor, ResidualMLP
 from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.heads import Heads
 from offbeat.spaces.history import History
@@ -44,7 +45,7 @@ def unpack(stored: store.Stored) -> Policy:
 def _unpack_fixed(stored: store.Stored) -> Policy:
     info = stored.info
     head, arrays = info["head"], store.under("actor", stored.arrays)
-    if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead)):
+    if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead), IncrementalActor.head):
         raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
     observation, action = unpack_transforms(stored)
     observation_names, action_names = info["observation_names"], info["action_names"]
@@ -56,6 +57,8 @@ def _unpack_fixed(stored: store.Stored) -> Policy:
     return kind(
         Chooser.from_arrays(head, action.heads, arrays)
         if action.heads
+        else IncrementalActor(ResidualMLP.from_arrays(arrays))
+        if head == IncrementalActor.head
         else Actor.from_arrays(head, arrays),
         observation,
         action,

@@ -16,6 +16,7 @@ from offbeat.policy.actor import Actor
 from offbeat.policy.chooser import Chooser
 from offbeat.policy.familiar import Familiarity
 from offbeat.policy.names import Names, is_named
+from offbeat.policy.residual import IncrementalActor
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
 from offbeat.spaces.transforms import (
     ActionTransform,
@@ -39,7 +40,7 @@ class Policy:
 
     def __init__(
         self,
-        actor: Actor | Chooser,
+        actor: Actor | Chooser | IncrementalActor,
         observation_transform: ObservationTransform,
         action_transform: ActionTransform | ChoiceTransform,
         observation_names: tuple[str, ...] | None = None,

@@ -1,7 +1,7 @@
 """Drawing batches from logs, from a simulator's steps, or from both."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -11,9 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from offbeat.replay.buffer import Batch, Replay
 from offbeat.replay.parts import Part
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.resampled import Resampled
 from offbeat.replay.ring import Ring
-from offbeat.replay.tasks import SkillPaths, TaskReplay
 
 
 class Mixture(eqx.Module):
@@ -24,7 +22,13 @@ class Mixture(eqx.Module):
     from_logs: int = eqx.field(static=True)
 
 
-Source = Replay | Part | Mixture | TaskReplay | SkillPaths | Resampled
+class SelfSampling(Protocol):
+    """A source that draws batches of its own kind, and has no priorities."""
+
+    def draw(self, key: PRNGKeyArray) -> Any: ...
+
+
+Source = Replay | Part | Mixture | SelfSampling
 # A mixture has priorities for each of its parts, under "ring" and "logs".
 SourcePriorities = Priorities | dict[str, Priorities] | None
 
@@ -48,7 +52,7 @@ class Sampler:
         self, source: Source, priorities: Any, key: PRNGKeyArray
     ) -> tuple[Any, Int[Array, "batch"]]:
         """A batch, and the slot that each of its rows came from."""
-        if isinstance(source, TaskReplay | SkillPaths | Resampled):  # these have no priorities
+        if not isinstance(source, Replay | Part | Mixture):
             return source.draw(key), jnp.zeros(0, int)
         if isinstance(source, Replay | Part):
             return self._draw(source, priorities, key, self.batch_size)

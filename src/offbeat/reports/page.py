@@ -50,6 +50,7 @@ class Section:
     table: Sequence[Sequence[object]] = ()  # its first row is the header
     settings: Mapping[str, object] = field(default_factory=dict)
     folded: bool = False
+    wide: bool = False  # its charts have much detail, so fewer share a row
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from offbeat.base.words import number, spelled
 from offbeat.reports.charts import Chart, Series
+from offbeat.reports.evidence import evidence_facts, evidence_sections, evidence_verdict
 from offbeat.reports.page import Page, Section
 from offbeat.reports.verdict import verdict
-from offbeat.runs.folder import Run, read_figures
+from offbeat.runs.folder import Run, read_evidence, read_figures
 
 Rows = Sequence[Mapping[str, Any]]
 _DRAWN = "step", "updates", "epoch", "mean_q", "min_q", "max_q", "normalized_score"
@@ -30,10 +31,15 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
         _values(rows, figures.get("value_range")),
         *(_metric(rows, name) for name in losses),
     ]
+    evidence = read_evidence(run.path) if summary else {}
+    # A measurement in a simulator outranks a forecast.
+    forecast = evidence and known["return_mean"] is None
+    warnings = [*known.get("warnings", ()), *evidence.get("estimate", {}).get("warnings", ())]
     return Page(
         f"{config['algorithm']} · {run.path}",
-        verdict(run, summary),
+        evidence_verdict(evidence) if forecast else verdict(run, summary),
         [
+            *(evidence_sections(evidence) if evidence else ()),
             Section("Learning", charts=[chart for chart in learning if chart]),
             Section(
                 "The policy against the logs",
@@ -43,8 +49,8 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
             Section("Other metrics", charts=[_metric(rows, name) for name in rest], folded=True),
             Section("Config", settings={k: spelled(v) for k, v in config.items() if v is not None}),
         ],
-        _facts(known) if known else {},
-        known.get("warnings", ()),
+        (evidence_facts(evidence) if evidence else {}) | (_facts(known) if known else {}),
+        list(dict.fromkeys(warnings)),
     )
 
 

@@ -11,13 +11,14 @@ from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Field, Settings, flag, refuse_unknown, setting
 from offbeat.data.options import DataOptions
+from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import ENV_KWARGS_HELP
 
 if TYPE_CHECKING:
     from offbeat.core.algorithm import Algorithm
 
 MOST_STEPS = 2**31 - 2
-OTHER_RUNS = "init_from", "reward_from", "skills"  # the keys that name them
+OTHER_RUNS = "init_from", "reward_from", "skills", "model"  # the keys that name them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class RunSettings(Settings):
     steps: int | None = setting(
         None,
         "Gradient updates on logs, or steps in the simulator for a run that learns there from the "
-        "start. Default: 50000, or 0 before fine-tuning; diayn 20000; kant and pearl 150000.",
+        "start. Default: 50000, or 0 before fine-tuning; dpc 1500; diayn 20000; kant and pearl 150000.",
         at_least=0,
         at_most=MOST_STEPS,
     )
@@ -163,13 +164,14 @@ class Config:
     online: OnlineSettings = dataclasses.field(default_factory=OnlineSettings)
     skills: SkillSettings = dataclasses.field(default_factory=SkillSettings)
     loggers: LoggerSettings = dataclasses.field(default_factory=LoggerSettings)
+    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
 
     @classmethod
     def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
         refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
         parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
         rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
-        return cls(*parts, frozenset(values), *rest)
+        return cls(*parts, frozenset(values), *rest, ModelSettings.pick(values))
 
     def to_dict(self) -> dict[str, Any]:
         values = {"algorithm": reference(type(self.algorithm))} | self.run.to_dict()
@@ -177,6 +179,8 @@ class Config:
             values |= self.online.to_dict()
         if self.algorithm.picks_skills:
             values |= self.skills.to_dict()
+        if self.algorithm.model_based:
+            values |= self.model.to_dict()
         if self.loggers != LoggerSettings():
             values |= self.loggers.to_dict()
         return values | self.data.to_dict() | self.algorithm.to_dict()
@@ -187,13 +191,18 @@ class Config:
 
 def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
     shared = RunSettings.fields() | OnlineSettings.fields() | DataOptions.fields()
-    shared |= LoggerSettings.fields()
+    shared |= LoggerSettings.fields() | (ModelSettings.fields() if algorithm.model_based else {})
     return shared | (SkillSettings.fields() if algorithm.picks_skills else {}) | algorithm.fields()
 
 
 def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
     """The shared settings that can never do anything for this algorithm."""
     idle = set() if algorithm.picks_skills else set(SkillSettings.fields())
+    if algorithm.model_based:
+        idle |= {"reward_from", "device_memory", *OnlineSettings.fields()}
+        idle |= {"normalize_observations", "observation_epsilon"}
+    else:
+        idle |= ModelSettings.fields().keys()
     if algorithm.given:
         idle |= {"data", "reward_from", "online_steps", "logs_share", "device_memory"}
         idle |= DataOptions.fields().keys() - {"action_bounds"}
@@ -207,7 +216,14 @@ def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
 def refuse_idle(config: Config, has_logs: bool) -> None:
     idle = sorted(idle_settings(config.algorithm))
     given = ["data"] if has_logs and "data" in idle else []
-    for settings in config.run, config.online, config.data, config.skills:
+    for settings in (
+        config.run,
+        config.online,
+        config.data,
+        config.skills,
+        config.model,
+        config.algorithm,
+    ):
         given += settings.changed(*idle)
     if given:
         raise InputError(

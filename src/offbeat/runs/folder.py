@@ -17,6 +17,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.base.words import quoted
 from offbeat.base.yaml_file import read_yaml
+from offbeat.dynamics.settings import MODEL_FILE
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE
@@ -26,6 +27,7 @@ METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 DATA_FILE = "data.safetensors"
 FIGURES_FILE = "figures.json"  # the samples that the report draws
+EVIDENCE_FILE = "evidence.json"  # the latest estimate from logs, and what the report draws of it
 REPORT_FILE = "report.html"
 CHECKPOINTS = "checkpoints"
 EVENTS = "tensorboard"
@@ -88,7 +90,11 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"--out {folder} is a file. Give a folder for the run.")
     if (folder / RUNS_FILE).exists() and not is_run(folder):
         raise InputError(f"--out {folder} holds several runs. Give another folder.")
-    taken = [name for name in (*_RUN_FILES[::-1], FIGURES_FILE) if (folder / name).exists()]
+    taken = [
+        name
+        for name in (*_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE, MODEL_FILE)
+        if (folder / name).exists()
+    ]
     if (folder / REPORT_FILE).exists() and not is_report(folder / REPORT_FILE):
         taken.append(REPORT_FILE)
     if taken and not is_run(folder):
@@ -155,8 +161,8 @@ def clear(folder: Path) -> None:
         with suppress(OSError):  # it stays if the user has put something there
             (folder / SKILLS).rmdir()
     if is_run(folder):
-        for file in (folder / FIGURES_FILE, folder / REPORT_FILE, folder / WANDB_ID):
-            file.unlink(missing_ok=True)
+        for name in FIGURES_FILE, EVIDENCE_FILE, MODEL_FILE, REPORT_FILE, WANDB_ID:
+            (folder / name).unlink(missing_ok=True)
         for file in (folder / EVENTS).glob("events.out.tfevents.*.offbeat"):
             file.unlink()
     for name in _RUN_FILES:
@@ -186,6 +192,15 @@ def write_figures(folder: Path, figures: Mapping[str, Any]) -> None:
 def read_figures(folder: Path) -> dict[str, Any]:
     """Empty for a run that has none."""
     return read_json(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
+
+
+def write_evidence(folder: Path, evidence: Mapping[str, Any]) -> None:
+    write_text(folder / EVIDENCE_FILE, json.dumps(evidence) + "\n")
+
+
+def read_evidence(folder: Path) -> dict[str, Any]:
+    """Empty for a run that has not been judged from logs."""
+    return read_json(folder / EVIDENCE_FILE) if (folder / EVIDENCE_FILE).exists() else {}
 
 
 def read_json(file: Path) -> dict[str, Any]:

@@ -120,5 +120,6 @@ def _moved(order: Order, copies: Mapping[str, str]) -> Order:
     assessment = order.assessment and dataclasses.replace(
         order.assessment, logs=Path(copies[str(order.assessment.logs)])
     )
-    config = dataclasses.replace(config, skills=skills)
+    model = dataclasses.replace(config.model, model=copies.get(config.model.model or ""))
+    config = dataclasses.replace(config, skills=skills, model=model)
     return dataclasses.replace(order, config=config, assessment=assessment)

@@ -1,6 +1,6 @@
 """`train` and `resume`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offbeat.base.errors import InputError
@@ -9,6 +9,7 @@ from offbeat.core.algorithm import Algorithm
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import is_frame, load_dataset
 from offbeat.data.options import DataOptions
+from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import EnvSource, with_kwargs
 from offbeat.runs.config import Config, LoggerSettings, OnlineSettings, RunSettings, SkillSettings
 from offbeat.runs.folder import Run
@@ -18,7 +19,10 @@ from offbeat.training.launch import go_on, start
 
 # Those of `train` that go into its config.
 ARGUMENTS = {"history", "action_bounds"}.union(
-    *(kind.fields() for kind in (RunSettings, OnlineSettings, SkillSettings, LoggerSettings))
+    *(
+        kind.fields()
+        for kind in (RunSettings, OnlineSettings, SkillSettings, LoggerSettings, ModelSettings)
+    )
 )
 
 
@@ -50,6 +54,8 @@ def train(
     skills: PathLike | None = None,
     skill_steps: int | None = None,
     skill_env: str | None = None,
+    model: PathLike | None = None,
+    exogenous: str | Sequence[str] | None = None,
     device: str = RunSettings.device,
     device_memory: float | None = None,
     tensorboard: bool = False,
@@ -69,13 +75,14 @@ def train(
         env: a Gymnasium id or a factory. A run on logs alone takes only the action bounds, the
             time limit and its evaluations from it.
         steps: gradient updates on logs, or steps in `env` for a run that learns there from the
-            start. By default 50,000, or 0 before fine-tuning.
+            start. By default 50,000, for DPC 1,500, or 0 before fine-tuning.
         init_from: a run, a checkpoint or a CORL checkpoint whose weights to start from.
         reward_from: an airl run or a reward file, whose reward replaces that of `env` and `data`.
         env_kwargs: settings for the environment's constructor.
         online_steps: fine-tune for this many steps in `env`.
         action_bounds: for a simulator whose actions are unbounded, or for `data` that is a path.
         skills: for Kant, a diayn run or policy file. Without it, DIAYN is trained first.
+        model: for DPC, a stored plant model or its folder. Without it, one is fitted first.
         callback: is given each row of metrics. If it raises, the run goes on without it.
         overwrite: replace a run that `out` already holds.
         progress: show progress on standard error.
@@ -134,7 +141,12 @@ def from_arguments(
     chosen = frozenset(algorithm.changes())
     rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
     return Config(
-        algorithm, RunSettings.pick(values), DataOptions.pick(values), chosen, *rest
+        algorithm,
+        RunSettings.pick(values),
+        DataOptions.pick(values),
+        chosen,
+        *rest,
+        ModelSettings.pick(values),
     ), dataset
 
 

@@ -14,6 +14,9 @@ from offbeat.core.algorithm import Algorithm, Spec
 from offbeat.core.state import State
 from offbeat.data.dataset import Dataset, Origin
 from offbeat.data.limits import check_network
+from offbeat.data.recut import thinned
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.model import PlantModel
 from offbeat.envs.family import overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
@@ -25,7 +28,7 @@ from offbeat.policy.skills import SkillPolicy
 from offbeat.replay.buffer import Replay
 from offbeat.runs.config import Config
 from offbeat.spaces.transforms import Units, first_part
-from offbeat.training import labels, lessons
+from offbeat.training import labels, lessons, model_based
 from offbeat.training.family import Tasks, with_skills
 from offbeat.training.feed import streaming_warning
 from offbeat.training.plan import Plan, make_plan
@@ -39,10 +42,12 @@ from offbeat.training.units import (
 )
 from offbeat.training.warm_start import Start, warm_start
 
+_SAMPLED_STEPS = 100_000
+
 
 @dataclass(frozen=True)
 class Job:
-    """It holds no logs' Dataset, so a file's arrays can be freed once they are converted."""
+    """Only a model-based one holds the logs' Dataset. Others free a file's arrays once converted."""
 
     config: Config
     plan: Plan
@@ -61,6 +66,8 @@ class Job:
     warnings: list[str]
     tasks: Tasks | None = None  # of meta-training
     skills: SkillPolicy | None = None  # Kant's, once it has them
+    diagnosis: Diagnosis | None = None  # the logs of a model-based run
+    model: PlantModel | None = None  # its model, unless that is yet to be fitted
 
     def policy(self, state: State, env_steps: int = 0) -> Policy:
         provenance = {
@@ -73,6 +80,10 @@ class Job:
             "hyperparameters": self.config.algorithm.to_dict(),
             "data": self.data_facts,
         }
+        if exogenous := self.config.model.exogenous or (
+            self.config.model.model and self.diagnosis and (self.diagnosis.exogenous or ["none"])
+        ):
+            provenance["exogenous"] = list(exogenous)
         algorithm, units = self.config.algorithm, self.units
         parts = algorithm.policy(state), units.observation, units.action
         if not isinstance(algorithm, MetaAlgorithm):
@@ -102,6 +113,7 @@ def prepare(
     units: Units | None = None,
     reward: Reward | None = None,
     skills: SkillPolicy | None = None,
+    model: PlantModel | None = None,
 ) -> Job:
     """Check the job and convert any logs. A resumed run brings its own `units`."""
     config, plan = make_plan(config, has_logs=data is not None)
@@ -118,7 +130,10 @@ def prepare(
     if config.algorithm.picks_skills:
         config = with_skills(config, task, skills)
     task = lessons.ready(task, config, info, reward)
+    diagnosis = model_based.diagnose(config, task, model) if config.algorithm.model_based else None
     start = Start(config.algorithm, units) if units else _start(config, task, plan)
+    if diagnosis and not (units or config.run.init_from):
+        start = Start(start.algorithm, model_based.with_memory(start.units, diagnosis))
     units = with_ending(start.units, (reward and reward.absorbing_reward) or 0.0)
     warm = bool(config.run.init_from)
     fine_tuning = config.online.online_steps is not None or plan.from_logs > 0
@@ -152,7 +167,16 @@ def prepare(
         config = config.with_run(eval_episodes=algorithm.usual_episodes)
 
     replay, bounds, warnings = None, None, _online_warnings(algorithm, plan, units, info)
-    if task.data:
+    if task.data and diagnosis:
+        # Its batches come from the model. A sample of the logs serves `is_familiar` and the report.
+        sample = thinned(task.data, _SAMPLED_STEPS)
+        replay, _ = lessons.fill(algorithm, sample, units, np.ones(sample.num_steps, bool))
+        warnings[:0] = lessons.warnings(algorithm, task.data, units, warm)
+        warnings += [
+            *diagnosis.notes,
+            *(model._validation.problems if model else diagnosis.obstacles),
+        ]
+    elif task.data:
         # Drawn again, because saved weights may have brought a --subsample of their own.
         drawn = lessons.drawn_steps(algorithm, task.data, config.run.seed)
         replay, bounds = lessons.fill(algorithm, task.data, units, drawn)
@@ -192,6 +216,8 @@ def prepare(
         warnings=[*warnings, *start.notes, *algorithm.cautions(spec)],
         tasks=tasks,
         skills=skills,
+        diagnosis=diagnosis,
+        model=model,
     )
 
 

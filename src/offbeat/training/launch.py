@@ -18,6 +18,8 @@ from offbeat.core.device import choose, unused_gpu_warning
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats import stored
 from offbeat.data.load import load
+from offbeat.dynamics.model import PlantModel, load_model
+from offbeat.dynamics.settings import MODEL_FILE
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, with_kwargs
 from offbeat.envs.simulator import EnvironmentFailure
@@ -27,6 +29,7 @@ from offbeat.policy.skills import SkillPolicy
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import (
+    OTHER_RUNS,
     Config,
     refuse_idle,
 )
@@ -39,6 +42,7 @@ from offbeat.training.job import Job, prepare
 from offbeat.training.logs import gather_logs, with_saved_reward
 from offbeat.training.loop import Loop, resume_hint
 from offbeat.training.meta import MetaLoop
+from offbeat.training.model_loop import ModelLoop
 from offbeat.training.offline import OfflineLoop
 from offbeat.training.online import OnlineLoop
 from offbeat.training.plan import learns_online
@@ -71,9 +75,10 @@ def check(
             reward = load_reward(config.run.reward_from)
 
     info = _describe(config, env)
-    config, data = gather_logs(config, dataset, env, info, progress)
+    model = _given_model(config)
+    config, data = gather_logs(config, dataset, env, info, progress, model)
     refuse_idle(config, has_logs=False)  # again, since the logs may have brought options
-    job = prepare(config, data, env, info, reward=reward, skills=given_skills(config))
+    job = prepare(config, data, env, info, reward=reward, skills=given_skills(config), model=model)
     finds_skills = job.config.algorithm.picks_skills and not job.skills
     if finds_skills and (out / SKILLS).exists() and not folder.has_own_skills(out):
         raise InputError(
@@ -158,7 +163,8 @@ def go_on(
             reward = load_reward(run.path)
         skills = getattr(checkpoint.policy, "_skills", None) if checkpoint else given_skills(config)
         units = checkpoint.units if checkpoint else None
-        job = prepare(config, data, env, info, units, reward, skills)
+        model = load_model(run.path) if (run.path / MODEL_FILE).exists() else _given_model(config)
+        job = prepare(config, data, env, info, units, reward, skills, model)
         del data
         for warning in unused_gpu_warning(config.run.device):
             logger.warning(warning)
@@ -175,11 +181,16 @@ def _with_whole_paths(config: Config, out: Path) -> Config:
     """The config with absolute paths to other runs, none of which the new run would replace."""
     run_path = out.resolve()
     replaced = [run_path / folder.CHECKPOINTS, *[run_path / SKILLS] * folder.has_own_skills(out)]
-    for part, name in ("run", "init_from"), ("run", "reward_from"), ("skills", "skills"):
+    for part, name in zip(("run", "run", "skills", "model"), OTHER_RUNS, strict=True):
         settings = getattr(config, part)
         if (given := getattr(settings, name)) is not None:
             source = as_path(given, flag(name)).resolve()
-            own = source in (run_path, run_path / REWARD_FILE, run_path / POLICY_FILE)
+            own = source in (
+                run_path,
+                run_path / REWARD_FILE,
+                run_path / POLICY_FILE,
+                run_path / MODEL_FILE,
+            )
             if own or any(map(source.is_relative_to, replaced)):
                 raise InputError(
                     f"{flag(name)} is the run that would be replaced. Give another --out."
@@ -208,7 +219,14 @@ def _with_found_skills(job: Job, run: Run, env: EnvSource | None, host: Host) ->
     return dataclasses.replace(job, skills=cast(SkillPolicy, found.policy))
 
 
+def _given_model(config: Config) -> PlantModel | None:
+    with about("--model"):
+        return load_model(config.model.model) if config.model.model else None
+
+
 def _loop(job: Job) -> type[Loop]:
+    if job.config.algorithm.model_based:
+        return ModelLoop
     if job.config.algorithm.given:
         return MetaLoop if job.plan.epochs else DiscoveryLoop
     return OnlineLoop if job.plan.online else OfflineLoop

@@ -13,6 +13,7 @@ from offbeat.data.checks import FIXED_RULE, NO_REWARDS
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.stored import fingerprint
 from offbeat.data.history import stacked
+from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.envs.info import EnvInfo
 from offbeat.policy.reward import Reward
 from offbeat.replay.buffer import Replay
@@ -46,8 +47,29 @@ def warnings(algorithm: Algorithm, data: Dataset, units: Units, warm: bool) -> l
         # Saved weights bring their own bounds, so the warnings must be about those.
         data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
     # A fixed rule is just what cloning and imitation want.
-    idle = (NO_REWARDS,) if algorithm.needs_rewards else (NO_REWARDS, FIXED_RULE)
-    return [w for w in data.warnings if not w.startswith(idle)] + _rounding_warning(data, units)
+    # A model learns from set-point changes under any rule, and tests its own excitation.
+    explores = algorithm.needs_rewards and not algorithm.model_based
+    idle = (NO_REWARDS,) if explores else (NO_REWARDS, FIXED_RULE)
+    found = [w for w in data.warnings if not w.startswith(idle)] + _rounding_warning(data, units)
+    return found + _hidden_state_warning(algorithm, data, units)
+
+
+def _hidden_state_warning(algorithm: Algorithm, data: Dataset, units: Units) -> list[str]:
+    if algorithm.model_based or algorithm.imitates:
+        return []
+    hidden = hidden_state_of(data, units.history.steps if units.history else 0)
+    if not hidden:
+        return []
+    longer = f"a longer --history, such as {(units.history.steps if units.history else 0) + 10}"
+    mend = (
+        f"Give {longer}"
+        if units.action.heads
+        else f"Train dpc, which is made for such logs, or give {longer}"
+    )
+    return [
+        f"{hidden} {algorithm.name} cannot see that state, and its policy is often worse than the "
+        f"present controller. {mend}. Check the result with offbeat evaluate --data."
+    ]
 
 
 @on_host()

@@ -12,6 +12,7 @@ from offbeat.data.adapt import adapt
 from offbeat.data.dataset import Dataset
 from offbeat.data.load import load
 from offbeat.data.options import TABLE_OPTIONS, DataOptions, UnknownRolesError
+from offbeat.dynamics.model import PlantModel
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.policy.reward import REWARD_FILE
@@ -28,16 +29,21 @@ def gather_logs(
     env: EnvSource | None,
     info: EnvInfo | None,
     progress: bool,
+    model: PlantModel | None = None,
 ) -> tuple[Config, Dataset | None]:
     """Any logs, and a config that finds them again: in their file if possible, else in the run."""
     algorithm = config.algorithm
     fine_tuning = config.run.init_from and config.online.online_steps is not None
     if dataset is None and (fine_tuning or (algorithm.imitates and config.run.init_from)):
         config = (_read_as_before if config.run.data else _with_saved_logs)(config)
+    if dataset is None and model and not config.run.data:
+        if idle := config.data.changed(*config.data.fields().keys() - {"history"}):
+            raise InputError(f"{flag(min(idle))} needs the logs to read. Give them with --data.")
+        dataset = model._diagnosis.logs.data
     if dataset is not None:
         data = adapt(dataset, DataOptions(history=config.data.history), info)
     elif config.run.data:
-        data = _load(config, info, progress)
+        data = _load(config, info, progress, model)
     elif algorithm.imitates:
         raise InputError(f"{algorithm.name} learns from demonstrations. Give them with --data.")
     elif algorithm.learns_from == "logs" and not fine_tuning:
@@ -47,7 +53,12 @@ def gather_logs(
     else:
         return config, None
     recipe = data.recipe
-    options = dataclasses.replace(recipe.options if recipe else DataOptions(), history=data.history)
+    read_with = (
+        recipe.options
+        if recipe
+        else DataOptions.pick(model._provenance.get("options", {}) if model else {})
+    )
+    options = dataclasses.replace(read_with, history=data.history)
     # What a factory, or some other environment, said about the data cannot be asked again.
     if recipe and recipe.paths and not callable(env) and recipe.env in (None, env):
         return dataclasses.replace(config.with_run(data=recipe.paths), data=options), data
@@ -58,15 +69,18 @@ def gather_logs(
     return dataclasses.replace(config.with_run(data=DATA_FILE), data=options), data
 
 
-def _load(config: Config, info: EnvInfo | None, progress: bool) -> Dataset:
-    """A table whose columns nothing names is read as the `--init-from` run read its own."""
+def _load(
+    config: Config, info: EnvInfo | None, progress: bool, model: PlantModel | None
+) -> Dataset:
+    """A table whose columns nothing names is read as `--model` or `--init-from` read its own."""
     try:
         return load(config.run.data, config.data, info, progress)
     except UnknownRolesError:
         checkpoint = saved_checkpoint(config.run.init_from) if config.run.init_from else None
-        if checkpoint is None:
+        saved = model._provenance.get("options") if model else checkpoint and checkpoint.config
+        if not saved:
             raise
-    return load(config.run.data, _with_options(config, checkpoint.config).data, info, progress)
+    return load(config.run.data, _with_options(config, saved).data, info, progress)
 
 
 def with_saved_reward(config: Config) -> Config:

@@ -24,7 +24,9 @@ _SPACES = "observation_space", "action_space"
 def describe(data: Dataset) -> dict[str, Any]:
     info = {name: getattr(data, name) for name in FACTS}
     info |= {name: getattr(data, name).to_json() for name in _SPACES}
-    return info | {"origin": dataclasses.asdict(data.origin)}
+    origin = dataclasses.asdict(data.origin)
+    # A key of its own, which readers that do not know it pass over.
+    return info | {"reward_formula": origin.pop("reward_formula"), "origin": origin}
 
 
 def fields_of(info: Mapping[str, Any], format: str) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def fields_of(info: Mapping[str, Any], format: str) -> dict[str, Any]:
     fields = {name: info[name] for name in FACTS} | {
         name: from_json(info[name]) for name in _SPACES
     }
-    origin.update(format=format, labels=labels)
+    origin.update(format=format, labels=labels, reward_formula=info.get("reward_formula"))
     return fields | {"origin": Origin(**origin)}
 
 

@@ -8,11 +8,18 @@ from offbeat.data.formats.description import describe, fields_of
 
 
 def write(data: Dataset, path: Path) -> None:
-    store.write(path, store.Stored("dataset", describe(data), data.arrays()))
+    store.write(path, pack(data))
 
 
 def read(path: Path) -> Dataset:
-    stored = store.read(path, "dataset")
+    return unpack(store.read(path, "dataset"))
+
+
+def pack(data: Dataset) -> store.Stored:
+    return store.Stored("dataset", describe(data), data.arrays())
+
+
+def unpack(stored: store.Stored) -> Dataset:
     return Dataset(**{"rewards": None, **stored.arrays, **fields_of(stored.info, "offbeat")})
 
 

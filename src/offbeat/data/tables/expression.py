@@ -58,6 +58,9 @@ class Rows(Protocol):
 
     def labels(self, column: str) -> Sequence[str] | None: ...
 
+    def apply(self, function: Callable[..., Any], *values: Any) -> Any:
+        """One of NumPy's functions, or its counterpart for these rows' kind of array."""
+
 
 class Expression:
     def __init__(self, text: str, columns: Sequence[str]) -> None:
@@ -78,7 +81,7 @@ class Expression:
         self._work(self._tree, None, 0, 0)
 
     def __call__(self, rows: Rows) -> Any:
-        """An array of rewards, or one number for all. NaN in a column that it reads gives NaN."""
+        """An array of rewards, or one number for all."""
         with np.errstate(all="ignore"):
             return self._work(self._tree, rows, 0, 0)
 
@@ -138,8 +141,16 @@ class Expression:
         if depth > _DEEPEST:
             raise self._error(f"it is nested over the limit of {_DEEPEST} levels")
 
+        call = keeping_holes if rows is None else rows.apply
+
+        def values(*nodes: ast.expr) -> list[Any]:
+            return [self._work(one, rows, shift, depth + 1) for one in nodes]
+
         def apply(function: Callable[..., Any], *nodes: ast.expr) -> Any:
-            return _keeping_holes(function, *(self._work(n, rows, shift, depth + 1) for n in nodes))
+            return call(function, *values(*nodes))
+
+        def reduce(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+            return functools.reduce(functools.partial(call, function), operands)
 
         match node:
             case ast.Constant(value=float() as value):
@@ -153,24 +164,19 @@ class Expression:
             case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
                 return apply(_OPERATORS[type(op)], node.operand)
             case ast.BoolOp(op=op):
-                return apply(lambda *xs: functools.reduce(_OPERATORS[type(op)], xs), *node.values)
+                return reduce(_OPERATORS[type(op)], values(*node.values))
             case ast.IfExp():
                 return apply(np.where, node.test, node.body, node.orelse)
             case ast.Compare(
                 ops=[ast.Eq() | ast.NotEq() as op], comparators=[ast.Constant(value=str() as label)]
             ):
-                return _keeping_holes(
-                    _OPERATORS[type(op)], *self._label(node.left, label, rows, shift)
-                )
+                return call(_OPERATORS[type(op)], *self._label(node.left, label, rows, shift))
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
-
-                def chain(*sides: Any) -> Any:
-                    pairs = zip(ops, sides, sides[1:], strict=False)
-                    return functools.reduce(
-                        np.logical_and, (_OPERATORS[type(o)](a, b) for o, a, b in pairs)
-                    )
-
-                return apply(chain, node.left, *node.comparators)
+                sides = values(node.left, *node.comparators)
+                pairs = zip(ops, sides, sides[1:], strict=False)
+                return reduce(
+                    np.logical_and, [call(_OPERATORS[type(o)], a, b) for o, a, b in pairs]
+                )
             case ast.Call(func=ast.Name(id=name), args=given, keywords=[]) if name in _FUNCTIONS:
                 function, number = _FUNCTIONS[name]
                 if len(given) != number and (number or len(given) < 2):
@@ -179,9 +185,7 @@ class Expression:
                     )
                 if function is None:
                     return self._work(given[0], rows, self._moved(shift, name), depth + 1)
-                return apply(
-                    function if number else lambda *xs: functools.reduce(function, xs), *given
-                )
+                return apply(function, *given) if number else reduce(function, values(*given))
         raise self._error(
             "it may have only columns, numbers, + - * / ^ %, comparisons, and, or, not, and the "
             f"functions {', '.join(_FUNCTIONS)}"
@@ -237,7 +241,7 @@ class Expression:
         return InputError(f"--reward {self.text!r:.100}: {problem}.")
 
 
-def _keeping_holes(function: Callable[..., Any], *values: Any) -> Any:
+def keeping_holes(function: Callable[..., Any], *values: Any) -> Any:
     """A comparison would turn NaN into false, and so hide that a row is not there."""
     with np.errstate(all="ignore"):
         result = np.asarray(function(*values), float)

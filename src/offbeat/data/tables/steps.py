@@ -16,6 +16,7 @@ from offbeat.data.columns import MOST_INFERRED_CHOICES, logged_choices
 from offbeat.data.dataset import Origin
 from offbeat.data.log import Log
 from offbeat.data.options import DataOptions
+from offbeat.data.tables.expression import keeping_holes
 from offbeat.data.tables.gather import Table
 from offbeat.data.tables.ordering import arrange, held, hole_error
 from offbeat.spaces import kinds
@@ -80,7 +81,7 @@ def to_log(table: Table, options: DataOptions, env_limit: int | None = None) -> 
         following = following if known is None else following[known]
     observations = _joined(table, order)
     table.values.clear()
-    several = ends[:-1].any() or roles.episode
+    several, text = ends[:-1].any() or roles.episode, roles.reward and roles.reward.text
     return Log(
         observations=kinds.unflatten(observation_space, observations),
         actions=actions,
@@ -96,7 +97,7 @@ def to_log(table: Table, options: DataOptions, env_limit: int | None = None) -> 
         terminals_include_timeouts=name_key(roles.terminated or "") in ("done", "dones"),
         observation_space=observation_space,
         action_space=action_space,
-        origin=Origin(table.format, None, None, *names, tuple(notes), labels),
+        origin=Origin(table.format, None, None, *names, tuple(notes), labels, reward_formula=text),
         places=table.places,
         facts={"action_source": "flag" if action_space else "data"},
     )
@@ -182,6 +183,7 @@ class _Rows:
     table: Table
     stops: Bool[np.ndarray, "rows"]
     terminals: Bool[np.ndarray, "rows"]
+    apply = staticmethod(keeping_holes)
 
     def labels(self, column: str) -> list[str] | None:
         return list(self.table.columns[column].labels or ()) or None

@@ -3,22 +3,24 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, overload
 
 from offbeat.base.errors import InputError
-from offbeat.base.files import PathLike
+from offbeat.base.files import PathLike, as_path
 from offbeat.base.settings import flag
 from offbeat.data.checks import OWN_RANGE
 from offbeat.data.dataset import Dataset
 from offbeat.data.options import DataOptions
 from offbeat.envs.make import EnvSource
+from offbeat.estimation.matching import check_is_fixed
 from offbeat.estimation.reading import load_for
 from offbeat.estimation.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings, simulate, with_skill
-from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.load import load_policy
-from offbeat.policy.policy import Policy
-from offbeat.policy.skills import SkillPolicy
+from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.runs import folder
+from offbeat.runs.folder import Run
 
 logger = logging.getLogger(__name__)
 
@@ -46,16 +48,19 @@ def evaluate(  # type: ignore[misc]
     steps: int | None = None,
     hidden: Sequence[int] | None = None,
     batch_size: int = EstimateSettings.batch_size,
+    model: PathLike | None = None,
+    exogenous: str | Sequence[str] | None = None,
     progress: bool = True,
 ) -> Evaluation | Estimate:
-    """Run a policy (or a policy file, or a run folder's) in `env`, or estimate its value on `data`.
+    """Run a policy (or a policy file, or a run folder's) in `env`, or judge it from the logs `data`.
 
     In `env`, episode i is reset with seed `seed + i`. With `tasks`, and always for a policy that
     adapts, it is a meta-test: `episodes` in a row on each of that many held-out tasks of a family.
 
     Args:
         env: a Gymnasium id or a factory. The result is an `Evaluation`.
-        data: a dataset, or anything that `load_dataset` reads. The result is an `Estimate`.
+        data: a dataset, or anything that `load_dataset` reads. The result is an `Estimate`,
+            which a run folder keeps for its report.
         progress: show an estimate's progress on standard error.
 
     The other arguments are the flags of `offbeat evaluate`.
@@ -86,6 +91,7 @@ def measure(
     if idle:
         source = "--data" if env is None else "--env"
         raise InputError(f"{flag(idle[0])} does nothing with {source}. Leave it out.")
+    stored = None if isinstance(policy, Policy) else as_path(policy, "the policy")
     policy = with_skill(
         policy if isinstance(policy, Policy) else load_policy(policy), rollouts.skill
     )
@@ -95,25 +101,35 @@ def measure(
     shown = data.warnings if isinstance(data, Dataset) else []
     data = data if isinstance(data, Dataset) else load_for(policy, data, options, progress)
 
-    from offbeat.estimation.judge import Judge  # rollouts need no JAX
+    from offbeat.dynamics.model import load_model
+    from offbeat.estimation.estimator import Estimator  # rollouts need no JAX
 
-    result = Judge(policy, data, settings, rollouts.seed, progress)(policy)
+    model = load_model(settings.model) if settings.model else None
+    evidence = Estimator(policy, data, settings, rollouts.seed, progress, model)(policy)
+    result = evidence.estimate
     # The bounds are the policy's, whatever was assumed about those of the data.
     notes = [warning for warning in data.warnings if not warning.startswith(OWN_RANGE)]
     result = dataclasses.replace(result, warnings=[*notes, *result.warnings])
     for warning in result.warnings:
         if warning not in shown:
             logger.warning(warning)
+    if stored and rollouts.skill is None:
+        files = [Path(path).name for path in (data.recipe.paths if data.recipe else ())]
+        _keep(evidence.to_json() | {"files": files}, stored)
     return result
 
 
-def check_is_fixed(policy: Policy) -> None:
-    if isinstance(policy, AdaptivePolicy):
-        raise InputError(
-            "a policy that adapts acts on its own earlier episodes, which logs do not hold. "
-            "Run it with: offbeat evaluate POLICY --env FAMILY"
-        )
-    if isinstance(policy, SkillPolicy):
-        raise InputError(
-            f"the policy has skills. Name one with --skill, from 0 to {policy.num_skills - 1}."
-        )
+def _keep(evidence: dict[str, Any], source: Path) -> None:
+    """A run keeps the latest estimate of its final policy, and its report shows it."""
+    place = source.parent if source.name == POLICY_FILE else source
+    if not (folder.is_run(place) and Run(place).finished):
+        return
+    from offbeat.reports.run import run_page
+
+    try:
+        folder.write_evidence(place, evidence)
+        page = place / folder.REPORT_FILE
+        if not page.exists() or folder.is_report(page):
+            run_page(Run(place), Run(place).summary).write(page)
+    except OSError as error:
+        logger.warning(f"The estimate could not be kept in {place}: {error.strerror}.")

@@ -1,0 +1,1 @@
+"""The public calls that both compute a result and write its page."""

@@ -1,0 +1,88 @@
+"""`fit_model`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from offbeat.base import store
+from offbeat.base.errors import InputError
+from offbeat.base.files import PathLike, as_path
+from offbeat.data.checks import FIXED_RULE, NO_REWARDS
+from offbeat.data.dataset import Dataset
+from offbeat.data.load import load_dataset
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.identification import fit
+from offbeat.dynamics.model import PlantModel
+from offbeat.dynamics.settings import MODEL_FILE, FitSettings, ModelSettings
+from offbeat.reports.model import model_page
+from offbeat.runs import folder
+
+logger = logging.getLogger(__name__)
+
+
+def fit_model(
+    data: Any,
+    *,
+    out: PathLike | None = None,
+    exogenous: str | Sequence[str] | None = None,
+    hidden: Sequence[int] = FitSettings.hidden,
+    steps: int | None = None,
+    seed: int = FitSettings.seed,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> PlantModel:
+    """Fit an ensemble of a plant's dynamics to its logs, and test it on a part that is held out.
+
+    Args:
+        data: a dataset, or anything that `load_dataset` reads without options. Its `history`, if
+            it has one, is how far back the model looks.
+        out: a folder to store the model and its report in.
+        exogenous: the observations that no action affects. By default they are found.
+        progress: show progress on standard error while a large table is read.
+
+    The other arguments are the flags of `offbeat model`.
+    """
+    values = dict(locals())
+    place = None if out is None else check_place(out, overwrite)
+    logs = data if isinstance(data, Dataset) else load_dataset(data, progress=progress)
+    return fit_and_store(logs, place, values)
+
+
+def check_place(out: PathLike, overwrite: bool) -> Path:
+    """Refuse a folder in which something else would be replaced."""
+    place = as_path(out, "--out")
+    if place.exists() and not place.is_dir():
+        raise InputError(f"--out {place} is a file. Give a folder for the model.")
+    if folder.is_run(place) or (place / folder.RUNS_FILE).exists():
+        raise InputError(f"--out {place} holds a run. Give another folder.")
+    page, taken = place / folder.REPORT_FILE, (place / MODEL_FILE).exists()
+    if page.exists() and not (taken and folder.is_report(page)):
+        raise InputError(f"--out {place} holds a {page.name} of its own. Give another folder.")
+    if taken:
+        store.read(place / MODEL_FILE, "model")  # other programs use this name too
+    if taken and not overwrite:
+        raise InputError(f"--out {place} already holds a model. Give another, or --overwrite.")
+    return place
+
+
+def fit_and_store(data: Dataset, place: Path | None, values: Mapping[str, Any]) -> PlantModel:
+    settings, exogenous = FitSettings.pick(values), ModelSettings.pick(values).exogenous
+    diagnosis = Diagnosis.of(data, exogenous, data.history or None)
+    with folder.locked(place) if place else nullcontext():
+        model = fit(diagnosis, settings)
+        options = data.recipe.options.changes() if data.recipe else {}
+        options.pop("history", None)
+        model._provenance |= {"settings": settings.to_dict(), "options": options}
+        if place:
+            model.save(place)
+            model_page(str(place), model).write(place / folder.REPORT_FILE)
+    for warning in model.summary["warnings"]:
+        logger.warning(warning)
+    return model
+
+
+def data_warnings(data: Dataset) -> list[str]:
+    """A model needs no rewards, and has a test of its own for actions that follow a rule."""
+    return [w for w in data.warnings if not w.startswith((NO_REWARDS, FIXED_RULE))]

@@ -1,0 +1,1 @@
+"""The plant model: system identification from logs, and simulation in closed loop."""

@@ -1,0 +1,178 @@
+"""The plant model: an ensemble with the logs that it was fitted to, and its file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from offbeat.base import store
+from offbeat.base.errors import InputError, listing
+from offbeat.base.files import PathLike, as_path
+from offbeat.base.names import name_key
+from offbeat.base.version import __version__
+from offbeat.data.dataset import Dataset
+from offbeat.data.formats import stored
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.ensemble import Ensemble
+from offbeat.dynamics.formula import RewardFormula
+from offbeat.dynamics.responses import Response, plant_responses
+from offbeat.dynamics.segments import Segments
+from offbeat.dynamics.settings import MODEL_FILE
+from offbeat.dynamics.simulation import ALL, Simulator
+from offbeat.dynamics.structure import Structure
+from offbeat.dynamics.trajectories import Scaler, Trajectories
+from offbeat.dynamics.validation import Validation, outcome_problems
+from offbeat.policy.residual import ResidualMLP
+
+_NETWORKS = "dynamics", "reward", "termination"
+
+
+class PlantModel:
+    """An ensemble of a plant's dynamics. Get one from `fit_model` or `load_model`."""
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        diagnosis: Diagnosis,
+        validation: Validation,
+        provenance: dict[str, Any] | None = None,
+        path: Path | None = None,
+    ) -> None:
+        self._ensemble, self._diagnosis, self._validation = ensemble, diagnosis, validation
+        self._provenance, self._path = provenance or {"offbeat_version": __version__}, path
+
+    @property
+    def exogenous(self) -> list[str]:
+        """The observations that are replayed from the log, and never predicted."""
+        return self._diagnosis.exogenous
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the logs identify the plant, and the model predicts those held out."""
+        return not self._validation.problems
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `offbeat model --json` prints."""
+        diagnosis, validation, ensemble = self._diagnosis, self._validation, self._ensemble
+        reward = (
+            "formula"
+            if RewardFormula.of(diagnosis.logs)
+            else "learned"
+            if ensemble.reward
+            else None
+        )
+        shown = "action", "reading", "gain", "gain_spread", "dead_time", "time_constant", "settles"
+        return {
+            "reliable": self.reliable,
+            "exogenous": self.exogenous,
+            "set_points": diagnosis.set_points,
+            "history": ensemble.structure.lags,
+            "reward": reward,
+            "horizon": validation.horizon,
+            "readings": [{"name": name, **fit} for name, fit in validation.fits.items()],
+            "responses": [{key: getattr(one, key) for key in shown} for one in self._responses],
+            "warnings": [*diagnosis.notes, *validation.problems],
+        }
+
+    def save(self, folder: PathLike) -> None:
+        """Write the model, with a copy of its logs, to `folder`/model.safetensors."""
+        ensemble, logs = self._ensemble, stored.pack(self._diagnosis.logs.data)
+        arrays = {"ends": ensemble.ends, "noise": ensemble.noise}
+        arrays |= store.nest("scaler", vars(ensemble.scaler)) | store.nest("data", logs.arrays)
+        arrays |= store.nest("segments", vars(self._diagnosis.segments))
+        for name in _NETWORKS:
+            if network := getattr(ensemble, name):
+                arrays |= store.nest(name, network.to_arrays())
+        info = {
+            "structure": dataclasses.asdict(ensemble.structure),
+            "validation": dataclasses.asdict(self._validation),
+            "provenance": self._provenance,
+            "data": logs.info,
+        }
+        self._path = as_path(folder, "the model's folder")
+        store.write(self._path / MODEL_FILE, store.Stored("model", info, arrays))
+
+    def __fspath__(self) -> str:
+        if self._path is None:
+            raise InputError("the model is not stored. Give fit_model an out, or call its save().")
+        return os.fspath(self._path)
+
+    def __repr__(self) -> str:
+        readings = listing(self._diagnosis.logs.names[c] for c in self._ensemble.structure.readings)
+        return f"<PlantModel of {readings}: {'reliable' if self.reliable else 'not reliable'}>"
+
+    def _simulator(self, members: np.ndarray = ALL) -> Simulator:
+        return Simulator(self._ensemble, self._diagnosis.logs, members)
+
+    @cached_property
+    def _responses(self) -> list[Response]:
+        return plant_responses(self._simulator())
+
+    def _on(self, data: Dataset) -> PlantModel:
+        """The same ensemble, for simulations that start from other logs and take their reward."""
+        own, ensemble = self._diagnosis.logs, self._ensemble
+        logs = (
+            Trajectories.of(data, ensemble.scaler) if _columns(data) == _columns(own.data) else None
+        )
+        if logs is None:
+            raise InputError(
+                f"the model's columns are {listing(own.names, 30)}, and those of the data are "
+                f"{listing(Trajectories.of(data).names, 30)}. Give the same, in order."
+            )
+        if not logs.known.any():
+            raise InputError("the data has no transitions. Log longer episodes.")
+        if data.rewards is not None and not RewardFormula.of(logs):
+            same = own.data.origin.reward_formula == data.origin.reward_formula
+            if not (ensemble.reward and same):
+                raise InputError(
+                    "the model has not learned these logs' reward. Give --reward as a formula of "
+                    "the observations and actions, or fit the model again on these logs."
+                )
+        unchanged = logs.table.shape == own.table.shape and (logs.table == own.table).all()
+        segments = self._diagnosis.segments if unchanged else Segments.of(logs)
+        diagnosis = Diagnosis(logs, ensemble.structure, segments)
+        problems = self._validation.problems
+        if not (problems or data.rewards is None or RewardFormula.of(logs)):
+            problems = outcome_problems(ensemble, logs, segments)
+        validation = dataclasses.replace(self._validation, problems=problems)
+        return PlantModel(ensemble, diagnosis, validation, self._provenance)
+
+
+def load_model(path: PathLike) -> PlantModel:
+    """Open the folder that `fit_model` wrote, its file, or the model of a dpc run."""
+    given = as_path(path, "the model")
+    file = given / MODEL_FILE if given.is_dir() else given
+    if given.is_dir() and not file.exists():
+        raise InputError(
+            f"{given} has no {MODEL_FILE}. Give a folder that offbeat model wrote, or a dpc run."
+        )
+    found = store.read(file, "model")
+    info, arrays = found.info, found.arrays
+    structure, scaler = (
+        Structure.from_json(info["structure"]),
+        Scaler(**store.under("scaler", arrays)),
+    )
+    networks = {
+        name: ResidualMLP.from_arrays(own)
+        for name in _NETWORKS
+        if (own := store.under(name, arrays))
+    }
+    ensemble = Ensemble(structure, scaler, arrays["ends"], noise=arrays["noise"], **networks)
+    data = stored.unpack(store.Stored("dataset", info["data"], store.under("data", arrays)))
+    segments = Segments(**store.under("segments", arrays))
+    diagnosis = Diagnosis(Trajectories.of(data, scaler), structure, segments)
+    return PlantModel(
+        ensemble, diagnosis, Validation(**info["validation"]), info["provenance"], given
+    )
+
+
+def _columns(data: Dataset) -> Sequence[object]:
+    names = (*(data.observation_names or ()), *(data.action_names or ()))
+    return data.observations.shape[1], data.actions.shape[1], *map(name_key, names)

@@ -1,0 +1,89 @@
+"""Choosing the fit that stands for the present controller in a simulation."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from offbeat.dynamics.controller import (
+    FittedController,
+    automatic_rows,
+    controller_lags,
+    controller_regressors,
+    fit_linear_controller,
+)
+from offbeat.dynamics.fitting import fit_ensemble
+from offbeat.dynamics.simulation import Scenario, Simulation, Simulator
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+# A fit is faithful if its actions in replay miss the logged ones by less than this share of how
+# far those lie from their mean. Past the second share, a network is tried too.
+_FAITHFUL, _CLOSE = 0.6, 0.01
+_STEPS, _HIDDEN = 1500, (32, 32)
+
+
+@dataclass(frozen=True, eq=False)
+class PresentController:
+    """The logs themselves are a low bar, since dither and manual spells make them worse."""
+
+    controller: FittedController
+    replay: Simulation
+    misfit: float
+
+    @property
+    def faithful(self) -> bool:
+        return self.misfit < _FAITHFUL
+
+
+def fit_present_controller(
+    simulator: Simulator,
+    scenario: Scenario,
+    chosen: Bool[np.ndarray, "rows"],
+    counted: Bool[np.ndarray, "steps runs"],
+    nonlinear: bool = True,
+) -> PresentController:
+    """Of several fits to the `chosen` rows, the one whose replay is most like the log."""
+    logs, structure = simulator.logs, simulator.ensemble.structure
+    lags, logged = controller_lags(logs), logs.scaler(scenario.rows[:-1])[..., logs.actions]
+    usual = np.abs(logged[counted] - logged[counted].mean(axis=0)).mean() + 1e-12
+
+    def tried(controller: FittedController) -> PresentController:
+        replay = simulator.run(controller, scenario)
+        gaps = np.abs(logs.scaler(replay.rows)[..., logs.actions] - logged[:, None])
+        return PresentController(
+            controller, replay, float(gaps.mean(axis=1)[counted].mean() / usual)
+        )
+
+    linear = fit_linear_controller(logs, structure, lags, chosen)
+    fits = [tried(linear)]
+    if structure.set_points:
+        fits.append(tried(dataclasses.replace(linear, clamped_integral=True)))
+    if nonlinear and min(fit.misfit for fit in fits) > _CLOSE:
+        rows = automatic_rows(logs, lags, chosen, linear=False)
+        everything = np.ones((1, len(rows)))
+        network = fit_ensemble(
+            logs.windows(rows, lags),
+            controller_regressors(logs, structure, lags),
+            -logs.changes(rows, -1)[:, logs.actions],
+            everything,
+            everything < 0,
+            _HIDDEN,
+            min(_STEPS, len(rows) // 3),
+            np.random.default_rng(0),
+            "robust",
+        )
+        fits.append(tried(dataclasses.replace(linear, network=network.members(0))))
+    return min(fits, key=lambda fit: fit.misfit)
+
+
+def travel(simulator: Simulator, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
+    """Each step's move, as a share of the range, in the mean over the actions."""
+    logs = simulator.logs
+    ranges = np.ptp(logs.data.action_space.ends, axis=0)
+    moves = np.diff(run.table[:-1, ..., logs.observation_size :], axis=0)
+    return (np.abs(moves) / np.where(ranges > 0, ranges, 1)).mean(axis=-1)

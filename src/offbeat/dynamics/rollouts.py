@@ -1,0 +1,158 @@
+"""Short rollouts of a controller through the ensemble, in JAX, to be differentiated."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from offbeat.dynamics.ensemble import reward_errors, reward_inputs
+from offbeat.dynamics.formula import RewardFormula
+from offbeat.dynamics.gradients import formula_rewards
+from offbeat.dynamics.structure import Structure
+from offbeat.dynamics.trajectories import shifted, window_rows
+from offbeat.policy.residual import ResidualMLP
+
+# The shares of rollouts with a lasting load on the plant's inputs, which calls for integral
+# action, and with a controller that has just been reset.
+LOADED, COLD = 0.3, 0.1
+LOAD = 0.7  # in standard deviations of the logged actions
+
+
+class Plant(eqx.Module):
+    """The training members, in the standardised units of `Trajectories`."""
+
+    dynamics: ResidualMLP
+    reward: ResidualMLP | None
+    termination: ResidualMLP | None
+    noise: Float[Array, "readings"]
+    mean: Float[Array, "columns"]
+    scale: Float[Array, "columns"]
+    region: Float[Array, "2 columns"]  # where the model is known to hold
+    limits: Float[Array, "2 columns"]  # the actions' bounds, and how far a reading may run away
+    worst_reward: Float[Array, ""]
+    reward_spread: Float[Array, ""]
+    travel: Float[Array, ""]  # the present controller's mean move, as a share of the range
+    # A policy's stacked observation is a window times this matrix, plus the offset.
+    to_policy: Float[Array, "window stacked"]
+    policy_offset: Float[Array, "stacked"]
+    structure: Structure = eqx.field(static=True)
+    formula: RewardFormula | None = eqx.field(static=True)
+
+    def rewards(
+        self, rows: Float[Array, "steps_and_two members runs columns"]
+    ) -> tuple[Array, Array]:
+        """Each step's reward, and the probability that the episode has lasted until then."""
+        around = rows[:-2], rows[1:-1], rows[2:]
+        shape, flat = around[0].shape[:-1], [part.reshape(-1, rows.shape[-1]) for part in around]
+        inputs = reward_inputs(*flat, reward_errors(self.structure).astype("f"), jnp)
+        if self.formula:
+            raw = tuple(part * self.scale[None] + self.mean[None] for part in flat)
+            rewards = formula_rewards(self.formula, raw, self.worst_reward)
+        else:
+            assert self.reward is not None
+            rewards = self.reward(inputs, jnp)
+        alive = jnp.ones(shape)
+        if self.termination:
+            goes_on = jax.nn.log_sigmoid(-self.termination(inputs, jnp)).reshape(shape)
+            alive = jnp.exp(jnp.cumsum(goes_on, axis=0) - goes_on)
+        return rewards.reshape(shape), alive
+
+
+class Rollouts(eqx.Module):
+    """A batch: where each rollout starts, and all that will happen to it."""
+
+    plant: Plant
+    plant_windows: Float[Array, "members runs window"]  # at the step before the start
+    policy_windows: Float[Array, "members runs policy_window"]
+    rows: Float[Array, "steps_and_two members runs columns"]  # logged, from that step on
+    noise: Float[Array, "steps members runs readings"]
+    loads: Float[Array, "members runs columns"]
+    # Neither loaded nor cold, nor past the end of the log, where the set points stand still.
+    ordinary: Bool[Array, "steps members runs"]
+
+    def run(
+        self, controller: Callable[[Array], Array]
+    ) -> tuple[
+        Float[Array, "steps_and_two members runs columns"], Float[Array, "steps members runs"]
+    ]:
+        """The rows under a controller of windows, and how far the members disagree about them."""
+        plant, structure = self.plant, self.plant.structure
+        size = len(structure.readings) + len(structure.exogenous)
+        readings, columns = np.array(structure.readings), np.arange(size)
+        # Matrices pick and place the readings, which compiles to less than indexing does.
+        place = (readings[:, None] == columns).astype("f")
+        low, high = plant.limits[:, None, None]
+        given = self.rows[2:, ..., :size] * (1 - place.sum(axis=0))[None, None, None]
+
+        def step(
+            carry: tuple[Array, ...], inputs: tuple[Array, Array]
+        ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+            observation, seen, felt = carry
+            last = seen[..., size : structure.width]
+            window = shifted(seen, jnp.concatenate([observation, last], axis=-1), jnp)
+            action = controller(window.reshape(-1, window.shape[-1])).reshape(last.shape)
+            row = jnp.concatenate(
+                [observation, jnp.clip(action, low[..., size:], high[..., size:])], axis=-1
+            )
+            felt = shifted(felt, row + self.loads, jnp)
+            change = plant.dynamics(felt, jnp)
+            following = (observation @ place.T + change + inputs[1]) @ place + inputs[0]
+            following = jnp.clip(following, low[..., :size], high[..., :size])
+            return (following, shifted(seen, row, jnp), felt), (row, felt, change)
+
+        first = self.rows[1, ..., :size], self.policy_windows, self.plant_windows
+        (observation, *_), (rows, windows, changes) = jax.lax.scan(step, first, (given, self.noise))
+        final = jnp.concatenate([observation, rows[-1, ..., size:]], axis=-1)
+        before = self.policy_windows[..., : structure.width]
+        # A second opinion on every fourth step tells enough, at a quarter of the cost.
+        others = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), plant.dynamics)
+        gaps = jax.vmap(lambda window: others(window, jnp))(windows[::4]) - changes[::4]
+        disagreement = jnp.square(gaps / plant.noise[None, None, None]).mean(axis=-1)
+        return jnp.concatenate([before[None], rows, final[None]]), disagreement
+
+
+class RolloutSampler(eqx.Module):
+    """The training segments on the device."""
+
+    plant: Plant
+    table: Float[Array, "rows columns"]
+    first: Int[Array, "rows"]
+    last: Int[Array, "rows"]
+    starts: Int[Array, "starts"]
+    residuals: Float[Array, "residuals readings"]
+    rest: Float[Array, "action"]  # what a policy that was reset takes the last action for
+    history: int = eqx.field(static=True)
+    horizon: int = eqx.field(static=True)
+    runs: int = eqx.field(static=True)  # for each member
+
+    def draw(self, key: PRNGKeyArray) -> Rollouts:
+        structure, shape = self.plant.structure, (len(self.plant.dynamics.skip), self.runs)
+        size = structure.width - len(self.rest)
+        # One draw for all, because each is slow to compile.
+        uniform = jax.random.uniform(key, (self.horizon + 2 + len(self.rest), *shape))
+        starts = self.starts[(uniform[0] * len(self.starts)).astype(int)]
+        noise = self.residuals[(uniform[2 : self.horizon + 2] * len(self.residuals)).astype(int)]
+        loaded, cold = uniform[1] < LOADED, uniform[1] > 1 - COLD
+        loads = jnp.moveaxis(2 * uniform[self.horizon + 2 :] - 1, 0, -1) * np.sqrt(3) * LOAD
+        loads = jnp.pad(loads * loaded[..., None], ((0, 0), (0, 0), (size, 0)))
+
+        before = jnp.maximum(starts - 1, self.first[starts])
+        later = starts[None] + np.arange(self.horizon + 1)[:, None, None]
+        rows = self.table[
+            jnp.concatenate([before[None], jnp.minimum(later, self.last[starts][None])])
+        ]
+
+        def windows(lags: int) -> Array:
+            return self.table[window_rows(before, self.first, lags, jnp)].reshape(*shape, -1)
+
+        at_rest = jnp.concatenate(
+            [rows[1, ..., :size], jnp.broadcast_to(self.rest, (*shape, len(self.rest)))], axis=-1
+        )
+        seen = jnp.where(
+            cold[..., None], jnp.tile(at_rest, (1, 1, self.history + 1)), windows(self.history)
+        )
+        ordinary = ~(loaded | cold)[None] & (later[1:] <= self.last[starts][None])
+        return Rollouts(self.plant, windows(structure.lags), seen, rows, noise, loads, ordinary)

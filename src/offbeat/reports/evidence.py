@@ -1,0 +1,118 @@
+"""What a page shows of an estimate from logs: the verdict, trends and step responses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from offbeat.base.errors import listing
+from offbeat.base.words import number, span
+from offbeat.estimation.results import CAVEAT, MODEL_CAVEAT
+from offbeat.reports.charts import Chart, Series
+from offbeat.reports.model import model_facts, model_sections
+from offbeat.reports.page import Section, Verdict
+
+Evidence = Mapping[str, Any]
+_HEADLINES: dict[str, Any] = {
+    "better": ("The policy is forecast to beat {}.", "good"),
+    "worse": ("The policy is forecast to do worse than {}.", "bad"),
+    "unclear": ("It is unclear whether the policy beats {}.", "neutral"),
+}
+# Each line's label and colour, in the order of drawing.
+_LINES = {
+    "logged": ("logged", 6),
+    "set_point": ("set point", 2),
+    "present": ("present controller", 1),
+    "policy": ("policy", 0),
+}
+_TRENDS = (
+    "A logged segment, and the forecast of each controller under the same set points and "
+    "disturbances. Of the segments replayed, this one has the median gain."
+)
+_STEPS = (
+    "Each set point rises in turn, in the model, with no noise. The settling time is the number of "
+    "steps until the reading stays within 5% of the step around the set point."
+)
+
+
+def evidence_verdict(evidence: Evidence) -> Verdict:
+    estimate = evidence["estimate"]
+    by_fqe = "model" not in evidence["figures"] and estimate["trusted"]
+    headline, tone = _HEADLINES[estimate["verdict"]]
+    details = estimate["reason"]
+    if estimate["verdict"] == "better":
+        details += f" {CAVEAT if by_fqe else MODEL_CAVEAT}"
+    else:
+        details += " Keep the present controller."
+    return Verdict(
+        headline.format("the logs" if by_fqe else "the present controller"), details, tone
+    )
+
+
+def evidence_facts(evidence: Evidence) -> dict[str, object]:
+    estimate = evidence["estimate"]
+    facts: dict[str, object] = {"verdict from logs": estimate["verdict"]}
+    if estimate["reward_per_step"] is not None:
+        facts |= {
+            "reward a step": number(estimate["reward_per_step"]),
+            "the present controller's": number(estimate["present_reward_per_step"]),
+            "travel": estimate["travel"] and f"{estimate['travel']:.2f} × the present",
+            "lasting disturbances": {True: "runs away", False: "no runaway"}.get(
+                estimate["runs_away"]
+            ),
+        }
+    elif estimate.get("trusted"):
+        facts |= {"FQE's value": number(estimate["value"]), "gain": span(estimate["gain_interval"])}
+    return facts | {"judged on": listing(evidence.get("files", ()), 3) or None}
+
+
+def evidence_sections(evidence: Evidence) -> list[Section]:
+    figures = evidence["figures"]
+    if "model" not in figures:
+        return []
+    steps = figures.get("steps", {})
+    rows = [
+        [
+            one["set_point"],
+            _LINES[key][0],
+            f"{one['overshoot']:.0%}",
+            one["settling_time"]
+            if one["settling_time"] is not None
+            else f"over {len(one['curve'])}",
+        ]
+        for loop in zip(*steps.values(), strict=True)
+        for key, one in zip(steps, loop, strict=True)
+    ]
+    table = [["set point", "controller", "overshoot", "settling time"], *rows] if rows else []
+    charts = [
+        _step_chart(dict(zip(steps, loop, strict=True)))
+        for loop in zip(*steps.values(), strict=True)
+    ]
+    return [
+        Section(
+            "Trends",
+            _TRENDS,
+            [_chart(trend["name"], trend) for trend in figures.get("trends", ())],
+            wide=True,
+        ),
+        Section("Set-point step responses", _STEPS, charts, table),
+        *model_sections(figures["model"]),
+        Section(
+            "The plant model",
+            settings={k: v for k, v in model_facts(figures["model"]).items() if v},
+        ),
+    ]
+
+
+def _step_chart(responses: Mapping[str, Any]) -> Chart:
+    one = responses["policy"]
+    curves = {key: response["curve"] for key, response in responses.items()}
+    curves["set_point"] = [one["start"] + one["size"]] * len(one["curve"])
+    return _chart(f"{one['reading']} after a step in {one['set_point']}", curves)
+
+
+def _chart(title: str, curves: Mapping[str, Any]) -> Chart:
+    series = [
+        Series(range(len(curves[key])), curves[key], label, colour=colour)
+        for key, (label, colour) in _LINES.items()
+        if key in curves
+    ]
+    return Chart(title, series, "step")

@@ -1,0 +1,107 @@
+"""The page of a plant model, and the tables that a run's page shares with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from offbeat.base.errors import count, listing
+from offbeat.base.words import number
+from offbeat.reports.charts import Chart, Series
+from offbeat.reports.page import Page, Section, Verdict
+
+if TYPE_CHECKING:
+    from offbeat.dynamics.model import PlantModel
+
+Summary = Mapping[str, Any]
+_MOST_CHARTS = 12
+_FIT = (
+    "The model predicts held-out segments from the logged actions alone. A fit of 100% is exact, "
+    "and 0% is no better than the reading's mean. The last column is the share of the response "
+    "to the largest set-point steps and manual moves that it explains."
+)
+_RESPONSES = (
+    "Each reading's answer to a step in each action, in open loop near the usual operating point. "
+    "The gain is in the reading's units for one of the action's, with the members' spread. Times "
+    "are in steps. Check the signs and sizes against what you know of the plant."
+)
+
+
+def model_page(title: str, model: PlantModel) -> Page:
+    summary = model.summary
+    charts = [
+        Chart(
+            f"{one.action} → {one.reading}",
+            [Series(range(len(one.curve)), one.curve)],
+            "step",
+            one.reading,
+        )
+        for one in sorted(model._responses, key=lambda one: -one.strength)[:_MOST_CHARTS]
+    ]
+    verdict = Verdict(
+        "The model can be relied on.",
+        "The logs identify the plant, and the model predicts the part of them that was held out.",
+        "good",
+    )
+    if not model.reliable:
+        verdict = Verdict("The model cannot be relied on.", "The reasons follow.", "bad")
+    sections = [
+        *model_sections(summary),
+        Section("Responses to a step of 1 in an action", charts=charts),
+    ]
+    return Page(
+        f"plant model · {title}", verdict, sections, model_facts(summary), summary["warnings"]
+    )
+
+
+def model_sections(summary: Summary) -> list[Section]:
+    return [
+        Section("The plant's gains and lags", _RESPONSES, table=response_table(summary)),
+        Section("How well the model predicts", _FIT, table=fit_table(summary)),
+    ]
+
+
+def model_facts(summary: Summary) -> dict[str, object]:
+    tracked = summary["set_points"]
+    outside = (
+        f"{name} (set point of {tracked[name]})" if name in tracked else name
+        for name in summary["exogenous"]
+    )
+    return {
+        "exogenous": listing(outside, 12) or "none",
+        "history": count(summary["history"], "step"),
+        "reward": summary["reward"],
+    }
+
+
+def fit_table(summary: Summary) -> list[list[str]]:
+    rows = [
+        [
+            one["name"],
+            f"{one['one_step_fit']:.0f}%",
+            f"{one['fit']:.0f}%",
+            f"{one['moves_explained']:.0%}",
+        ]
+        for one in summary["readings"]
+    ]
+    header = [
+        "reading",
+        "fit at 1 step",
+        f"fit at {count(summary['horizon'], 'step')}",
+        "moves explained",
+    ]
+    return [header, *rows] if rows else []
+
+
+def response_table(summary: Summary) -> list[list[str]]:
+    rows = [
+        [
+            one["action"],
+            one["reading"],
+            f"{number(one['gain'])} ± {one['gain_spread']:.2g}",
+            str(one["dead_time"]),
+            str(one["time_constant"]) if one["settles"] else "does not settle",
+        ]
+        for one in summary["responses"]
+    ]
+    return [["action", "reading", "gain", "dead time", "time constant"], *rows] if rows else []
