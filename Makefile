@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --no-compile
 # Installing leaves bytecode to the first import, since most of what it brings is never imported.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint docs fuzz mistakes wheel-check peers
+.PHONY: install demo test test-slow lint docs fuzz mistakes wheel-check peers plants
 
 install: .venv/.installed
 
@@ -42,6 +42,10 @@ wheel-check:
 
 fuzz: install
 	$(BIN)/python fuzz/tables.py
+
+# The closed-loop benchmark takes only equations from these, so it leaves their dependencies out.
+plants: install
+	$(BIN)/python -m pip install --quiet --no-deps pcgym==0.1.8 tclab==1.0.0 pyserial==3.5
 
 # The libraries that the benchmarks compare with, kept apart from offbeat's own environment.
 # d3rlpy pins an older Gymnasium, so the online ones get an environment of their own.

@@ -92,13 +92,14 @@ def heater(out):
     data += "--reward", "-abs(next(Temperature) - Set Point)"
     print(f"The logs' return is {offbeat('inspect', *data)['return_mean']:.0f}.")
     iql = "iql", "--data", *data, "--discount", 0.9, "--steps", 20_000
-    cases = {f"history {steps}": (*iql, "--history", steps) for steps in (0, 5)}
+    cases = {"dpc": ("dpc", "--data", *data)}
+    cases |= {f"iql-history-{steps}": (*iql, "--history", steps) for steps in (0, 5)}
     scores(out, cases, "offbeat/Heater-v0")
 
-    controller = runpy.run_path(str(writer))["controller"]  # which also registers the heater
+    kind = runpy.run_path(str(writer))["PI"]  # which also registers the heater
     env, total = gym.make("offbeat/Heater-v0"), 0
     for seed in range(1000, 1050):
-        (observation, _), over = env.reset(seed=seed), False
+        (observation, _), controller, over = env.reset(seed=seed), kind(), False
         while not over:
             observation, reward, _, over, _ = env.step([controller(*observation)])
             total += reward

@@ -1,6 +1,6 @@
 """Write a log as a plant's historian would: python heater_log.py heater.csv
 
-The plant is offbeat/Heater-v0 under a proportional controller, which an operator keeps nudging.
+The plant is offbeat/Heater-v0 under a PI controller, which an operator now and then overrides.
 The file has a title, a row of units, semicolons, decimal commas, a few lost readings, and no
 rewards or episodes: only the gaps in its times show where the plant was switched off.
 """
@@ -15,9 +15,18 @@ import numpy as np
 import offbeat.envs  # noqa: F401 (it registers the heater)
 
 
-def controller(temperature: float, set_point: float) -> float:
-    """It knows nothing of the lag, so it overshoots and rings."""
-    return 50 + 7 * (set_point - temperature)
+class PI:
+    """It is tuned cautiously, since the heat arrives late."""
+
+    GAIN, INTEGRAL_STEPS = 1.6, 12
+
+    def __init__(self) -> None:
+        self.integral = 0.0
+
+    def __call__(self, temperature: float, set_point: float) -> float:
+        proportional = self.GAIN * (set_point - temperature)
+        self.integral = float(np.clip(self.integral + proportional / self.INTEGRAL_STEPS, 0, 100))
+        return float(np.clip(self.integral + proportional, 0, 100))
 
 
 def main() -> None:
@@ -31,10 +40,12 @@ def main() -> None:
     for shift in range(options.shifts):
         time = datetime.datetime(2026, 3, 2, 6) + datetime.timedelta(hours=8 * shift)
         (temperature, set_point), _ = env.reset(seed=int(rng.integers(2**31)))
-        nudge, over = 0.0, False
+        controller, manual, power, over = PI(), 0, 0.0, False
         while not over:
-            nudge = 0.5 * nudge + rng.normal(0, 10)
-            power = round(float(np.clip(controller(temperature, set_point) + nudge, 0, 100)), 1)
+            manual = max(manual - 1, 0)
+            if not manual and rng.random() < 0.003:
+                manual, power = rng.integers(5, 15), np.clip(power + rng.normal(0, 10), 0, 100)
+            power = round(float(power if manual else controller(temperature, set_point)), 1)
             reading = "Bad" if rng.random() < 0.001 else f"{temperature:.2f}"
             cells = f"{reading};{set_point:.1f};{power:.1f}".replace(".", ",")
             lines.append(f"{time:%d.%m.%Y %H:%M:%S};{cells}")

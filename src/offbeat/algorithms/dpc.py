@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -39,23 +40,22 @@ class Basis(eqx.Module):
     present_bias: Float[Array, "action"]
 
 
-def control_law(actor: ResidualMLP, basis: Basis) -> ResidualMLP:
+def control_law(actor: ResidualMLP, basis: Basis, xp: ModuleType) -> ResidualMLP:
     """One network from the stacked observation to the action, before its bounds.
 
-    For tracking, the actor's output at rest is subtracted. So only an error or a movement can
-    change the action, and a lasting disturbance leaves no offset.
+    For tracking, the first layer's output at rest is subtracted, and no later layer has a bias. So
+    only an error or a movement can change the action, and a lasting disturbance leaves no offset.
     """
-    (first, shift), *hidden, (last, bias) = actor.layers
-    at_rest = basis.levels[:, None]
+    (first, shift), (second, _), *_ = actor.layers
+    at_rest, free = basis.levels[:, None], 1 - basis.tracks
+    weights = xp.vstack([second, -basis.tracks * second]), *(w for w, _ in actor.layers[2:])
     layers = (
-        (jnp.hstack([first, first * at_rest]), jnp.tile(shift, 2)),
-        *((jnp.kron(jnp.eye(2), weight), jnp.tile(own, 2)) for weight, own in hidden),
-        (jnp.vstack([last, -basis.tracks * last]), (1 - basis.tracks) * bias),
+        (xp.hstack([first, first * at_rest]), xp.tile(shift, 2)),
+        *((w, free * bias) for w, (_, bias) in zip(weights, actor.layers[1:], strict=True)),
     )
     change = ResidualMLP(actor.skip * (1 - basis.tracks * at_rest), layers)
-    return change.after(basis.features, basis.offset).scaled(
-        basis.move, basis.present, basis.present_bias
-    )
+    change = change.after(basis.features, basis.offset)
+    return change.scaled(basis.move, basis.present, basis.present_bias)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class DPC(ActorAlgorithm):
 
     name: ClassVar[str] = "dpc"
     model_based: ClassVar[bool] = True
-    usual_steps: ClassVar[int] = 1500
+    usual_steps: ClassVar[int] = 1000
     steadying_advice: ClassVar[str] = "a lower --actor-lr or --horizon"
 
     travel: float | None = setting(
@@ -81,7 +81,7 @@ class DPC(ActorAlgorithm):
     )
     hidden: tuple[int, ...] | None = ActorAlgorithm.default("hidden", (32, 32))
     batch_size: int = setting(48, "Rollouts in each update.", at_least=1, at_most=65_536)
-    actor_lr: float = ActorAlgorithm.default("actor_lr", 3e-3)
+    actor_lr: float = ActorAlgorithm.default("actor_lr", 6e-3)
 
     @property
     def needs_rewards(self) -> bool:
@@ -118,7 +118,7 @@ class DPC(ActorAlgorithm):
         ordinary = batch.ordinary / jnp.maximum(batch.ordinary.sum(), 1)
 
         def loss(actor: ResidualMLP) -> tuple[Scalar, dict[str, Array]]:
-            law = control_law(actor, state.networks["basis"])
+            law = control_law(actor, state.networks["basis"], jnp)
             law = law.after(plant.to_policy, plant.policy_offset).scaled(
                 (high - low) / 2, bias=(high + low) / 2
             )
@@ -161,11 +161,7 @@ class DPC(ActorAlgorithm):
         return state, metrics | {"travel_multiplier": multiplier}
 
     def policy(self, state: State) -> IncrementalActor:
-        return IncrementalActor(
-            jax.tree.map(np.array, _deployed(state.networks["actor"], state.networks["basis"]))
-        )
-
-
-@jax.jit
-def _deployed(actor: ResidualMLP, basis: Basis) -> ResidualMLP:
-    return control_law(actor, basis).after(basis.from_inputs, jnp.zeros(len(basis.features)))
+        parts = state.networks["actor"], state.networks["basis"]
+        actor, basis = jax.tree.map(lambda array: np.asarray(array, float), parts)
+        law = control_law(actor, basis, np).after(basis.from_inputs, np.zeros(len(basis.features)))
+        return IncrementalActor(law.astype(np.float32))

@@ -52,7 +52,7 @@ def evaluate(  # type: ignore[misc]
     exogenous: str | Sequence[str] | None = None,
     progress: bool = True,
 ) -> Evaluation | Estimate:
-    """Run a policy (or a policy file, or a run folder's) in `env`, or judge it from the logs `data`.
+    """Run a policy (or a policy file, or a run folder's) in `env`, or judge it from `data`.
 
     In `env`, episode i is reset with seed `seed + i`. With `tasks`, and always for a policy that
     adapts, it is a meta-test: `episodes` in a row on each of that many held-out tasks of a family.
@@ -124,12 +124,9 @@ def _keep(evidence: dict[str, Any], source: Path) -> None:
     place = source.parent if source.name == POLICY_FILE else source
     if not (folder.is_run(place) and Run(place).finished):
         return
-    from offbeat.reports.run import run_page
+    from offbeat.reports.run import keep_evidence
 
     try:
-        folder.write_evidence(place, evidence)
-        page = place / folder.REPORT_FILE
-        if not page.exists() or folder.is_report(page):
-            run_page(Run(place), Run(place).summary).write(page)
+        keep_evidence(Run(place), evidence)
     except OSError as error:
         logger.warning(f"The estimate could not be kept in {place}: {error.strerror}.")

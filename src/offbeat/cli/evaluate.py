@@ -74,7 +74,8 @@ def _print_estimate(result: Estimate) -> None:
     if result.method == "fqe":
         rows |= {
             "FQE": f"from the first states of {count(result.episodes, 'episode')}, with discount "
-            f"{result.discount:g}{'' if result.trusted else '; not to be trusted, see the warnings'}",
+            f"{result.discount:g}"
+            + ("" if result.trusted else "; not to be trusted, see the warnings"),
             "policy's value": value,
             "logs' value": number(result.logged_value),
             "gain": gain,

@@ -8,15 +8,21 @@ from offbeat.base.settings import flag
 from offbeat.base.words import number, printable, quoted
 from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
-from offbeat.cli.output import print_grid, print_json, print_table, say
+from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.data.dataset import Dataset
 from offbeat.data.formats.damage import reading
 from offbeat.data.load import find_parts, name_of
 from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.summary import summarize
+from offbeat.dynamics.advice import advise
 
 _COUNTS = "episodes", "steps", "transitions", "terminations", "return_mean"
 _MOST_SHOWN = 60
+_EXCITATION = {
+    True: "enough to identify the plant",
+    False: "too little to identify the plant",
+    None: None,
+}
 
 
 def make_parser() -> Parser:
@@ -38,7 +44,8 @@ def run(arguments: list[str]) -> None:
         if page:
             raise
         return _offer_a_start(values)
-    summary = summarize(data)
+    summary, advice = summarize(data), advise(data)
+    summary |= advice | {"warnings": [*summary["warnings"], *advice["warnings"]]}
     if page:
         from offbeat.reports.dataset import dataset_page
 
@@ -47,7 +54,7 @@ def run(arguments: list[str]) -> None:
         print_json(summary)
     else:
         _print(data, summary)
-    for warning in data.warnings:
+    for warning in summary["warnings"]:
         say("warning", warning)
 
 
@@ -75,6 +82,9 @@ def _print(data: Dataset, summary: dict[str, Any]) -> None:
             "actions": data.action_space,
             "history": f"{data.history} steps back" if data.history else None,
             "recorded in": data.origin.env_id,
+            "exogenous": listing(summary["exogenous"] or (), 12) or None,
+            "controller": "has memory, as a PI has" if summary["controller_has_memory"] else None,
+            "excitation": _EXCITATION[summary["enough_excitation"]],
         }
     )
     columns = summary["columns"]
@@ -87,6 +97,8 @@ def _print(data: Dataset, summary: dict[str, Any]) -> None:
     print_grid(rows)
     if hidden:
         print(f"and {len(hidden):,} more observations; --json has them all")
+    if (advice := summary["excitation_advice"]) and advice not in summary["warnings"]:
+        print_paragraph(advice)
 
 
 def _figure(value: float | None) -> str:

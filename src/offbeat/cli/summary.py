@@ -58,8 +58,9 @@ def forecast_rows(estimate: Mapping[str, Any]) -> dict[str, object]:
     rows: dict[str, object] = {"verdict": estimate["verdict"]}
     if estimate["reward_per_step"] is None:
         return rows
+    reward = number(estimate["reward_per_step"])
     present, travel = number(estimate["present_reward_per_step"]), estimate["travel"]
     return rows | {
-        "reward a step": f"{number(estimate['reward_per_step'])} (the present controller: {present})",
+        "reward a step": f"{reward} (the present controller: {present})",
         "travel": None if travel is None else f"{travel:.2f} times the present controller's",
     }

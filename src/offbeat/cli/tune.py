@@ -12,7 +12,9 @@ from offbeat.sweeps.tuning import Budget, TuneSettings, search
 
 
 def make_parser() -> Parser:
-    parser = Parser("tune", "Try BC, IQL, CQL and ReBRAC on logs alone, and recommend a policy.")
+    parser = Parser(
+        "tune", "Try DPC, IQL, CQL, ReBRAC and BC on logs alone, and say if one is better."
+    )
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
     parser.add_required("out", "DIR", "The folder for the search. Give it again to go on.")
     parser.add_settings("search", Budget.fields() | TuneSettings.fields())
@@ -40,4 +42,5 @@ def print_recommendation(found: Recommendation, as_json: bool) -> None:
     print_grid(table(found.candidates), gap=False)
     print_paragraph(found.verdict)
     print()
-    print_table({"policy": found.path, "report": found.path.parent / REPORT_FILE})
+    label = "policy" if found.beats_logs else "best candidate, not for the plant"
+    print_table({label: found.path, "report": found.path.parent / REPORT_FILE})

@@ -157,7 +157,8 @@ def _fixed_rule(data: Dataset) -> Iterator[str]:
     which = "" if (fixed == varies).all() else f" in {listing(names)}"
     yield (
         f"{FIXED_RULE}{which}, which predict {1 - unexplained[fixed].max():.1%} of their variance. "
-        "The logs never show what another action would have done, so offline RL has nothing to "
-        "learn from, and can at best copy that rule. Log with some noise on the actions, or under "
-        "several controllers or settings."
+        "The logs never show what another action would have done, so iql, cql and rebrac have "
+        "nothing to learn from, and can at best copy that rule. Log with some noise on the "
+        "actions, or under several controllers or settings. If set points change, dpc can learn "
+        "from those."
     )

@@ -98,10 +98,16 @@ def _cases(
         skills = rng.integers(policy.num_skills, size=ROWS)
         yield {"skill": skills}, policy._actor, policy._with_one_hot(rows, skills), {}
     elif isinstance(policy, HistoryPolicy):
+        # Half of the histories hardly move. Wild ones pin an incremental actor at its bounds.
+        calm, held = rng.random((ROWS, 1)) < 0.5, _actions(policy.action_space, rng)
+        drift = 0.02 * policy._plain.scale * (np.array(policy._plain.widths) == 0)
         steps = [
-            part
+            np.where(calm, near, wild)
             for _ in range(policy._history.steps)
-            for part in (rng.permutation(rows), _actions(policy.action_space, rng))
+            for near, wild in (
+                (rows + drift * rng.standard_normal(rows.shape), rng.permutation(rows)),
+                (held, _actions(policy.action_space, rng)),
+            )
         ]
         past, reset = np.concatenate(steps, axis=1, dtype=dtype), rng.random(ROWS) < 0.3
         stacked = np.where(reset[:, None], policy._history.first(rows), np.c_[rows, past])

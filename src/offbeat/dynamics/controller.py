@@ -80,7 +80,7 @@ def controller_lags(logs: Trajectories) -> int:
 def automatic_rows(
     logs: Trajectories, lags: int, chosen: Bool[np.ndarray, "rows"], linear: bool
 ) -> Int[np.ndarray, "sample"]:
-    """A sample of the chosen rows, without manual spells, and for a `linear` fit without saturation."""
+    """A sample of the chosen rows, without manual spells or, for a `linear` fit, saturation."""
     actions = logs.table[:, logs.actions[logs.varies[logs.actions]]]
     bound = (actions == logs.ends[:, None, logs.actions[logs.varies[logs.actions]]]).any(
         axis=(0, 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -42,13 +43,13 @@ class Ensemble:
         return ends + margin * np.ptp(ends, axis=0) * np.array([[-1], [1]])
 
 
-def reward_inputs(before: Any, now: Any, after: Any, errors: Any, xp: ModuleType) -> Any:
-    """What a learned reward sees of three standardised rows, each (*batch, columns).
+def reward_inputs(steps: Iterable[Any], errors: Any, xp: ModuleType) -> Any:
+    """What a learned reward sees of the standardised rows before, at and after each step.
 
     `errors` is `reward_errors`. A reward for tracking has a sharp peak at zero error, which a
     network follows far better if it is given the errors' sizes.
     """
-    rows = xp.concatenate([after, now, before], axis=-1)
+    rows = xp.concatenate([*steps][::-1], axis=-1)
     sizes = xp.abs(rows @ errors)
     return xp.concatenate([rows, sizes, xp.log1p(sizes / _FINE_ERROR)], axis=-1)
 

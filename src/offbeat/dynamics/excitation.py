@@ -113,10 +113,11 @@ def _problem(
     instead = f" Stepping {listing(set_points)} as often, in automatic, does as well." * bool(
         set_points
     )
+    in_turn = " each, one at a time" * (len(names) > 1)
     return (
         f"The logs lack the excitation to identify the plant: {cause}. Log a step test: in manual, "
-        f"{listing(sizes)}, {_STEPS} times{' each, one at a time' * (len(names) > 1)}, and hold each "
-        f"step until the readings settle, for at least {_hold(logs, structure)} rows.{instead}"
+        f"{listing(sizes)}, {_STEPS} times{in_turn}, and hold each step "
+        f"until the readings settle, for at least {_hold(logs, structure)} rows.{instead}"
     )
 
 

@@ -35,11 +35,7 @@ def first_network(
         for inputs, outputs in itertools.pairwise(sizes)
     ]
     layers[-1] = np.zeros_like(layers[-1][0]), np.zeros_like(layers[-1][1])
-    return single(ResidualMLP(np.zeros((*members, sizes[0], sizes[-1])), tuple(layers)))
-
-
-def single(network: ResidualMLP) -> ResidualMLP:
-    return jax.tree.map(lambda array: np.asarray(array, np.float32), network)
+    return ResidualMLP(np.zeros((*members, sizes[0], sizes[-1])), tuple(layers)).astype(np.float32)
 
 
 def fit_ensemble(
@@ -88,7 +84,8 @@ def fit_ensemble(
             left = targets[rows] - inputs[rows] @ linear[member] - bias[member]
             share = (added * left).sum(axis=0) / (np.square(added).sum(axis=0) + 1e-30)
             noise[member] *= np.clip(share, 0, 1)
-    return single(network.scaled(noise, linear, bias).after(regressors / scale, -center / scale))
+    network = network.scaled(noise, linear, bias).after(regressors / scale, -center / scale)
+    return network.astype(np.float32)
 
 
 @functools.partial(jax.jit, static_argnames="loss")

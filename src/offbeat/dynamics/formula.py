@@ -31,9 +31,8 @@ class RewardFormula:
             return None
         formula = cls(text, tuple(logs.names), tuple(logs.data.labels.items()))
         rows = sample(logs.known, 2000)
-        before, now, after = around(logs, rows)
         try:
-            found = formula(before, now, after)
+            found = formula(around(logs, rows))
         except InputError:
             return None
         logged = logs.rewards[rows]
@@ -43,9 +42,9 @@ class RewardFormula:
             formula if len(rows) and same.mean() > 0.95 and not formula._reads_ahead(logs) else None
         )
 
-    def __call__(self, before: Any, now: Any, after: Any, apply: Apply = keeping_holes) -> Any:
-        """The rewards for rows `now`, (rows, columns) in the plant's units."""
-        return self._expression(_Rows(self, (before, now, after), apply)) + 0 * now[:, 0]
+    def __call__(self, rows: Sequence[Any], apply: Apply = keeping_holes) -> Any:
+        """`rows` are those before, at and after each step: (steps, columns), in plant units."""
+        return self._expression(_Rows(self, rows, apply)) + 0 * rows[1][:, 0]
 
     def reads(self, column: int) -> bool:
         return any(column in self.columns[name] for name in self._expression.columns)
@@ -54,15 +53,15 @@ class RewardFormula:
         """Whether the reward changes if these columns all shift for good, by one amount."""
         steps = around(logs, np.flatnonzero(logs.known)[:: -(-int(logs.known.sum()) // 500)])
         shift = logs.scaler.scale[columns[0]] * np.isin(np.arange(logs.width), columns)
-        shifted = self(*(step + shift for step in steps))
-        return not np.allclose(shifted, self(*steps), rtol=1e-6, equal_nan=True)
+        shifted = self([step + shift for step in steps])
+        return not np.allclose(shifted, self(steps), rtol=1e-6, equal_nan=True)
 
     def _reads_ahead(self, logs: Trajectories) -> bool:
         """Whether it reads the next action, which a simulated step does not have yet."""
         before, now, after = around(logs, sample(logs.known, 50))
-        known = np.isfinite(self(before, now, after))
+        known = np.isfinite(self((before, now, after)))
         after[:, logs.actions] = np.nan
-        return bool((known & np.isnan(self(before, now, after))).any())
+        return bool((known & np.isnan(self((before, now, after)))).any())
 
     @cached_property
     def columns(self) -> dict[str, list[int]]:
@@ -88,7 +87,7 @@ def around(logs: Trajectories, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
 @dataclass(frozen=True)
 class _Rows:
     formula: RewardFormula
-    rows: tuple[Any, Any, Any]
+    rows: Sequence[Any]
     apply: Apply
 
     def labels(self, column: str) -> Sequence[str] | None:

@@ -27,7 +27,7 @@ def formula_rewards(
 ) -> Float[Array, "rows"]:
     """`rows` are those before, at and after each step. A step with no value gets the `worst`."""
     fixed = jax.lax.stop_gradient(rows)
-    rewards, pullback = jax.vjp(lambda *parts: formula(*parts, _apply), *fixed)
+    rewards, pullback = jax.vjp(lambda *parts: formula(parts, _apply), *fixed)
     finite = jnp.isfinite(rewards)
     # The root of zero has no slope, and one such step must not spoil the update.
     slopes = (jnp.where(jnp.isfinite(slope), slope, 0) for slope in pullback(finite * 1.0))

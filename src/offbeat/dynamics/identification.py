@@ -72,7 +72,7 @@ def with_outcomes(
 
     def learned(values: np.ndarray, loss: Loss) -> ResidualMLP:
         rows = sample(logs.known | logs.terminated, _MOST_ROWS, 3 * logs.width)
-        inputs = reward_inputs(*map(logs.scaler, around(logs, rows)), reward_errors(structure), np)
+        inputs = reward_inputs(map(logs.scaler, around(logs, rows)), reward_errors(structure), np)
         matrix = reward_regressors(structure, logs.observation_size)
         parts = segments.bootstrap(rows, 1, rng)
         hidden = tuple(2 * width for width in settings.hidden)

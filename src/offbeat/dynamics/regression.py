@@ -58,7 +58,7 @@ def robust_least_squares(
 ) -> tuple[
     Float[np.ndarray, "inputs targets"], Float[np.ndarray, "targets"], Float[np.ndarray, "targets"]
 ]:
-    """Reweighted least squares under Cauchy's loss: coefficients, intercept and the errors' scale."""
+    """Under Cauchy's loss: the coefficients, the intercept and the errors' scale."""
     fits = []
     for target in targets.T:
         weights, floor = np.ones(len(target)), 1e-3 * target.std() + 1e-12

@@ -1,6 +1,7 @@
 """Short rollouts of a controller through the ensemble, in JAX, to be differentiated."""
 
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -47,7 +48,7 @@ class Plant(eqx.Module):
         """Each step's reward, and the probability that the episode has lasted until then."""
         around = rows[:-2], rows[1:-1], rows[2:]
         shape, flat = around[0].shape[:-1], [part.reshape(-1, rows.shape[-1]) for part in around]
-        inputs = reward_inputs(*flat, reward_errors(self.structure).astype("f"), jnp)
+        inputs = reward_inputs(flat, reward_errors(self.structure).astype("f"), jnp)
         if self.formula:
             raw = tuple(part * self.scale[None] + self.mean[None] for part in flat)
             rewards = formula_rewards(self.formula, raw, self.worst_reward)
@@ -87,9 +88,7 @@ class Rollouts(eqx.Module):
         low, high = plant.limits[:, None, None]
         given = self.rows[2:, ..., :size] * (1 - place.sum(axis=0))[None, None, None]
 
-        def step(
-            carry: tuple[Array, ...], inputs: tuple[Array, Array]
-        ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, tuple[Array, ...]]:
             observation, seen, felt = carry
             last = seen[..., size : structure.width]
             window = shifted(seen, jnp.concatenate([observation, last], axis=-1), jnp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,7 +78,8 @@ class Simulator:
     logs: Trajectories
     members: Int[np.ndarray, "members"]
 
-    def run(self, controller: Controller, scenario: Scenario) -> Simulation:
+    def run(self, controller: Controller, scenario: Scenario, compare: bool = False) -> Simulation:
+        """Only with `compare` is the members' disagreement measured."""
         logs, structure, scaler = self.logs, self.ensemble.structure, self.ensemble.scaler
         readings, size, starts = list(structure.readings), logs.observation_size, scenario.starts
         own, others = (self.ensemble.dynamics.members(np.roll(self.members, n)) for n in (0, 1))
@@ -86,24 +88,26 @@ class Simulator:
             [logs.table[np.maximum(starts - 1, logs.first[starts])][None], scenario.rows]
         )
         table = np.repeat(table[:, None], len(self.members), axis=1)
-        window = np.tile(logs.windows(starts, structure.lags), (len(self.members), 1, 1))
+        window = np.tile(
+            logs.windows(starts, structure.lags).astype("f"), (len(self.members), 1, 1)
+        )
         act = controller(np.tile(starts, len(self.members)))
-        disagreement = np.empty(table[2:].shape[:3])
-        for step, (now, after) in enumerate(zip(table[1:], table[2:], strict=False)):
+        disagreement = np.zeros(table[2:].shape[:3])
+        for step, (now, after) in enumerate(itertools.pairwise(table[1:])):
             actions = act(now[..., :size].reshape(-1, size))
             now[..., size:] = after[..., size:] = actions.reshape(now[..., size:].shape)
             row = scaler(now)
             row[..., size:] += scenario.load / scaler.scale[size:]
             if step:
-                window = shifted(window, row, np)
+                window = shifted(window, row.astype("f"), np)
             else:
                 window[..., : logs.width] = row
             change = own(window)
-            disagreement[step] = np.abs((change - others(window)) / self.ensemble.noise).max(
-                axis=-1
-            )
+            if compare:
+                gaps = np.abs(change - others(window)) / self.ensemble.noise
+                disagreement[step] = gaps.max(axis=-1)
             if scenario.disturbances is not None:
-                change += scenario.disturbances[step]
+                change = change + scenario.disturbances[step]
             following = np.clip(row[..., readings] + change, low, high)
             after[..., readings] = following * scaler.scale[readings] + scaler.mean[readings]
         return Simulation(table, disagreement)
@@ -117,7 +121,7 @@ class Simulator:
         own, residuals = self.ensemble.dynamics.members(self.members), []
         for rows in ahead(logs, starts, steps - 1):
             left = logs.changes(rows)[:, structure.readings] - own(
-                logs.windows(rows, structure.lags)
+                logs.windows(rows, structure.lags).astype("f")
             )
             residuals.append(np.where(logs.known[rows, None], left, 0))
         return Scenario(starts, Scenario.logged(logs, starts, steps).rows, np.array(residuals))
@@ -146,7 +150,7 @@ class Simulator:
         if not self._formula:
             return self._learned(run, "reward")
         flat = (part.reshape(-1, self.logs.width) for part in _around(run))
-        rewards = self._formula(*flat).reshape(run.disagreement.shape)
+        rewards = self._formula([*flat]).reshape(run.disagreement.shape)
         return np.where(np.isfinite(rewards), rewards, self.logs.rewards.min())
 
     def survival(self, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
@@ -165,7 +169,7 @@ class Simulator:
         errors, scaler = reward_errors(self.ensemble.structure), self.ensemble.scaler
         steps = zip(*_around(run), strict=True)
         return np.array(
-            [network(reward_inputs(*map(scaler, rows), errors, np))[..., 0] for rows in steps]
+            [network(reward_inputs(map(scaler, rows), errors, np))[..., 0] for rows in steps]
         )
 
 

@@ -53,7 +53,7 @@ class Structure:
     lags: int
 
     def shared_scaler(self, scaler: Scaler) -> Scaler:
-        """The scaler with each set point in its reading's units, so that their difference is the error."""
+        """With each set point in its reading's units, so that their difference is the error."""
         source = np.arange(self.width)
         for set_point, reading in self.set_points:
             source[set_point] = reading
@@ -67,7 +67,7 @@ class Structure:
         return cls(**{name: frozen(value) for name, value in values.items()})
 
     def errors(self, lags: int) -> Float[np.ndarray, "window loops"]:
-        """The matrix that turns a window in `shared_scaler`'s units into each set point less its reading."""
+        """It turns a window in `shared_scaler`'s units into each set point less its reading."""
         matrix = np.zeros(((lags + 1) * self.width, len(self.set_points)))
         for loop, (set_point, reading) in enumerate(self.set_points):
             matrix[[set_point, reading], loop] = 1, -1

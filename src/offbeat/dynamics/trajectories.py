@@ -148,7 +148,7 @@ class Trajectories:
 
 
 def window_rows(rows: Any, first: Any, lags: int, xp: ModuleType) -> Any:
-    """The rows of each window, (*batch, lags + 1). A trajectory's first row stands in for any before it."""
+    """Each window's rows, (*batch, lags + 1). A trajectory's first stands in for any before it."""
     back = xp.arange(lags + 1).reshape((1,) * rows.ndim + (-1,))
     return xp.maximum(rows[..., None] - back, first[rows][..., None])
 
@@ -161,7 +161,7 @@ def shifted(window: Any, row: Any, xp: ModuleType) -> Any:
 def sample(
     chosen: Bool[np.ndarray, "rows"], most: int, width: int = 1
 ) -> Int[np.ndarray, "sample"]:
-    """Up to `most` of the chosen rows, in order, and fewer if windows of this width would be large."""
+    """Up to `most` of the chosen rows, in order, and fewer for windows of a great `width`."""
     rows, most = np.flatnonzero(chosen), min(most, (1 << 23) // width)
     if len(rows) <= most:
         return rows

@@ -127,7 +127,7 @@ def outcome_problems(ensemble: Ensemble, logs: Trajectories, segments: Segments)
         segments.held_out_rows(logs) & (logs.known | logs.terminated), 20_000, 3 * logs.width
     )
     inputs = reward_inputs(
-        *map(logs.scaler, around(logs, rows)), reward_errors(ensemble.structure), np
+        map(logs.scaler, around(logs, rows)), reward_errors(ensemble.structure), np
     )
     problems = []
 

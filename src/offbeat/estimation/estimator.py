@@ -55,7 +55,7 @@ class Estimator:
         model: PlantModel | None = None,
         held_out: Sequence[int] | None = None,
     ) -> None:
-        """`held_out` are episodes that no policy was trained on. Without a `model`, one is fitted."""
+        """No policy was trained on the episodes `held_out`. Without a `model`, one is fitted."""
         check_has_rewards(data)
         self._data, self._settings, self._seed, self._progress = data, settings, seed, progress
         self._held_out = None if held_out is None else np.array(held_out)
@@ -162,5 +162,6 @@ def _with_forecast(estimate: Estimate, forecast: Forecast) -> Estimate:
             f"segments is {forecast.verdict}."
         )
     shared = Estimate.__dataclass_fields__.keys() & vars(forecast).keys()
-    changes = {name: getattr(forecast, name) for name in shared}
-    return dataclasses.replace(estimate, **changes | {"warnings": warnings, "trusted": trusted})
+    changes: dict[str, Any] = {name: getattr(forecast, name) for name in shared}
+    changes |= {"warnings": warnings, "trusted": trusted}
+    return dataclasses.replace(estimate, **changes)

@@ -84,7 +84,10 @@ class Forecaster:
 
     def __call__(self, policy: Policy, discount: float) -> Forecast:
         simulator, controller = self._simulator, as_controller(policy, self._logs)
-        ours, present = self._outcome(simulator.run(controller, self._scenario)), self._present
+        ours, present = (
+            self._outcome(simulator.run(controller, self._scenario, compare=True)),
+            self._present,
+        )
         reward, usual = (float(self._per_step(one.rewards).mean()) for one in (ours, present))
         gain = _interval(self._per_step(ours.rewards - present.rewards))
         # Where the fit and the logs differ, either could be the present controller's true level.
@@ -107,8 +110,9 @@ class Forecaster:
         verdict: Verdict = (
             "better" if least > margin else "worse" if gain[1] < -margin else "unclear"
         )
+        replayed = count(len(self._scenario.starts), "logged segment")
         reason = (
-            f"In a closed-loop replay of {count(len(self._scenario.starts), 'logged segment')}, the "
+            f"In a closed-loop replay of {replayed}, the "
             f"policy earns {number(reward)} a step and the present controller {number(usual)}: a "
             f"gain of {span(gain)}."
         )
@@ -119,8 +123,8 @@ class Forecaster:
         warnings = [warning for warning in (outside, runaway) if warning]
         if ratio and ratio > _MUCH_TRAVEL:
             warnings.append(
-                f"The policy moves the actuators {ratio:.1f} times as much as the present controller "
-                "does, which the reward does not charge for. dpc's --travel budgets that."
+                f"The policy moves the actuators {ratio:.1f} times as much as the present "
+                "controller does, which the reward does not charge for. dpc's --travel budgets it."
             )
         return Forecast(
             verdict,

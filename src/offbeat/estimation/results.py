@@ -96,7 +96,7 @@ class Estimate:
         if self.trusted and self.gain_interval:
             low, high = self.gain_interval
             verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
-            reason = f"FQE puts the policy's discounted gain over the logs at {span(self.gain_interval)}."
+            reason = f"FQE puts the discounted gain over the logs at {span(self.gain_interval)}."
         object.__setattr__(self, "verdict", verdict)
         object.__setattr__(self, "reason", reason)
 

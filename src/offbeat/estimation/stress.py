@@ -60,6 +60,6 @@ def find_runaway(
     cause = "offset of {} on {}" if column in logs.actions else "drift of {} a step in {}"
     return (
         f"Under a lasting {cause.format(number(size), logs.names[column])}, the policy lets "
-        f"{logs.names[readings[reading]]} run away, by {ours[run, reading]:.0%} of its logged range "
-        f"beyond it. The present controller keeps it to {theirs[run, reading]:.0%}."
+        f"{logs.names[readings[reading]]} run away, by {ours[run, reading]:.0%} of its logged "
+        f"range beyond it. The present controller keeps it to {theirs[run, reading]:.0%}."
     )

@@ -1,6 +1,7 @@
 """Opening a stored policy of any kind."""
 
 import functools
+import logging
 import os
 import typing
 
@@ -21,6 +22,8 @@ from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.heads import Heads
 from offbeat.spaces.history import History
 
+logger = logging.getLogger(__name__)
+
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Open a policy file, a checkpoint, or a run folder's final policy."""
@@ -33,7 +36,10 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
             raise InputError(f"{folder} has no {POLICY_FILE}. {mend or 'Give a run folder.'}")
     elif not file.exists():
         raise InputError(f"{file}: no such file or folder. Give a policy file or a run folder.")
-    return unpack(store.read(file, "policy", "checkpoint"))
+    policy = unpack(store.read(file, "policy", "checkpoint"))
+    if caution := policy.provenance.get("caution"):
+        logger.warning(f"{file}: {caution}")
+    return policy
 
 
 def unpack(stored: store.Stored) -> Policy:

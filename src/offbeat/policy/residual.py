@@ -55,6 +55,10 @@ class ResidualMLP(NamedTuple):
             self.skip * across + skip, (*hidden, (last * across, offset * scale + bias))
         )
 
+    def astype(self, dtype: Any) -> ResidualMLP:
+        layers = tuple((np.asarray(w, dtype), np.asarray(b, dtype)) for w, b in self.layers)
+        return ResidualMLP(np.asarray(self.skip, dtype), layers)
+
     def members(self, chosen: Any) -> ResidualMLP:
         return ResidualMLP(self.skip[chosen], tuple((w[chosen], b[chosen]) for w, b in self.layers))
 

@@ -39,7 +39,7 @@ def dataset_page(name: str, data: Dataset, summary: Mapping[str, Any]) -> Page:
     hidden = data.observations.shape[1] > _MOST_COLUMNS
     return Page(
         name,
-        _verdict(data),
+        _verdict(data, summary),
         [
             Section("Episodes", charts=episodes),
             Section("Actions and rewards", charts=spreads["action"] + spreads["reward"]),
@@ -54,20 +54,27 @@ def dataset_page(name: str, data: Dataset, summary: Mapping[str, Any]) -> Page:
             "mean return": number(summary["return_mean"]),
             "format": summary["format"],
         },
-        data.warnings,
+        summary["warnings"],
     )
 
 
-def _verdict(data: Dataset) -> Verdict:
+def _verdict(data: Dataset, summary: Mapping[str, Any]) -> Verdict:
     details = f"Observations: {data.observation_space}. Actions: {data.action_space}."
     if data.rewards is None or not data.num_transitions:
         lacking = "rewards" if data.rewards is None else "transitions"
         return Verdict(f"These logs have no {lacking}, so they can only be imitated.", details)
-    if any(warning.startswith(FIXED_RULE) for warning in data.warnings):
+    ruled = any(warning.startswith(FIXED_RULE) for warning in data.warnings)
+    if (
+        (ruled or summary["controller_has_memory"])
+        and summary["enough_excitation"]
+        and summary["exogenous"]
+    ):
+        return Verdict("These are a controller's logs, and dpc can learn from them.", details)
+    if ruled or summary["excitation_advice"] in summary["warnings"]:
         return Verdict(
             "The actions follow a fixed rule, so there is little to learn.", details, "bad"
         )
-    if data.warnings:
+    if summary["warnings"]:
         return Verdict("These logs can be learned from, if the notes below hold.", details)
     return Verdict("These logs can be learned from.", details, "good")
 

@@ -11,7 +11,14 @@ from offbeat.reports.charts import Chart, Series
 from offbeat.reports.evidence import evidence_facts, evidence_sections, evidence_verdict
 from offbeat.reports.page import Page, Section
 from offbeat.reports.verdict import verdict
-from offbeat.runs.folder import Run, read_evidence, read_figures
+from offbeat.runs.folder import (
+    REPORT_FILE,
+    Run,
+    is_report,
+    read_evidence,
+    read_figures,
+    write_evidence,
+)
 
 Rows = Sequence[Mapping[str, Any]]
 _DRAWN = "step", "updates", "epoch", "mean_q", "min_q", "max_q", "normalized_score"
@@ -52,6 +59,13 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
         (evidence_facts(evidence) if evidence else {}) | (_facts(known) if known else {}),
         list(dict.fromkeys(warnings)),
     )
+
+
+def keep_evidence(run: Run, evidence: Mapping[str, Any]) -> None:
+    """Store a finished run's latest estimate, and show it in the run's report."""
+    write_evidence(run.path, evidence)
+    if not (page := run.path / REPORT_FILE).exists() or is_report(page):
+        run_page(run, run.summary).write(page)
 
 
 def curve(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -34,7 +34,8 @@ class RunSettings(Settings):
     steps: int | None = setting(
         None,
         "Gradient updates on logs, or steps in the simulator for a run that learns there from the "
-        "start. Default: 50000, or 0 before fine-tuning; dpc 1500; diayn 20000; kant and pearl 150000.",
+        "start. Default: 50000, or 0 before fine-tuning; dpc 1000; diayn 20000; kant and pearl "
+        "150000.",
         at_least=0,
         at_most=MOST_STEPS,
     )

@@ -54,7 +54,7 @@ class ObservationTransform:
         if epsilon > 0:
             return cls(space, mean, std + epsilon)
         # A column that never moved may move once deployed. Its own size keeps that input small.
-        constant = std <= np.finfo(rows.dtype).eps * np.abs(mean)
+        constant = (std <= np.finfo(rows.dtype).eps * np.abs(mean)) | (np.ptp(rows, axis=0) == 0)
         size = 1.0 if ignore_offsets else np.maximum(np.abs(mean), 1.0)
         return cls(space, mean, np.where(constant, size, std))
 

@@ -1,30 +1,29 @@
 """The estimate that follows each of `tune`'s runs."""
 
-import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from offbeat.base.files import write_text
 from offbeat.core.device import choose
 from offbeat.data.formats import stored
-from offbeat.estimation.judge import Judge
+from offbeat.estimation.estimator import Estimator
 from offbeat.estimation.results import EstimateSettings
 from offbeat.policy.policy import Policy
-from offbeat.runs.folder import Run
+from offbeat.reports.run import keep_evidence
+from offbeat.runs.folder import Run, read_json
 
 ESTIMATE_FILE = "estimate.json"
-# A worker keeps its last judge, so that the logs' own value is not fitted for each candidate.
-_kept: dict[tuple[object, ...], Judge] = {}
+# A worker keeps its last estimator, so that the plant model is not fitted for each candidate.
+_kept: dict[tuple[object, ...], Estimator] = {}
 
 
 @dataclass(frozen=True)
 class Assessment:
     logs: Path  # all of them, as a stored dataset
-    held_out: tuple[int, ...]  # the episodes whose first states count
+    held_out: tuple[int, ...]  # the episodes that no candidate is trained on
     settings: EstimateSettings
     seed: int
     device: str
@@ -32,14 +31,21 @@ class Assessment:
     def write(self, run: Run) -> None:
         policy = run.policy
         with jax.default_device(choose(self.device)):
-            estimate = self._judge(policy)(policy, np.array(self.held_out))
-        write_text(run.path / ESTIMATE_FILE, json.dumps(dataclasses.asdict(estimate), indent=2))
+            evidence = self._estimator(policy)(policy).to_json()
+        keep_evidence(run, evidence)
+        write_text(run.path / ESTIMATE_FILE, json.dumps(evidence["estimate"], indent=2))
 
-    def _judge(self, policy: Policy) -> Judge:
+    def _estimator(self, policy: Policy) -> Estimator:
         data = stored.read(self.logs)
-        spaces = policy._observation_transform.space, policy.action_space
-        key = stored.fingerprint(data), repr(spaces), self.settings, self.seed, self.device
+        spaces = policy.observation_space, policy.action_space
+        logs = stored.fingerprint(data), data.origin.reward_formula
+        key = logs, repr(spaces), self.held_out, self.settings, self.seed, self.device
         if key not in _kept:
             _kept.clear()
-            _kept[key] = Judge(policy, data, self.settings, self.seed, progress=False)
+            _kept[key] = Estimator(policy, data, self.settings, self.seed, held_out=self.held_out)
         return _kept[key]
+
+
+def is_assessed(place: Path) -> bool:
+    """An estimate with no verdict was never tested for hidden state, and is made again."""
+    return (place / ESTIMATE_FILE).exists() and "verdict" in read_json(place / ESTIMATE_FILE)

@@ -15,7 +15,7 @@ from offbeat.envs.make import EnvSource
 from offbeat.runs import folder
 from offbeat.runs.config import Config, RunSettings
 from offbeat.runs.folder import CONFIG_FILE, Run
-from offbeat.sweeps.assessment import ESTIMATE_FILE, Assessment
+from offbeat.sweeps.assessment import Assessment, is_assessed
 from offbeat.training.host import Host
 from offbeat.training.launch import check, go_on, start
 
@@ -35,7 +35,7 @@ class Order:
     def is_done(self, out: Path) -> bool:
         place = out / self.name
         finished = (place / CONFIG_FILE).exists() and Run(place).finished
-        return finished and (not self.assessment or (place / ESTIMATE_FILE).exists())
+        return finished and (not self.assessment or is_assessed(place))
 
 
 @dataclass(frozen=True)

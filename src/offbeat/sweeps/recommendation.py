@@ -1,14 +1,15 @@
 """Ranking `tune`'s candidates, and saying why."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from offbeat.base.errors import DivergedError, RunsFailedError, count
+from offbeat.base.errors import DivergedError, RunsFailedError
 from offbeat.base.sheets import write_csv
 from offbeat.base.words import number, span
-from offbeat.estimation.results import CAVEAT, Estimate
+from offbeat.estimation.results import Estimate
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.reports.page import Page, Section, Verdict, bars
@@ -18,21 +19,23 @@ from offbeat.sweeps.orders import Outcome
 from offbeat.sweeps.results import RESULTS_FILE
 
 _METHOD = (
-    "Each value is discounted, from the first states of episodes that no candidate was trained on. "
-    "The logs' own is from all episodes, since it has nothing to overfit. "
-    "Those whose estimate can be trusted come first, by the low end of their gain over the logs. "
+    "Each candidate is judged on episodes that none was trained on. They are ranked by their "
+    "verdict, and then by the low end of their gain. "
 )
+_BY_MODEL = "A value is the reward a step, and a gain is over the present controller. "
+_BY_FQE = "A value is discounted, and a gain is over the logs' own value. "
+_KEEP = "Nothing credibly beats the logs. Keep the present controller."
 
 
 @dataclass(frozen=True)
 class Recommendation:
     """What `tune` found."""
 
-    path: Path  # the policy's file
+    path: Path  # the best candidate's policy, which is fit for a plant only if `beats_logs`
     recommended: str  # the name of its run, in the same folder
-    beats_logs: bool  # its estimate is trusted, and its gain's whole interval is above zero
+    beats_logs: bool  # its verdict is `better`
     verdict: str
-    candidates: list[dict[str, Any]]  # the rows of results.csv, the recommended one first
+    candidates: list[dict[str, Any]]  # the rows of results.csv, the best one first
 
     @property
     def policy(self) -> Policy:
@@ -47,7 +50,7 @@ def recommend(
         for name, outcome in outcomes.items()
         if outcome.status == "finished"
     }
-    ranked = sorted(outcomes, key=lambda name: _standing(estimates.get(name)), reverse=True)
+    ranked = sorted(outcomes, key=lambda name: _standing(name, estimates.get(name)), reverse=True)
     rows = [_row(name, outcomes[name], estimates.get(name)) for name in ranked]
     if not estimates:
         write_csv(out / RESULTS_FILE, rows)
@@ -56,49 +59,68 @@ def recommend(
             f"no candidate could be judged. {out / RESULTS_FILE} has the reasons. The first: "
             f"{rows[0]['why']}"
         )
-    best = estimates[ranked[0]]
-    beats = bool(best.trusted and best.gain_interval and best.gain_interval[0] > 0)
-    # With nothing to go by, the least risk lies in doing what was done.
-    chosen = "bc" if not best.trusted and "bc" in estimates else ranked[0]
-    rows.sort(key=lambda row: row["candidate"] != chosen)
-    verdict = _verdict(chosen, estimates[chosen], beats)
+    chosen, best = ranked[0], estimates[ranked[0]]
+    beats, verdict = best.verdict == "better", _verdict(chosen, best)
 
     policy = load_policy(out / chosen)
     policy.provenance["data"] |= source
+    if not beats:
+        policy.provenance["caution"] = (
+            "tune did not find this policy better than the present controller. Do not deploy it."
+        )
     policy.save(out / POLICY_FILE)
     write_csv(out / RESULTS_FILE, rows)
-    gains = bars([(row["gain"], _ends(row, "gain")) for row in rows], zero=0)
+    gains = bars([_compared(row)[1:] for row in rows], zero=0)
     drawn = [[*row[:4], bar, *row[4:]] for row, bar in zip(table(rows), ["", *gains], strict=True)]
-    facts = {
-        "candidates judged": f"{len(estimates)} of {len(outcomes)}",
-        "episodes held out": f"{best.episodes:,} of {episodes:,}",
-        "logs' value": number(best.logged_value),
-        "discount": best.discount,
-    }
-    sections = [Section("Candidates", _METHOD + CAVEAT, table=drawn)]
-    Page(f"tune · {out}", verdict, sections, facts, estimates[chosen].warnings).write(
-        out / REPORT_FILE
-    )
+    facts: dict[str, object] = {"candidates judged": f"{len(estimates)} of {len(outcomes)}"}
+    if by_model := best.reward_per_step is not None:
+        facts["the present controller's reward a step"] = number(best.present_reward_per_step)
+    else:
+        facts["episodes held out"] = f"{best.episodes:,} of {episodes:,}"
+        facts |= {"logs' value": number(best.logged_value), "discount": best.discount}
+    method = _METHOD + (_BY_MODEL if by_model else _BY_FQE) + best.caveat
+    sections = [Section("Candidates", method, table=drawn)]
+    Page(f"tune · {out}", verdict, sections, facts, best.warnings).write(out / REPORT_FILE)
     words = f"{verdict.headline} {verdict.details}"
     return Recommendation(out / POLICY_FILE, chosen, beats, words, rows)
 
 
 def table(rows: list[dict[str, Any]]) -> list[list[str]]:
     """The rows as people read them, under a header."""
-    lines = [["candidate", "value", "gain", "95% interval", "unsupported", ""]]
+    by_model = rows[0]["reward_per_step"] is not None
+    value, extra = ("reward a step", "travel") if by_model else ("value", "unsupported")
+    lines = [["candidate", value, "gain", "95% interval", extra, "verdict", ""]]
     for row in rows:
-        unsupported = None if row["unsupported"] is None else f"{row['unsupported']:.0%}"
-        cells = number(row["value"]), number(row["gain"]), span(_ends(row, "gain")), unsupported
+        own, gain, ends = _compared(row)
+        figure = None if row[extra] is None else format(row[extra], ".2f" if by_model else ".0%")
+        cells = number(own), number(gain), span(ends), figure, row["verdict"]
         lines.append(
             [row["candidate"], *(cell or "" for cell in cells), row["why"].partition(":")[0]]
         )
     return lines
 
 
-def _standing(estimate: Estimate | None) -> tuple[int, float]:
-    if estimate is None or estimate.gain_interval is None:
-        return -1 - (estimate is None), 0
-    return estimate.trusted, estimate.gain_interval[0]
+def _compared(
+    row: Mapping[str, Any],
+) -> tuple[float | None, float | None, tuple[float, float] | None]:
+    """The figure that the verdict rests on, its gain, and the gain's interval."""
+    if (reward := row["reward_per_step"]) is None:
+        return row["value"], row["gain"], _ends(row, "gain")
+    return reward, reward - row["present_reward_per_step"], _ends(row, "gain_per_step")
+
+
+def _standing(name: str, estimate: Estimate | None) -> tuple[int, bool, float]:
+    """Where nothing can be told, a clone comes last: it only looks safe."""
+    if estimate is None:
+        return -1, False, 0
+    gain = estimate.gain_per_step_interval or estimate.gain_interval
+    rank = {"better": 3, "unclear": 0 if _doubt(estimate) else 2, "worse": 1}[estimate.verdict]
+    return rank, rank > 0 or not name.startswith("bc"), gain[0] if gain else -math.inf
+
+
+def _doubt(estimate: Estimate) -> str | None:
+    """The warning that keeps it from having a verdict, if one does."""
+    return estimate.reason if estimate.reason in estimate.warnings else None
 
 
 def _ends(row: Mapping[str, Any], name: str) -> tuple[float, float] | None:
@@ -116,37 +138,28 @@ def _row(name: str, outcome: Outcome, estimate: Estimate | None) -> dict[str, An
         low, high = ends or (None, None)
         row |= {key: middle, f"{key}_low": low, f"{key}_high": high}
     if estimate is None:
-        why = (
-            "out of time"
-            if outcome.status == "unfinished"
-            else f"{outcome.status}: {outcome.reason}"
-        )
-    elif not estimate.trusted:
-        why = estimate.warnings[0]
+        unfinished = outcome.status == "unfinished"
+        why = "out of time" if unfinished else f"{outcome.status}: {outcome.reason}"
     else:
-        low, high = estimate.gain_interval or (0, 0)
-        why = (
-            "beats the logs" if low > 0 else "worse than the logs" if high < 0 else "like the logs"
-        )
-    return row | {"logged_value": logged, "unsupported": known.get("unsupported"), "why": why}
+        words = {"better": "beats", "worse": "worse than", "unclear": "like"}[estimate.verdict]
+        why = _doubt(estimate) or f"{words} {_baseline(estimate)}"
+    row |= {"logged_value": logged, "unsupported": known.get("unsupported"), "why": why}
+    low, high = known.get("gain_per_step_interval") or (None, None)
+    forecast = "verdict", "reward_per_step", "present_reward_per_step", "travel"
+    return (
+        row
+        | {key: known.get(key) for key in forecast}
+        | {"gain_per_step_low": low, "gain_per_step_high": high}
+    )
 
 
-def _verdict(name: str, estimate: Estimate, beats: bool) -> Verdict:
-    if not estimate.trusted:
-        details = (
-            f"No estimate can be trusted, so the policy left here, {name}, is only a fallback."
-        )
-        return Verdict(
-            "Nothing credibly beats the logs.", f"{details} Keep the present controller.", "bad"
-        )
-    details = (
-        f"On {count(estimate.episodes, 'held-out episode')}, its estimated value is "
-        f"{number(estimate.value)} against the logs' {number(estimate.logged_value)}: a gain of "
-        f"{span(estimate.gain_interval)}."
-    )
-    if beats:
-        return Verdict(f"{name} is recommended, and credibly beats the logs.", details, "good")
-    details = (
-        f"The best is {name}. {details} Keep the present controller, or log more varied actions."
-    )
-    return Verdict("Nothing credibly beats the logs.", details, "bad")
+def _baseline(estimate: Estimate) -> str:
+    return "the logs" if estimate.reward_per_step is None else "the present controller"
+
+
+def _verdict(name: str, estimate: Estimate) -> Verdict:
+    if estimate.verdict == "better":
+        headline = f"{name} is recommended, and credibly beats {_baseline(estimate)}."
+        return Verdict(headline, estimate.reason, "good")
+    details = f"The policy left here, {name}, only ranks first, and is not for the plant."
+    return Verdict(_KEEP, f"{details} {estimate.reason}", "bad")

@@ -21,6 +21,10 @@ from offbeat.data.formats import stored
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.data.recut import in_stretches, only_episodes
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.hidden_state import hidden_state_of
+from offbeat.dynamics.settings import ModelSettings
+from offbeat.dynamics.structure import can_diagnose
 from offbeat.estimation.judge import check_has_rewards
 from offbeat.estimation.results import FEWEST_EPISODES, USUAL_DISCOUNT, EstimateSettings
 from offbeat.policy.policy import POLICY_FILE
@@ -53,6 +57,9 @@ _CONTINUOUS: Sequence[Candidate] = (
     ("bc", {"best_fraction": 0.2}, 0.5),
     ("iql", {"n_step": 5}, 1),
     ("cql", {"min_q_weight": 1}, 0.5),
+    ("dpc", {}, 0.02),
+    ("iql", {"history": 5}, 1),
+    ("rebrac", {"history": 5}, 1),
 )
 _DISCRETE: Sequence[Candidate] = (
     ("iql", {}, 1),
@@ -63,15 +70,25 @@ _DISCRETE: Sequence[Candidate] = (
     ("bc", {"best_fraction": 0.2}, 0.5),
     ("iql", {"n_step": 5}, 1),
     ("cql", {"min_q_weight": 0.1, "layer_norm": True}, 1),
+    ("iql", {"history": 5}, 1),
+    ("cql", {"history": 5}, 1),
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TuneSettings(Settings):
     steps: int = setting(
-        50_000, "Updates for each candidate; the slowest and BC take half.", at_least=2, below=2**31
+        50_000,
+        "Updates for each candidate; the slowest and BC take half, and dpc a fiftieth.",
+        at_least=2,
+        below=2**31,
     )
-    estimate_steps: int | None = EstimateSettings.default("steps", None)
+    estimate_steps: int | None = setting(
+        None,
+        "FQE's updates. Giving it has FQE estimate values even where the plant model is reliable.",
+        at_least=10,
+        below=2**31,
+    )
     discount: float | None = setting(
         None,
         "How much the next step counts. By default 0.99 to learn, and up to 0.997 to judge long "
@@ -87,7 +104,12 @@ class TuneSettings(Settings):
     )
     hidden: tuple[int, ...] | None = EstimateSettings.default("hidden", None)
     batch_size: int = EstimateSettings.default("batch_size", 256)
+    exogenous: tuple[str, ...] | None = ModelSettings.default("exogenous", None)
     seed: int = setting(0, "Decides the episodes held out, and each run.", at_least=0, below=2**32)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "exogenous", ModelSettings(exogenous=self.exogenous).exogenous)
+        super().__post_init__()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +133,7 @@ def tune(
     stretch: int | None = None,
     hidden: Sequence[int] | None = None,
     batch_size: int = 256,
+    exogenous: str | Sequence[str] | None = None,
     seed: int = 0,
     device: str = "auto",
     ray: str | None = None,
@@ -119,7 +142,7 @@ def tune(
     gpus_per_run: float | None = None,
     progress: bool = True,
 ) -> Recommendation:
-    """Try BC, IQL, CQL and ReBRAC on logs alone, and leave the best policy in the folder `out`.
+    """Try DPC, IQL, CQL, ReBRAC and BC on logs alone, and leave the best in the folder `out`.
 
     Call it again to go on. `data` is a dataset, or anything that `load_dataset` reads without
     options. The other arguments are the flags of `offbeat tune`.
@@ -157,9 +180,13 @@ def search(
     for warning in whole.warnings if data is not whole else ():
         if warning not in data.warnings:
             logger.warning(warning)
+    if settings.exogenous:
+        Diagnosis.of(data, settings.exogenous)  # a misspelt name is refused before any writing
     _keep_logs(data, held_out, settings, out)
     judging = EstimateSettings(
-        discount=_judging_discount(data, settings), steps=settings.estimate_steps
+        discount=_judging_discount(data, settings),
+        steps=settings.estimate_steps,
+        exogenous=settings.exogenous,
     )
     logs = (out / LOGS_FILE).absolute()
     assessment = Assessment(logs, tuple(held_out.tolist()), judging, settings.seed, budget.device)
@@ -171,9 +198,7 @@ def search(
     }
     orders = [
         Order(_name(name, own), _config(name, own, share, shared), assessment=assessment)
-        for name, own, share in (
-            _DISCRETE if isinstance(data.action_space, Discrete) else _CONTINUOUS
-        )
+        for name, own, share in _candidates(data)
     ]
     about: dict[str, Any] = {"tune": settings.to_dict(), "crew": crew.to_dict(), "source": source}
     about["history"] = data.history
@@ -185,6 +210,20 @@ def search(
         if stopped:
             raise interruption(outcomes, out)
         return recommend(outcomes, out, source, data.num_episodes)
+
+
+def _candidates(data: Dataset) -> list[Candidate]:
+    """With hidden state, dpc and the candidates with a history are the likeliest winners."""
+    candidates = [
+        (name, own, share)
+        for name, own, share in (
+            _DISCRETE if isinstance(data.action_space, Discrete) else _CONTINUOUS
+        )
+        if not (data.history and "history" in own) and (name != "dpc" or can_diagnose(data))
+    ]
+    if hidden_state_of(data, data.history):
+        candidates.sort(key=lambda one: one[0] != "dpc" and "history" not in one[1])
+    return candidates
 
 
 def _judging_discount(data: Dataset, settings: TuneSettings) -> float:
@@ -252,5 +291,7 @@ def _name(algorithm: str, settings: Mapping[str, Any]) -> str:
 def _config(name: str, own: Mapping[str, Any], share: float, shared: Mapping[str, Any]) -> Config:
     algorithm = algorithm_class(name)
     known = {*algorithm.fields(), "data", "history", "device", "seed"}
+    if algorithm.model_based:  # its network and its batches are of another kind
+        known = known - {"hidden", "batch_size"} | {"exogenous"}
     values = {key: value for key, value in shared.items() if key in known}
     return Config.from_dict(algorithm, values | dict(own) | {"steps": int(share * shared["steps"])})

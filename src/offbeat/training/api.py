@@ -75,7 +75,7 @@ def train(
         env: a Gymnasium id or a factory. A run on logs alone takes only the action bounds, the
             time limit and its evaluations from it.
         steps: gradient updates on logs, or steps in `env` for a run that learns there from the
-            start. By default 50,000, for DPC 1,500, or 0 before fine-tuning.
+            start. By default 50,000, for DPC 1,000, or 0 before fine-tuning.
         init_from: a run, a checkpoint or a CORL checkpoint whose weights to start from.
         reward_from: an airl run or a reward file, whose reward replaces that of `env` and `data`.
         env_kwargs: settings for the environment's constructor.

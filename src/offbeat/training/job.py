@@ -47,7 +47,7 @@ _SAMPLED_STEPS = 100_000
 
 @dataclass(frozen=True)
 class Job:
-    """Only a model-based one holds the logs' Dataset. Others free a file's arrays once converted."""
+    """Unless it is model-based, it holds no Dataset, so a file's arrays can be freed."""
 
     config: Config
     plan: Plan

@@ -1,6 +1,8 @@
 """What a policy that learns in a plant model needs: rollouts to draw, and weights to start from."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -28,6 +30,8 @@ from offbeat.spaces.kinds import column_choices
 from offbeat.spaces.transforms import ActionTransform, Units
 from offbeat.training.task import Task
 from offbeat.training.units import with_history
+
+T = TypeVar("T")
 
 SHORTEST_HISTORY = 5
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _RESPONSE_TIMES = 40, 150, 3
@@ -63,8 +67,8 @@ def with_memory(units: Units, diagnosis: Diagnosis) -> Units:
     if units.observation.size > _MOST_INPUTS:
         raise InputError(
             f"with a history of {units.history.steps} steps, the policy would have "
-            f"{units.observation.size:,} inputs, over dpc's limit of {_MOST_INPUTS:,}. Give a lower "
-            "--history, or fewer --observations."
+            f"{units.observation.size:,} inputs, over dpc's limit of {_MOST_INPUTS:,}. Give a "
+            "lower --history, or fewer --observations."
         )
     rest = tuple(units.action.nearest(logs.table[:, logs.actions].mean(axis=0)).tolist())
     return dataclasses.replace(units, history=dataclasses.replace(units.history, rest=rest))
@@ -88,7 +92,8 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     region[:, structure.exogenous] = limits[:, structure.exogenous] = [[-1e9], [1e9]]
     limits[:, actions] = (units.action.space.ends - scaler.mean[actions]) / scaler.scale[actions]
     rewards, formula = logs.rewards[logs.known], RewardFormula.of(logs)
-    plant = Plant(
+    plant = _on_device(
+        Plant,
         ensemble.dynamics.members(TRAINING),
         None if formula else ensemble.reward and ensemble.reward.members(0),
         ensemble.termination and ensemble.termination.members(0),
@@ -107,9 +112,10 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     usable = training & logs.with_history(structure.lags)
     usable = usable if usable.any() else logs.known
     rows = sample(usable, _RESIDUALS, (structure.lags + 1) * logs.width)
-    predicted = plant.dynamics(logs.windows(rows, structure.lags)).mean(axis=0)
+    predicted = ensemble.dynamics.members(TRAINING)(logs.windows(rows, structure.lags)).mean(axis=0)
     slowest = _RESPONSE_TIMES * response_time(model._responses)
-    sampler = RolloutSampler(
+    return _on_device(
+        RolloutSampler,
         plant,
         scaler(logs.table),
         logs.first,
@@ -121,7 +127,6 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
         horizon=algorithm.horizon or min(max(slowest, _SHORTEST_HORIZON), _LONGEST_HORIZON),
         runs=-(-algorithm.batch_size // len(TRAINING)),
     )
-    return jax.device_put(jax.tree.map(_single, sampler))
 
 
 def first_weights(diagnosis: Diagnosis, units: Units) -> dict[str, np.ndarray]:
@@ -165,17 +170,16 @@ def first_weights(diagnosis: Diagnosis, units: Units) -> dict[str, np.ndarray]:
             ..., : len(offset)
         ]
 
-    basis = Basis(
+    basis = _on_device(
+        Basis,
         _from_inputs(units),
         *map(padded, (features, -offset @ features - center / scale, levels)),
-        tracks,
+        float(tracks),
         np.maximum(moves, 2 * _LEAST_MOVE) * logs.varies[actions],
         present,
         present_bias,
     )
-    return to_arrays(
-        {"networks": {"basis": jax.tree.map(lambda x: np.asarray(x, np.float32), basis)}}
-    )
+    return to_arrays({"networks": {"basis": basis}})
 
 
 def _only_tracks(diagnosis: Diagnosis) -> bool:
@@ -190,7 +194,7 @@ def _only_tracks(diagnosis: Diagnosis) -> bool:
     on_target = rows.copy()
     for set_point, reading in pairs:
         on_target[:, reading] = on_target[:, set_point]
-    return bool((formula(on_target, on_target, on_target) >= formula(rows, rows, rows)).all())
+    return bool((formula([on_target] * 3) >= formula([rows] * 3)).all())
 
 
 def _to_policy(
@@ -213,6 +217,10 @@ def _from_inputs(units: Units) -> Float[np.ndarray, "inputs stacked"]:
     return np.array(rows)
 
 
-def _single(array: np.ndarray) -> np.ndarray:
-    array = np.asarray(array)
-    return array.astype(np.int32 if array.dtype.kind == "i" else np.float32)
+def _on_device(kind: Callable[..., T], *arrays: Any, **static: Any) -> T:
+    """A pytree of NumPy's values, in 32 bits."""
+
+    def narrow(array: Any) -> np.ndarray:
+        return np.asarray(array, np.int32 if np.asarray(array).dtype.kind == "i" else np.float32)
+
+    return kind(*jax.device_put(jax.tree.map(narrow, arrays)), **static)

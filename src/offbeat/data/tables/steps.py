@@ -81,7 +81,7 @@ def to_log(table: Table, options: DataOptions, env_limit: int | None = None) -> 
         following = following if known is None else following[known]
     observations = _joined(table, order)
     table.values.clear()
-    several, text = ends[:-1].any() or roles.episode, roles.reward and roles.reward.text
+    several, text = ends[:-1].any() or roles.episode, roles.reward.text if roles.reward else None
     return Log(
         observations=kinds.unflatten(observation_space, observations),
         actions=actions,

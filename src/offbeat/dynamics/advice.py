@@ -1,0 +1,35 @@
+"""What `inspect` says about logs as those of a control loop."""
+
+from typing import Any
+
+from offbeat.data.dataset import Dataset
+from offbeat.data.recut import thinned
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.hidden_state import hidden_state_of
+from offbeat.dynamics.structure import can_diagnose
+from offbeat.spaces.kinds import Box
+
+_MOST_STEPS = 250_000
+
+
+def advise(data: Dataset) -> dict[str, Any]:
+    """Plain values, fit for JSON. Those that the logs cannot tell are None."""
+    keys = "controller_has_memory", "enough_excitation", "excitation_advice", "exogenous"
+    if not can_diagnose(data):
+        return dict.fromkeys(keys) | {"warnings": []}
+    diagnosis, hidden = Diagnosis.of(thinned(data, _MOST_STEPS)), hidden_state_of(data)
+    excitation, warnings = diagnosis.excitation, []
+    if hidden:
+        mend = (
+            "Train dpc, which is made for such logs"
+            if isinstance(data.action_space, Box)
+            else "Give --history 10"
+        )
+        warnings.append(
+            f"{hidden} Without that state, iql, cql, rebrac and bc can be misled. {mend}."
+        )
+    # Logs that are merely short may be a sample, and need no warning.
+    if excitation.shares and not excitation.explores:
+        warnings.append(str(excitation.problem))
+    found = bool(hidden.actions), excitation.enough, excitation.problem, diagnosis.exogenous
+    return dict(zip(keys, found, strict=True)) | {"warnings": warnings}
