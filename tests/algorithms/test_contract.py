@@ -26,10 +26,10 @@ from offbeat.training.loop import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}
 # Policies that take a skill or infer a task meet the same terms in test_diayn.py and
-# test_meta_runs.py.
-PLAIN = [name for name in ALGORITHMS if not algorithm_class(name).given]
+# test_meta_runs.py, and dpc, whose batches come from a plant model, in test_dpc.py.
+PLAIN = [n for n in ALGORITHMS if not (algorithm_class(n).given or algorithm_class(n).model_based)]
 # The others' learning tests, which need a simulator or discrete actions, are in their own files.
-OFFLINE = [name for name in ALGORITHMS if algorithm_class(name).learns_from == "logs"]
+OFFLINE = [name for name in PLAIN if algorithm_class(name).learns_from == "logs"]
 LEARNERS = [name for name in OFFLINE if issubclass(algorithm_class(name), ValueAlgorithm)]
 # The options that add state or randomness, and so could break a resume.
 VARIANTS = {

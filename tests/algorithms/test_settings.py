@@ -51,8 +51,8 @@ NEEDS = {
 }
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
 # own code must pass it on.
-# DIAYN's, PEARL's and Kant's need other batches, and are tried beside their other tests.
-PLAIN = [name for name in ALGORITHMS if not algorithm_class(name).given]
+# DPC's, DIAYN's, PEARL's and Kant's need other batches, and are tried beside their other tests.
+PLAIN = [n for n in ALGORITHMS if not (algorithm_class(n).given or algorithm_class(n).model_based)]
 OWNERS = {field: name for name in reversed(PLAIN) for field in algorithm_class(name).fields()}
 del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
 REPEATS = [

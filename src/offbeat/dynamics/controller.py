@@ -73,6 +73,26 @@ def controller_regressors(
     return np.hstack([structure.errors(lags), np.delete(seen, tracked, axis=1), earlier])
 
 
+def pid_regressors(structure: Structure, lags: int) -> Float[np.ndarray, "window regressors"]:
+    """The errors, and the last two differences of each set point and of its reading.
+
+    They are few, so dither blurs their coefficients little.
+    """
+    columns = sorted({column for pair in structure.set_points for column in pair})
+    differences = regressors(structure.width, lags, columns)[:, len(columns) : 3 * len(columns)]
+    return np.hstack([structure.errors(lags), differences])
+
+
+def is_level(
+    structure: Structure, matrix: Float[np.ndarray, "window regressors"]
+) -> Bool[np.ndarray, "regressors"]:
+    """The regressors that stay when every row is the same and every error is zero."""
+    resting = np.eye(structure.width)
+    for set_point, reading in structure.set_points:
+        resting[set_point, reading], resting[reading, reading] = 1, 0
+    return (np.tile(resting, len(matrix) // structure.width) @ matrix).any(axis=0)
+
+
 def controller_lags(logs: Trajectories) -> int:
     return max(1, longest_history(logs, logs.width, LAGS))
 
@@ -96,12 +116,13 @@ def automatic_rows(
 
 
 def fit_linear_controller(
-    logs: Trajectories, structure: Structure, lags: int, chosen: Bool[np.ndarray, "rows"]
+    logs: Trajectories,
+    structure: Structure,
+    matrix: Float[np.ndarray, "window regressors"],
+    chosen: Bool[np.ndarray, "rows"],
 ) -> FittedController:
-    rows, matrix = (
-        automatic_rows(logs, lags, chosen, True),
-        controller_regressors(logs, structure, lags),
-    )
+    lags = len(matrix) // logs.width - 1
+    rows = automatic_rows(logs, lags, chosen, linear=True)
     moves = -logs.changes(rows, -1)[:, logs.actions]
     coefficients, intercept, _ = robust_least_squares(logs.windows(rows, lags) @ matrix, moves)
     skip = matrix @ coefficients

@@ -64,8 +64,8 @@ def fit_ensemble(
         fits = (robust_least_squares(inputs[own > 0], targets[own > 0]) for own in counts)
         linear, bias, noise = map(np.array, zip(*fits, strict=True))
     else:
-        fits = (least_squares(inputs[own > 0], targets[own > 0], own[own > 0]) for own in counts)
-        linear, bias = map(np.array, zip(*fits, strict=True))
+        pairs = (least_squares(inputs[own > 0], targets[own > 0], own[own > 0]) for own in counts)
+        linear, bias = map(np.array, zip(*pairs, strict=True))
         left = np.square(targets - inputs @ linear - bias[:, None])
         noise = np.sqrt(np.einsum("mr,mrt->mt", counts, left) / counts.sum(axis=1, keepdims=True))
     noise = noise + 1e-9

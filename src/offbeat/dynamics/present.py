@@ -14,6 +14,7 @@ from offbeat.dynamics.controller import (
     controller_lags,
     controller_regressors,
     fit_linear_controller,
+    pid_regressors,
 )
 from offbeat.dynamics.fitting import fit_ensemble
 from offbeat.dynamics.simulation import Scenario, Simulation, Simulator
@@ -59,16 +60,20 @@ def fit_present_controller(
             controller, replay, float(gaps.mean(axis=1)[counted].mean() / usual)
         )
 
-    linear = fit_linear_controller(logs, structure, lags, chosen)
+    matrix = controller_regressors(logs, structure, lags)
+    linear = fit_linear_controller(logs, structure, matrix, chosen)
     fits = [tried(linear)]
     if structure.set_points:
-        fits.append(tried(dataclasses.replace(linear, clamped_integral=True)))
+        pid = fit_linear_controller(logs, structure, pid_regressors(structure, lags), chosen)
+        fits.append(tried(pid))
+        best = min(fits, key=lambda fit: fit.misfit).controller
+        fits.append(tried(dataclasses.replace(best, clamped_integral=True)))
     if nonlinear and min(fit.misfit for fit in fits) > _CLOSE:
         rows = automatic_rows(logs, lags, chosen, linear=False)
         everything = np.ones((1, len(rows)))
         network = fit_ensemble(
             logs.windows(rows, lags),
-            controller_regressors(logs, structure, lags),
+            matrix,
             -logs.changes(rows, -1)[:, logs.actions],
             everything,
             everything < 0,

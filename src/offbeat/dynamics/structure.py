@@ -77,7 +77,9 @@ class Structure:
 def can_diagnose(data: Dataset) -> bool:
     narrow = data.observations.shape[1] + data.actions.shape[1] <= MOST_COLUMNS
     # Squares of larger values would overflow.
-    sane = max(np.abs([x.min(), x.max()]).max() for x in (data.observations, data.actions)) < 1e100
+    sane = (
+        max(max(-float(x.min()), float(x.max())) for x in (data.observations, data.actions)) < 1e100
+    )
     return bool(narrow and sane and (data.successors >= 0).any())
 
 

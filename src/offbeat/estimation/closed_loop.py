@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Int
 
 from offbeat.dynamics.simulation import Act, Controller
-from offbeat.dynamics.trajectories import Trajectories
+from offbeat.dynamics.trajectories import Trajectories, window_rows
 from offbeat.estimation.matching import actions_at
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
@@ -18,13 +18,12 @@ def as_controller(policy: Policy, logs: Trajectories) -> Controller:
     history = policy._history
 
     def start(starts: Int[np.ndarray, "runs"]) -> Act:
-        begun = np.maximum(starts - history.steps, logs.first[starts])
-        stacked = history.first(logs.table[begun, :size])
-        for back in range(history.steps - 1, -1, -1):
-            rows = np.maximum(starts - back, begun)
-            applied = policy._action_transform.nearest(logs.table[rows - 1, actions])
-            moved = history.next(stacked, applied, logs.table[rows, :size])
-            stacked = np.where((rows > begun)[:, None], moved, stacked)
+        # The plant is taken to have stood still before a trajectory's first row. The present
+        # controller starts so too, and neither suffers a bump that the other is spared.
+        past = logs.table[window_rows(starts, logs.first, history.steps, np)]
+        applied = policy._action_transform.nearest(past[..., actions])
+        stacked = np.concatenate([past[..., :size], applied], axis=-1).reshape(len(starts), -1)
+        stacked = np.delete(stacked, size + np.arange(applied.shape[-1]), axis=1)
         last = None
 
         def act(observations: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ class Estimator:
         # A policy that was trained through a model has learned its members' errors too.
         apart = isinstance(policy._actor, IncrementalActor)
         if apart not in self._forecasters:
-            self._forecasters[apart] = Forecaster(self.model, apart, self._held_out is not None)
+            self._forecasters[apart] = Forecaster(self.model, apart)
         forecast = self._forecasters[apart](policy, self._settings.discount_for(policy))
         return dataclasses.replace(
             forecast, warnings=[*self.model._diagnosis.notes, *forecast.warnings]

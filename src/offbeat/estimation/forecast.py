@@ -60,17 +60,16 @@ class _Outcome:
 class Forecaster:
     """One replay, for any number of policies.
 
-    With `held_out_members`, it uses neither the members nor the segments that dpc trains on.
+    It takes the held-out segments for every policy, so that their figures can be compared. With
+    `held_out_members`, it leaves out the members that dpc trains through as well.
     """
 
-    def __init__(self, model: PlantModel, held_out_members: bool, held_out_segments: bool) -> None:
+    def __init__(self, model: PlantModel, held_out_members: bool) -> None:
         self._model, self._logs = model, model._diagnosis.logs
         self._simulator = simulator = model._simulator(HELD_OUT if held_out_members else ALL)
         logs, segments = self._logs, model._diagnosis.segments
-        held_out = (held_out_members or held_out_segments) and segments.held_out.any()
-        starts, self._counted = segments.to_replay(
-            logs, segments.held_out | (not held_out), _MOST_STEPS
-        )
+        chosen = segments.held_out | (not segments.held_out.any())
+        starts, self._counted = segments.to_replay(logs, chosen, _MOST_STEPS)
         self._scenario = simulator.replay(starts, len(self._counted))
         self._fit = fit_present_controller(simulator, self._scenario, logs.known, self._counted)
         lasted = np.arange(len(self._counted))[:, None] < logs.last[starts] - starts
@@ -95,10 +94,7 @@ class Forecaster:
             _interval(self._per_step(ours.rewards - one.rewards))[0]
             for one in (self._logged, self._fitted)
         )
-        moved, usual_move = (
-            self._per_step(travel(simulator, one.run) * one.alive).mean() for one in (ours, present)
-        )
-        ratio = float(moved / usual_move) if usual_move > 0 else None
+        ratio = self._travel(ours) / self._usual_travel if self._usual_travel else None
         outside, runaway = self._outside(ours), None
         if self._fit.faithful:
             runaway = find_runaway(
@@ -155,6 +151,14 @@ class Forecaster:
     ) -> Float[np.ndarray, "members runs"]:
         """Weighted so that their mean is that over the steps that count."""
         return (values * self._counted[:, None]).sum(axis=0) / self._counted.sum(axis=0).mean()
+
+    def _travel(self, outcome: _Outcome) -> float:
+        return float(self._per_step(travel(self._simulator, outcome.run) * outcome.alive).mean())
+
+    @cached_property
+    def _usual_travel(self) -> float:
+        """Dither adds to the logs' own, and a poor fit could add anything."""
+        return min(map(self._travel, [self._logged, *[self._fitted] * self._fit.faithful]))
 
     def _values(self, ours: _Outcome, discount: float) -> dict[str, Any]:
         """After its last step, a segment goes on at the mean reward of its last quarter."""

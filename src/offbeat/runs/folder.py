@@ -17,7 +17,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.base.words import quoted
 from offbeat.base.yaml_file import read_yaml
-from offbeat.dynamics.settings import MODEL_FILE
+from offbeat.dynamics.settings import MODEL_FILE, ModelSettings
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE
@@ -92,7 +92,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"--out {folder} holds several runs. Give another folder.")
     taken = [
         name
-        for name in (*_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE, MODEL_FILE)
+        for name in (*_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE)
         if (folder / name).exists()
     ]
     if (folder / REPORT_FILE).exists() and not is_report(folder / REPORT_FILE):
@@ -129,6 +129,13 @@ def has_own_skills(folder: Path) -> bool:
     return "skills" in config and not (config["skills"] or config.get("init_from"))
 
 
+def has_own_model(folder: Path) -> bool:
+    """Whether the folder's model.safetensors, a common name, is a part of its run."""
+    return (
+        is_run(folder) and ModelSettings.fields().keys() <= read_yaml(folder / CONFIG_FILE).keys()
+    )
+
+
 @contextmanager
 def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """Make the folder if need be, and be its only writer. The lock dies with the process."""
@@ -160,8 +167,10 @@ def clear(folder: Path) -> None:
         (folder / SKILLS / _LOCK).unlink(missing_ok=True)
         with suppress(OSError):  # it stays if the user has put something there
             (folder / SKILLS).rmdir()
+    if has_own_model(folder):
+        (folder / MODEL_FILE).unlink(missing_ok=True)
     if is_run(folder):
-        for name in FIGURES_FILE, EVIDENCE_FILE, MODEL_FILE, REPORT_FILE, WANDB_ID:
+        for name in FIGURES_FILE, EVIDENCE_FILE, REPORT_FILE, WANDB_ID:
             (folder / name).unlink(missing_ok=True)
         for file in (folder / EVENTS).glob("events.out.tfevents.*.offbeat"):
             file.unlink()

@@ -85,6 +85,8 @@ def check(
             f"{out / SKILLS} is in the way of the skills that this run would find. Give it with "
             "--skills, or give another --out."
         )
+    if job.diagnosis and (out / MODEL_FILE).exists() and not folder.has_own_model(out):
+        raise InputError(f"{out / MODEL_FILE} is in the way of this run's own. Give another --out.")
     job.warnings[:0] = notes
     return Checked(config, job, data)
 

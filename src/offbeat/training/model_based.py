@@ -15,6 +15,7 @@ from offbeat.dynamics.controller import (
     controller_lags,
     controller_regressors,
     fit_linear_controller,
+    is_level,
 )
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula
@@ -135,24 +136,18 @@ def first_weights(diagnosis: Diagnosis, units: Units) -> dict[str, np.ndarray]:
     assert units.history is not None and isinstance(units.action, ActionTransform)
     history, actions, scaler = units.history.steps, logs.actions, logs.scaler
     training = ~diagnosis.segments.held_out_rows(logs)
-    lags = min(history, controller_lags(logs))
-    fitted = fit_linear_controller(logs, structure, lags, training).network
+    lags, tracks = min(history, controller_lags(logs)), _only_tracks(diagnosis)
+    matrix = controller_regressors(logs, structure, lags)
+    # A controller that moves at rest would leave an offset.
+    matrix = matrix[:, ~(is_level(structure, matrix) & tracks)]
+    fitted = fit_linear_controller(logs, structure, matrix, training).network
     change = np.pad(fitted.skip, ((0, (history - lags) * logs.width), (0, 0)))
+    bias = fitted.layers[0][1] * (not tracks)
 
     matrix = controller_regressors(logs, structure, history)
-    windows = logs.windows(sample(training, 20_000, len(matrix)), history)
-    # A feature is a level if it stays when every row is the same and every error is zero.
-    resting = np.eye(logs.width)
-    for set_point, reading in structure.set_points:
-        resting[set_point, reading], resting[reading, reading] = 1, 0
-    resting = np.tile(resting, history + 1)
-    levels = np.abs(resting @ matrix).max(axis=0) > 0
-    values = windows @ matrix
+    values = logs.windows(sample(training, 20_000, len(matrix)), history) @ matrix
+    levels = is_level(structure, matrix)
     center, scale = np.where(levels, values.mean(axis=0), 0), spread(values)
-    bias, tracks = fitted.layers[0][1], _only_tracks(diagnosis)
-    if tracks:  # what the fit does at rest is its own error, and would leave an offset
-        weights = np.linalg.lstsq(matrix, change, rcond=None)[0]
-        change, bias = matrix[:, ~levels] @ weights[~levels], 0 * bias
 
     to_policy, offset = _to_policy(logs, units)
     back = (to_policy / np.square(to_policy).sum(axis=0)).T  # a stacked observation to a window

@@ -1,0 +1,239 @@
+"""DPC, from its control law to whole runs on a plant whose truth is known."""
+
+import dataclasses
+import functools
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import polars as pl
+import pytest
+from helpers import PLANT, final_arrays, same_arrays, tank_data
+from pi_loop import FLAGS, GAIN, NAMES, POLE, ROLES, TRUTH, Loop, model_of
+from plants import valve_logs
+from runtime import session_of
+
+import offbeat
+from offbeat.algorithms.dpc import DPC
+from offbeat.core.state import with_arrays
+from offbeat.data.options import DataOptions
+from offbeat.runs.config import Config, RunSettings
+from offbeat.training.job import prepare
+from offbeat.training.model_based import first_weights, rollout_sampler
+
+LOOP = Loop(episodes=36, manual=0.002)
+SMALL = {"hidden": (8, 8), "batch_size": 24, "horizon": 25}
+
+
+@functools.cache
+def begun(reward=ROLES["reward"], **settings):
+    """The job, the state before any update, and the sampler."""
+    data, algorithm = LOOP.data(reward=reward), DPC(**SMALL | settings)
+    model = model_of(LOOP)._on(data)
+    job = prepare(Config(algorithm, RunSettings(steps=9), DataOptions()), data, None, model=model)
+    state = algorithm.init(jax.random.key(0), job.spec)
+    state = with_arrays(state, first_weights(job.diagnosis, job.units))
+    return job, state, rollout_sampler(algorithm, model, job.units)
+
+
+def with_random_actor(state):
+    rng = np.random.default_rng(0)
+    actor = jax.tree.map(lambda w: rng.normal(0, 0.1, w.shape), state.networks["actor"])
+    return dataclasses.replace(state, networks=state.networks | {"actor": actor})
+
+
+def test_it_starts_as_the_present_controller():
+    job, state, _ = begun()
+    assert TRUTH.ratios(job.policy(state)) == pytest.approx([1, 1], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("reward", "rests"), [(ROLES["reward"], True), (ROLES["reward"] + " - 0.1 * valve", False)]
+)
+def test_whatever_its_weights_a_tracking_policy_rests_only_at_zero_error(reward, rests):
+    job, state, _ = begun(reward)
+    policy = job.policy(with_random_actor(state))
+
+    def move(level, valve):
+        policy.reset()
+        for _ in range(policy._history.steps + 1):
+            action = policy([level, 1.0, 48.0])[0]
+            policy.applied([valve])
+        return abs(action - valve)
+
+    assert [move(48.0, valve) < 1e-3 for valve in (20, 55, 90)] == [rests] * 3
+    assert move(47.0, 55) > 0.01
+
+
+def test_a_rollout_follows_the_plant():
+    _, _, sampler = begun()
+    batch = sampler.draw(jax.random.key(0))
+    batch = dataclasses.replace(batch, noise=0 * batch.noise)
+    scale = np.asarray(batch.plant.scale)
+
+    def levels(valve, loads):
+        rows = dataclasses.replace(batch, loads=loads).run(lambda w: jnp.full((len(w), 1), valve))[
+            0
+        ]
+        np.testing.assert_array_equal(rows[1:, ..., 1:3], batch.rows[1:, ..., 1:3])
+        return np.asarray(rows[2:, ..., 0]) * scale[0]
+
+    answer = (levels(0.5, 0 * batch.loads) - levels(0.0, 0 * batch.loads)).mean(axis=(1, 2))
+    wanted = 0.5 * scale[3] * GAIN * (1 - POLE ** np.maximum(np.arange(25) - 1, 0))
+    np.testing.assert_allclose(answer, wanted, atol=0.04 * wanted[-1])
+    # A load acts as the same change of the valve would.
+    load = jnp.zeros_like(batch.loads).at[..., 3].set(0.5)
+    np.testing.assert_allclose(levels(0.0, load), levels(0.5, 0 * load), atol=1e-3)
+
+
+def test_rollouts_start_in_the_training_segments_only():
+    job, _, sampler = begun()
+    held_out = job.diagnosis.segments.held_out_rows(job.diagnosis.logs)
+    assert held_out.any() and not held_out[np.asarray(sampler.starts)].any()
+
+
+def test_the_horizon_follows_the_dead_time():
+    def horizon(loop, **settings):
+        data, algorithm, model = loop.data(), DPC(**settings), model_of(loop)
+        job = prepare(Config(algorithm, RunSettings(), DataOptions()), data, None, model=model)
+        return rollout_sampler(algorithm, model, job.units).horizon, job.units.history.steps
+
+    assert horizon(LOOP)[0] == 40 and horizon(LOOP, horizon=7)[0] == 7
+    slow, history = horizon(Loop(dead_time=18))
+    assert slow == 3 * (18 + 5) and history >= 18
+
+
+def test_categories_reach_the_policy_as_they_were_trained():
+    frame = LOOP.frame().with_columns(
+        grade=pl.Series(["a", "b", "c"]).gather(np.arange(7200) // 70 % 3)
+    )
+    data = offbeat.load_dataset(frame, **ROLES | {"observations": [*NAMES, "grade"]})
+    job = prepare(Config(DPC(**SMALL), RunSettings(), DataOptions()), data, None)
+    state = DPC(**SMALL).init(jax.random.key(0), job.spec)
+    policy = job.policy(with_arrays(state, first_weights(job.diagnosis, job.units)))
+    for row in frame[:60].iter_rows(named=True):
+        action = policy(row)[0]
+        policy.applied([row["valve"]])
+    assert "grade" in job.diagnosis.exogenous and action == pytest.approx(row["valve"], abs=0.1)
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dpc")
+    model_of(LOOP).save(folder / "model")
+
+    @functools.cache
+    def run(travel=1.5):
+        settings = {"model": folder / "model", "steps": 400, "checkpoint_every": 300}
+        algorithm, out = DPC(**SMALL, travel=travel), folder / str(travel)
+        return offbeat.train(algorithm, data=LOOP.data(), out=out, progress=False, **settings)
+
+    return run
+
+
+@pytest.mark.usefixtures("optimised")
+def test_it_beats_the_pi_within_its_budget_and_forecasts_that(train, cli, tmp_path):
+    run = train()
+    (error, travel), summary = TRUTH.ratios(run.policy), run.summary
+    assert error < 0.75 and 1.2 < travel < 1.6
+    assert summary["verdict"] == "better" and summary["exogenous"] == ["weather", "target"]
+    forecast = summary["reward_per_step"] / summary["present_reward_per_step"]
+    assert (forecast, summary["travel"]) == pytest.approx((error, travel), rel=0.1)
+
+    # Its integral action removes the offset of a load that the logs never had.
+    policy = run.policy
+    rows = Loop(load=25, steady=True, seed=5).run(policy)
+    assert abs((rows[:, 100:, 0] - 45).mean()) < 0.01 * GAIN * 25
+
+    # ONNX Runtime gives the same closed loop.
+    [exported] = offbeat.export(run, tmp_path / "dpc.onnx", double=True)
+    assert 0 < exported.largest_error < 1e-5
+    session, state = session_of(tmp_path / "dpc.onnx"), {"reset": np.ones(18, bool)}
+    state["history"] = np.zeros((18, 4 * policy._history.steps))
+
+    def step(observation):
+        found = session(observation=observation, **state)
+        state.update(history=found["next_history"], reset=np.zeros(18, bool))
+        return found["action"]
+
+    np.testing.assert_allclose(Loop(load=25, steady=True, seed=5).run(step), rows, atol=0.01)
+
+    # It resumes exactly, from its own copy of the model.
+    copy = shutil.copytree(run.path, tmp_path / "copy")
+    (copy / "summary.json").unlink()
+    max((copy / "checkpoints").iterdir()).unlink()
+    config = (copy / "config.yaml").read_text()
+    (copy / "config.yaml").write_text(config.replace(run.config["model"], "gone"))
+    assert "better" in cli("resume", copy).out
+    assert same_arrays(final_arrays(copy), final_arrays(run.path))
+
+    # Its weights start another run, which reads the logs that the model holds.
+    flags = "--init-from", run.path, "--model", run.path, "--steps", 0, "--batch-size", 24
+    assert cli("train", "dpc", *flags, "--horizon", 25, "--out", tmp_path / "next").status == 0
+    assert TRUTH.ratios(offbeat.load_policy(tmp_path / "next")) == pytest.approx([error, travel])
+
+    # Its report keeps the latest estimate.
+    assert "forecast to beat" in (copy / "report.html").read_text()
+    Loop(steady=True).frame().write_csv(tmp_path / "steady.csv")
+    quick = "--steps", 300, "--hidden", 16, 16, "--batch-size", 64, "--discount", 0.5
+    assert cli("evaluate", copy, "--data", tmp_path / "steady.csv", *quick).status == 0
+    page = offbeat.report(copy).read_text()
+    assert "It is unclear" in page and "steady.csv" in page and "forecast to beat" not in page
+
+
+@pytest.mark.usefixtures("optimised")
+def test_lifting_the_budget_buys_error_with_travel(train):
+    error, travel = TRUTH.ratios(train(None).policy)
+    assert error < 0.55 and travel > 2.5
+
+
+@pytest.mark.usefixtures("optimised")
+def test_it_fits_its_own_model_for_each_seed_and_weighs_a_cost(cli, tmp_path):
+    # The best level lies where the slopes are equal: 2 e × 0.5 = -2, so 2 under the target.
+    LOOP.frame().write_csv(tmp_path / "log.csv")
+    flags = *FLAGS[:-1], "-(next(level) - target)^2 - 2 * valve", "--travel", "none"
+    flags += "--hidden", 8, "--batch-size", 24, "--steps", 400, "--exogenous", "weather", "target"
+    flags += "--seeds", 0, 1, "--seeds-by", "vmap", "--out", tmp_path
+    result = cli("train", "dpc", "--data", tmp_path / "log.csv", *flags)
+    assert result.status == 0, result.err
+    for seed in 0, 1:
+        rows = TRUTH.run(offbeat.load_policy(tmp_path / f"seed-{seed}"))
+        assert np.median(rows[..., 0] - rows[..., 2]) == pytest.approx(-2, abs=0.5)
+    first, second = (offbeat.load_model(tmp_path / f"seed-{seed}").summary for seed in (0, 1))
+    assert first["reliable"] and first["responses"] != second["responses"]
+
+
+def test_logs_that_identify_nothing_give_a_warning_and_no_verdict(tmp_path):
+    logs = {"data": Loop(episodes=3, steps=20).data(), "steps": 2, "progress": False}
+    summary = offbeat.train(DPC(**SMALL), out=tmp_path, **logs).summary
+    assert summary["verdict"] == "unclear" and summary["reward_per_step"] is None
+    assert "too few rows" in summary["reason"] and summary["reason"] in summary["warnings"]
+    assert "It is unclear" in (tmp_path / "report.html").read_text()
+
+
+def test_refusals(cli, tmp_path):
+    LOOP.frame().write_csv(tmp_path / "log.csv")
+    model_of(LOOP).save(model := tmp_path / "model")
+    start = "train", "dpc", "--out", tmp_path / "run"
+    train = *start, "--data", tmp_path / "log.csv", *FLAGS
+    cli(*start).assert_refused("--data")
+    cli(*train[:-2]).assert_refused("needs rewards")
+    cli(*train, "--travel", 0).assert_refused("--travel")
+    cli(*train, "--history", 900).assert_refused("lower --history")
+    cli(*train, "--online-steps", 5).assert_refused("does nothing for dpc")
+    cli(*train, "--no-normalize-observations").assert_refused("does nothing for dpc")
+    cli(*train, "--model", tmp_path).assert_refused("--model", "no model.safetensors")
+    cli(*train, "--model", model, "--reward", "weather + episode").assert_refused("not learned")
+    cli(*train, "--model", model, "--observations", "episode").assert_refused("model's columns")
+    cli(*start, "--model", model, "--reward", "level").assert_refused("--reward needs the logs")
+    cli(*train[:3], model, *train[4:], "--model", model).assert_refused("Give another --out")
+    cli(*train[:3], model, *train[4:]).assert_refused("in the way")
+    assert not (tmp_path / "run").exists()
+    for algorithm, data, settings, words in (
+        (DPC(), offbeat.Dataset.from_arrays(**valve_logs()), {}, "continuous actions"),
+        (DPC(), LOOP.data(), {"model": offbeat.fit_model(LOOP.data(), steps=0)}, "not stored"),
+        (offbeat.IQL(), tank_data(), {"model": model, "env": PLANT}, "does nothing for iql"),
+    ):
+        with pytest.raises(offbeat.InputError, match=words):
+            offbeat.train(algorithm, data=data, out=tmp_path / "run", **settings)

@@ -1,0 +1,139 @@
+"""What regression alone finds in logs: structure, excitation and hidden state."""
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import SMALL_FLAGS, counting_logs, flags, tank_data, tank_file
+from pi_loop import FLAGS, NAMES, ROLES, Loop
+
+import offbeat
+from offbeat.data.recut import thinned
+from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.hidden_state import hidden_state_of
+from offbeat.dynamics.segments import Segments
+from offbeat.dynamics.trajectories import Trajectories
+from offbeat.envs.demo_logs import pendulum_logs
+
+
+def test_trajectories_end_where_the_next_row_does_not_follow():
+    ends = {"terminals": flags(7, 1), "timeouts": flags(7, 4)}
+    logs = Trajectories.of(offbeat.Dataset.from_arrays(**counting_logs(7, **ends)))
+    # A terminal step gets a row after it, though what followed is unknown.
+    assert logs.table[:, 0].tolist() == [0, 1, 1, 2, 3, 4, 5, 6]
+    assert np.flatnonzero(logs.known).tolist() == [0, 3, 4, 6]
+    assert np.flatnonzero(logs.terminated).tolist() == [1]
+    assert logs.rewards.tolist() == [0, 1, 0, 2, 3, 0, 5, 0]
+    windows = logs.scaler.inverse(logs.windows(np.array([4, 7]), 2).reshape(2, 3, 2))
+    np.testing.assert_allclose(windows[..., 0], [[3, 2, 2], [6, 5, 5]], atol=1e-9)
+
+
+@pytest.mark.parametrize("loop", [Loop(), Loop(episodes=1, steps=3600)])
+def test_a_third_is_held_out_and_members_keep_to_their_part(loop):
+    logs = Trajectories.of(loop.data())
+    segments, rows = Segments.of(logs), np.flatnonzero(logs.known)
+    assert len(segments) == 18 and segments.lengths.sum() == len(rows)
+    held_out = segments.held_out_rows(logs)[rows]
+    assert held_out.mean() == pytest.approx(1 / 3, abs=0.01)
+    counts, _ = segments.bootstrap(rows, 4, np.random.default_rng(0))
+    assert not counts[:4, held_out].any() and not counts[4:, ~held_out].any()
+    assert len({member.tobytes() for member in counts}) == 8
+
+
+def test_thinning_keeps_unbroken_stretches():
+    data = offbeat.Dataset.from_arrays(**counting_logs(10_000))
+    found = thinned(data, 1000).transitions()
+    assert 990 <= len(found["actions"]) <= 1020 and np.ptp(found["observations"]) > 8000
+    assert (found["next_observations"] == found["observations"] + 1).all()
+
+
+@pytest.mark.parametrize("loop", [Loop(), Loop(dither=1, manual=0.005), Loop(dead_time=18)])
+def test_exogenous_columns_set_points_and_history_are_found(loop):
+    found = Diagnosis.of(loop.data())
+    assert found.exogenous == ["weather", "target"] and found.set_points == {"target": "level"}
+    # With a set point among the inputs, the PI's action would be a function of them.
+    assert [found.logs.names[c] for c in found.structure.inputs] == ["level", "weather", "valve"]
+    assert loop.dead_time <= found.structure.lags <= loop.dead_time + 13
+    assert found.excitation.enough and not found.obstacles
+
+
+def test_a_set_point_is_found_without_a_formula_and_a_tariff_is_none():
+    frame = Loop().frame().with_columns(price=(pl.int_range(pl.len()) % 48 < 12) * 2.0)
+    roles = ROLES | {"observations": [*NAMES, "price"], "reward": None}
+    found = Diagnosis.of(offbeat.load_dataset(frame, **roles))
+    assert found.exogenous == ["weather", "target", "price"]
+    assert found.set_points == {"target": "level"}
+
+
+def test_a_nonlinear_plant_without_lag_needs_no_history():
+    data = offbeat.Dataset.from_arrays(**pendulum_logs(20))
+    found = Diagnosis.of(data)
+    assert (
+        found.exogenous == [] and found.structure.lags == 0 and not hidden_state_of(data).readings
+    )
+
+
+def test_naming_the_exogenous_columns_overrules_the_data():
+    data = Loop().data()
+    assert Diagnosis.of(data, ["TAR*"]).exogenous == ["target"]
+    assert Diagnosis.of(data, ["none"]).exogenous == []
+    with pytest.raises(offbeat.InputError, match="Did you mean weather"):
+        Diagnosis.of(data, ["wether"])
+    with pytest.raises(offbeat.InputError, match="none is left"):
+        Diagnosis.of(data, ["*"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_feedback_alone_is_no_excitation(seed):
+    # The weather moves the loop a lot, but the action stays a function of the readings.
+    excitation = Diagnosis.of(Loop(steady=True, seed=seed).data()).excitation
+    assert not excitation.enough and not excitation.explores and excitation.shares["valve"] < 1e-3
+    assert "step valve up and down by about 10" in excitation.problem
+    assert Diagnosis.of(Loop(steady=True, dither=2, seed=seed).data()).excitation.enough
+
+
+def test_a_coarsely_rounded_action_is_no_excitation():
+    frame = Loop(steady=True).frame().with_columns(pl.col("valve").round(0) + 0.5)
+    assert not Diagnosis.of(offbeat.load_dataset(frame, **ROLES)).excitation.enough
+
+
+def test_two_actions_that_move_together_are_not_identified():
+    frame = Loop().frame().with_columns(bypass=100 - pl.col("valve"))
+    data = offbeat.load_dataset(frame, **ROLES | {"actions": ["valve", "bypass"]})
+    assert "one at a time" in Diagnosis.of(data).excitation.problem
+
+
+def test_hidden_state():
+    found = hidden_state_of(Loop(dither=0.3).data())
+    assert found.actions == ("valve",) and "such as a PI" in str(found)
+    late = Loop(dead_time=4, dither=20, noise=0.01).data()
+    assert hidden_state_of(late).readings == ("level",) and not hidden_state_of(late, 5).readings
+    assert not hidden_state_of(tank_data())
+
+
+def test_inspect_recognises_a_pi_and_asks_for_a_step_test(cli, tmp_path):
+    Loop().frame().write_csv(tmp_path / "moved.csv")
+    Loop(steady=True).frame().write_csv(tmp_path / "steady.csv")
+    moved, steady = (
+        cli("inspect", tmp_path / name, *FLAGS, "--json").json
+        for name in ("moved.csv", "steady.csv")
+    )
+    assert moved["controller_has_memory"] and moved["enough_excitation"]
+    assert moved["excitation_advice"] is None and "Train dpc" in moved["warnings"][-1]
+    assert not steady["enough_excitation"] and "Log a step test" in steady["warnings"][-1]
+    assert "too little to identify" in cli("inspect", tmp_path / "steady.csv", *FLAGS).out
+    assert cli("inspect", tank_file(tmp_path), "--json").json["controller_has_memory"] is False
+
+
+@pytest.mark.parametrize("name", ["iql", "cql", "rebrac", "bc"])
+def test_training_warns_of_hidden_state(name, cli, tmp_path, monkeypatch):
+    from offbeat.training.loop import Loop as TrainingLoop
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TrainingLoop, "__init__", stop)  # the warning comes before any compiling
+    Loop().frame().write_csv(tmp_path / "pi.csv")
+    train = "train", name, *SMALL_FLAGS, "--overwrite", "--out", tmp_path / "run", "--data"
+    warned = cli(*train, tmp_path / "pi.csv", *FLAGS).err
+    assert "hidden state" in warned and "Train dpc" in warned
+    assert "hidden state" not in cli(*train, tank_file(tmp_path)).err
