@@ -43,6 +43,19 @@ class Ensemble:
         return ends + margin * np.ptp(ends, axis=0) * np.array([[-1], [1]])
 
 
+def on_circles(observations: Any, structure: Structure, xp: ModuleType) -> Any:
+    """Observations in the plant's units, with each cosine and sine back on the unit circle.
+
+    No log shows what happens off it, so small errors would add up without limit.
+    """
+    for pair in structure.angles:
+        own = np.isin(np.arange(observations.shape[-1]), pair)
+        own = own.reshape((1,) * (observations.ndim - 1) + (-1,))
+        radius = xp.sqrt(xp.square(observations * own).sum(axis=-1, keepdims=True) + 1e-12)
+        observations = xp.where(own, observations / radius, observations)
+    return observations
+
+
 def reward_inputs(steps: Iterable[Any], errors: Any, xp: ModuleType) -> Any:
     """What a learned reward sees of the standardised rows before, at and after each step.
 

@@ -17,7 +17,7 @@ from offbeat.policy.residual import ResidualMLP
 
 Loss = Literal["squared", "robust", "logistic"]
 
-BATCH, RATE, WEIGHT_DECAY = 128, 5e-3, 0.01
+BATCH, RATE, WEIGHT_DECAY = 128, 1.5e-2, 0.01
 _DRAWN = 1 << 15  # rows that a member draws its batches from
 _EXACT = 2e-3  # of the targets' spread
 _OPTIMIZER = optax.scale_by_adam()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from offbeat.dynamics.ensemble import reward_errors, reward_inputs
+from offbeat.dynamics.ensemble import on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.gradients import formula_rewards
 from offbeat.dynamics.structure import Structure
@@ -86,6 +86,7 @@ class Rollouts(eqx.Module):
         # Matrices pick and place the readings, which compiles to less than indexing does.
         place = (readings[:, None] == columns).astype("f")
         low, high = plant.limits[:, None, None]
+        mean, scale = plant.mean[None, None, :size], plant.scale[None, None, :size]
         given = self.rows[2:, ..., :size] * (1 - place.sum(axis=0))[None, None, None]
 
         def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, tuple[Array, ...]]:
@@ -100,6 +101,9 @@ class Rollouts(eqx.Module):
             change = plant.dynamics(felt, jnp)
             following = (observation @ place.T + change + inputs[1]) @ place + inputs[0]
             following = jnp.clip(following, low[..., :size], high[..., :size])
+            if structure.angles:
+                raw = on_circles(following * scale + mean, structure, jnp)
+                following = (raw - mean) / scale
             return (following, shifted(seen, row, jnp), felt), (row, felt, change)
 
         first = self.rows[1, ..., :size], self.policy_windows, self.plant_windows

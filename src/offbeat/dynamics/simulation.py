@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit
 
-from offbeat.dynamics.ensemble import MEMBERS, Ensemble, reward_errors, reward_inputs
+from offbeat.dynamics.ensemble import MEMBERS, Ensemble, on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.trajectories import Trajectories, sample, shifted
 
@@ -110,6 +110,7 @@ class Simulator:
                 change = change + scenario.disturbances[step]
             following = np.clip(row[..., readings] + change, low, high)
             after[..., readings] = following * scaler.scale[readings] + scaler.mean[readings]
+            after[:] = on_circles(after, structure, np)
         return Simulation(table, disagreement)
 
     def replay(self, starts: Int[np.ndarray, "runs"], steps: int) -> Scenario:
@@ -146,9 +147,10 @@ class Simulator:
         return float(np.quantile(gaps.max(axis=-1), 0.99))
 
     def rewards(self, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
-        """Where a formula has no value, such as the root of a negative number, the worst logged."""
+        """A learned one stays in the logged range. A formula with no value gives the worst."""
         if not self._formula:
-            return self._learned(run, "reward")
+            logged = self.logs.rewards[self.logs.known | self.logs.terminated]
+            return np.clip(self._learned(run, "reward"), logged.min(), logged.max())
         flat = (part.reshape(-1, self.logs.width) for part in _around(run))
         rewards = self._formula([*flat]).reshape(run.disagreement.shape)
         return np.where(np.isfinite(rewards), rewards, self.logs.rewards.min())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -51,6 +52,7 @@ class Structure:
     set_points: tuple[tuple[int, int], ...]  # each with the reading that follows it
     inputs: tuple[int, ...]  # the columns that the prediction is made from
     lags: int
+    angles: tuple[tuple[int, int], ...]  # pairs of readings that are a cosine and a sine
 
     def shared_scaler(self, scaler: Scaler) -> Scaler:
         """With each set point in its reading's units, so that their difference is the error."""
@@ -113,8 +115,15 @@ def find_structure(
             f"--history {lags} is as long as the longest unbroken stretch of the logs. Lower it."
         )
     inputs += [c for c, _ in pairs if logs.varies[c] and _drives(logs, readings, inputs, c, lags)]
-    parts = readings, outside, pairs, sorted(set(inputs))
-    return Structure(logs.width, *map(tuple, parts), lags)  # type: ignore[arg-type, call-arg]
+    return Structure(
+        logs.width,
+        tuple(readings),
+        tuple(outside),
+        tuple(pairs),
+        tuple(sorted(set(inputs))),
+        lags,
+        _angles(logs, readings),
+    )
 
 
 def longest_history(logs: Trajectories, columns: int, most: int = LAGS[-1]) -> int:
@@ -203,6 +212,13 @@ def _set_points(
         if logs.varies[column] and gaps.min() < 0.9 * own.std():
             pairs.append((column, nearest[0]))
     return pairs
+
+
+def _angles(logs: Trajectories, readings: list[int]) -> tuple[tuple[int, int], ...]:
+    squares = np.square(logs.table[sample(logs.known, 200)])
+    turning = [column for column in readings if logs.varies[column] and not logs.discrete[column]]
+    pairs = itertools.combinations([c for c in turning if squares[:, c].max() < 1.001], 2)
+    return tuple((a, b) for a, b in pairs if np.abs(squares[:, a] + squares[:, b] - 1).max() < 1e-3)
 
 
 def _lags(logs: Trajectories, readings: list[int], inputs: list[int]) -> int:
