@@ -38,6 +38,7 @@ nav:
       - online.md
       - rewards.md
       - adaptation.md
+      - plant-model.md
       - estimates.md
       - reports.md
       - sweeps.md
@@ -46,6 +47,7 @@ nav:
       - migrating.md
       - extending.md
   - Algorithms:
+      - algorithms/dpc.md
       - algorithms/iql.md
       - algorithms/cql.md
       - algorithms/rebrac.md

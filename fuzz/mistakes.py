@@ -38,6 +38,12 @@ MISTAKES = {
         ("jax.lax.stop_gradient(jnp.abs(q).mean())", "jnp.abs(q).mean()"),
         ("jnp.where(batch.has_next_action,", "jnp.where(~batch.has_next_action,"),
     ),
+    "dpc": (
+        "algorithms/test_dpc.py",
+        ("total = cost - reward /", "total = cost + reward /"),
+        ("+ multiplier * travel", "- multiplier * travel"),
+        ("-basis.tracks * second", "basis.tracks * second"),
+    ),
     "sac": (
         "algorithms/test_sac.py",
         ("next_q - self.temperature_of(state)", "next_q + self.temperature_of(state)"),

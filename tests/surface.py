@@ -70,11 +70,14 @@ def keys(folder):
     (table := folder / "rows.csv").write_text("obs_0,obs_1\n1000,0\n")
     seeds = "--seeds", 0, "--seeds-by", "vmap", "--out", folder / "seeds"
     training = "train", "iql", "--data", data, "--env", PLANT, "--steps", 2, *SMALL_FLAGS
+    dpc = "--steps", 0, "--hidden", 4, "--batch-size", 6, "--horizon", 2, "--out", folder / "dpc"
     for name, words in {
         "inspect": ("inspect", data),
         "convert": ("convert", data, folder / "copy.npz"),
         "train": (*training, "--out", run),
         "train --seeds": (*training, *seeds),
+        "model": ("model", "--data", data, "--steps", 0, "--out", folder / "model"),
+        "train dpc": ("train", "dpc", "--model", folder / "model", *dpc),
         "resume": ("resume", run),
         "evaluate --env": ("evaluate", run, "--env", PLANT),
         "evaluate --data": ("evaluate", run, "--data", data, "--steps", 10, *SMALL_FLAGS),

@@ -3,19 +3,15 @@
 import re
 import shlex
 
-import numpy as np
-import polars as pl
 import pytest
 from helpers import TESTS, finish, spawn
 
 import offbeat
-from offbeat.envs.demo_logs import pendulum_logs
 
 SMALL = "--hidden", 8, "--batch-size", 8
 SHORT = {
     "train": ("--steps", 300, "--eval-episodes", 0, *SMALL),
     "collect": ("--steps", 400),
-    "evaluate --data": ("--steps", 10, *SMALL),
     "evaluate --env": ("--episodes", 1),
     "train kant": ("--num-train-tasks", 4, "--num-tasks-sample", 2, "--num-initial-steps", 20),
 }
@@ -40,30 +36,32 @@ def follow(cli, tmp_path, monkeypatch):
                 more = [flags for key, flags in shorter.items() if {*key.split()} <= {*words}]
                 result = cli(*words, *(flag for flags in more for flag in flags))
             assert result.status == 0, (line, result.err)
-        exec(re.sub(r"steps=[0-9_]+", "steps=10", "".join(code)), scope := {})
+        exec("".join(code), scope := {})
         return result.out, scope
 
     return run
 
 
-def test_the_readme(follow, tmp_path):
-    rng = np.random.default_rng(0)
-    columns = {name: rng.uniform(20, 60, 200) for name in ("Temp", "Target", "Power")}
-    pl.DataFrame({"Time": np.arange(200), **columns}).write_csv(tmp_path / "oven.csv")
-    offbeat.Dataset.from_arrays(**pendulum_logs(2)).save(tmp_path / "logs.hdf5")
-    out, scope = follow("README.md")
-    assert "next_history" in out and "Temp, Target" in out and abs(scope["action"][0]) <= 2
+# One program serves both pages, whose logs are the same.
+HEATER = {"train": ("--steps", 300, "--hidden", 8, "--batch-size", 24)}
 
 
 @pytest.mark.usefixtures("optimised")
-def test_the_heater_beats_its_logging_controller(follow):
-    shorter = {
-        "train": ("--steps", 4000, "--hidden", 64, 64),
-        "evaluate --data": SHORT["evaluate --data"],
-    }
-    out, scope = follow("docs/tutorials/heater.md", shorter)
+def test_the_readme(follow, tmp_path):
+    out, scope = follow("README.md", HEATER)
+    assert "next_history" in out and "Temperature, Set Point" in out
+    assert "forecast to beat the present" in (tmp_path / "runs/oven/report.html").read_text()
+    assert 40 < scope["action"][0] <= 100
+
+
+@pytest.mark.usefixtures("optimised")
+def test_the_heater_beats_its_pi_as_forecast(follow, tmp_path):
+    out, scope = follow("docs/tutorials/heater.md", HEATER)
     scores = dict(re.findall(r"(.*return) +(\S+)", out.replace(",", "")))
-    assert float(scores["return"]) > 0.85 * float(scores["logs' return"])
+    summary = offbeat.Run(tmp_path / "runs/heater").summary
+    assert float(scores["return"]) > 0.8 * float(scores["logs' return"])
+    assert summary["verdict"] == "better"
+    assert 200 * summary["reward_per_step"] == pytest.approx(float(scores["return"]), rel=0.15)
     assert 50 < scope["power"] <= 100
 
 

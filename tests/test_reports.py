@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from families import TANKS, TINY
 from helpers import PLANT, SMALL, TESTS, tank_data
+from pi_loop import Loop
 from PIL import Image
 from plants import tank_demos
 
@@ -142,6 +143,35 @@ def test_users_text_stays_text(cli, look, tmp_path):
     cli("train", "bc", "--data", logs, *roles, "--steps", 0, "--out", tmp_path / "<run>")
     text, charts = look(tmp_path / "<run>/report.html")
     assert HOSTILE in text and "<run>" in text and "<b>fan" in charts
+
+
+def test_an_estimate_adds_an_engineers_evidence_to_the_report(cli, look, tmp_path):
+    frame = Loop().frame().rename({"level": HOSTILE})
+    frame.write_csv(logs := tmp_path / "log.csv")
+    roles = (
+        "--observations",
+        HOSTILE,
+        "weather",
+        "target",
+        "--actions",
+        "valve",
+        "--action-bounds",
+        0,
+        100,
+    )
+    roles += "--reward", f"-abs(next(`{HOSTILE}`) - target)"
+    cli("model", "--data", logs, *roles, "--steps", 0, "--out", model := tmp_path / "model")
+    assert f"valve → {HOSTILE}" in look(model / "report.html")[1]
+    cli("train", "bc", "--data", logs, *roles, "--steps", 0, "--out", run := tmp_path / "run")
+    assert "has not been measured" in look(run / "report.html")[0]
+    verdict = cli("evaluate", run, "--data", logs, "--model", model, "--json").json["verdict"]
+    text, charts = look(run / "report.html")
+    assert verdict == "worse" and "forecast to do worse than the present controller" in text
+    assert {HOSTILE, "valve", f"{HOSTILE} after a step in target"} <= set(charts)
+    assert all(word in text for word in ("overshoot", "settling time", "dead time", "travel"))
+    assert "forecast to do worse" in offbeat.report(run).read_text()
+    cli("train", "bc", "--data", logs, *roles, "--steps", 0, "--out", run, "--overwrite")
+    assert "has not been measured" in look(run / "report.html")[0]
 
 
 def test_a_chart_puts_values_where_its_ticks_say():

@@ -18,9 +18,7 @@ def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
     assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
     assert {run.name for run in META} >= {"diayn", "kant", "pearl"}
-    assert list(TESTS.glob("fixtures/format-*/tables")) and list(
-        TESTS.glob("fixtures/format-*/many")
-    )
+    assert {f.name for f in TESTS.glob("fixtures/format-*/*")} >= {"tables", "many", "model"}
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -128,3 +126,19 @@ def test_a_sweep_and_a_search_go_on(folder, tmp_path, monkeypatch):
     found = tuning.resume_search(folder / "tune", None)
     familiar = found.policy.is_familiar(expected["observations"])
     assert familiar.tolist() == expected["familiar"].tolist() and 0 < familiar.mean() < 1
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(TESTS.glob("fixtures/format-*/model")), ids=lambda f: f.parent.name
+)
+def test_a_plant_model_opens_and_its_dpc_run_resumes(folder, tmp_path):
+    expected, model = np.load(folder / "expected.npz"), offbeat.load_model(folder / "dpc")
+    assert model.summary["responses"][0]["gain"] == pytest.approx(expected["gain"], rel=1e-3)
+    assert model.summary["reward"] == "learned" and model._ensemble.termination
+    run = offbeat.Run(shutil.copytree(folder / "dpc", tmp_path / "run"))
+    assert "How well the model predicts" in offbeat.report(run).read_text()
+    for tolerance in 1e-6, 1e-3:
+        actions = [*map(run.policy, expected["observations"])]
+        np.testing.assert_allclose(actions, expected["actions"], atol=tolerance)
+        (run.path / "policy.safetensors").unlink()
+        offbeat.resume(run, progress=False)

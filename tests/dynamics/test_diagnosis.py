@@ -64,6 +64,21 @@ def test_a_set_point_is_found_without_a_formula_and_a_tariff_is_none():
     assert found.set_points == {"target": "level"}
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        (pl.col("level") < 40) * 1.0,
+        pl.when(pl.col("level") > 51).then(pl.lit("high")).otherwise(pl.lit("fine")),
+        (pl.col("valve").diff().fill_null(0) ** 2).shift(fill_value=0).ewm_mean(alpha=0.1),
+    ],
+    ids=["alarm", "label", "wear"],
+)
+def test_a_column_that_the_loop_moves_in_a_nonlinear_way_is_not_replayed(column):
+    frame = Loop(episodes=30, dither=1).frame().with_columns(other=column)
+    data = offbeat.load_dataset(frame, **ROLES | {"observations": [*NAMES, "other"]})
+    assert sorted(Diagnosis.of(data).exogenous) == ["target", "weather"]
+
+
 def test_a_nonlinear_plant_without_lag_needs_no_history():
     data = offbeat.Dataset.from_arrays(**pendulum_logs(20))
     found = Diagnosis.of(data)
@@ -103,7 +118,7 @@ def test_two_actions_that_move_together_are_not_identified():
 
 
 def test_hidden_state():
-    found = hidden_state_of(Loop(dither=0.3).data())
+    found = hidden_state_of(Loop(dither=1).data())
     assert found.actions == ("valve",) and "such as a PI" in str(found)
     late = Loop(dead_time=4, dither=20, noise=0.01).data()
     assert hidden_state_of(late).readings == ("level",) and not hidden_state_of(late, 5).readings

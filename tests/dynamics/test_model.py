@@ -67,7 +67,7 @@ def test_a_saturating_pi_keeps_its_clamped_integral():
     simulator = offbeat.fit_model(offbeat.load_dataset(frame, **ROLES), steps=0)._simulator()
     scenario, counted = simulator.replay(np.arange(0, 3600, 200), 199), np.ones((199, 18), bool)
     present = fit_present_controller(simulator, scenario, simulator.logs.known, counted, False)
-    assert present.controller.clamped_integral and present.misfit < 0.02
+    assert present.fits[0].controller.clamped_integral and present.fits[0].misfit < 0.02
 
 
 @pytest.mark.usefixtures("optimised")

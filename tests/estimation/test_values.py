@@ -104,13 +104,14 @@ def test_too_few_updates_are_noticed(steps):
     assert not found.trusted and any("not settled" in warning for warning in found.warnings)
 
 
-def test_one_long_log_has_no_interval_until_it_is_cut_into_stretches():
+def test_one_long_log_is_cut_into_stretches():
     policy, data = constant_actor(0.5), drift_logs(episodes=1, steps=2000)
-    whole = offbeat.evaluate(policy, data=data, discount=0.9, **QUICK)
-    assert whole.interval is None and not whole.trusted and "--stretch N" in whole.warnings[-1]
-    cut = offbeat.evaluate(policy, data=data, discount=0.9, stretch=20, **QUICK)
-    assert cut.episodes == 100 and cut.interval[0] > 0
-    assert cut.value == pytest.approx(drift_value(0.5, 0.9), rel=0.1)
+    for stretch, episodes in (None, 50), (20, 100):
+        cut = offbeat.evaluate(policy, data=data, discount=0.9, stretch=stretch, **QUICK)
+        assert cut.episodes == episodes and cut.interval[0] > 0
+        assert cut.value == pytest.approx(drift_value(0.5, 0.9), rel=0.1)
+    whole = offbeat.evaluate(policy, data=data, discount=0.999, **QUICK | {"steps": 10})
+    assert whole.interval is None and not whole.trusted and "--stretch" in whole.warnings[-1]
 
 
 def test_stretches_and_subsets_keep_their_transitions():

@@ -51,6 +51,33 @@ def test_beating_the_logs_is_not_enough():
     assert found.verdict != "better"
 
 
+@pytest.mark.parametrize("loop", [Loop(dither=5), Loop(episodes=60, dither=2, manual=0.05)])
+def test_the_present_controller_is_found_behind_much_dither_and_manual_work(loop):
+    found = judged(linear_policy(), loop)
+    assert found.verdict == "unclear"
+    assert found.present_reward_per_step == pytest.approx(found.reward_per_step, rel=0.1)
+
+
+def test_a_model_is_tested_on_the_logs_that_it_is_given():
+    def verdict(loop):
+        policy, model = linear_policy(2), model_of(USUAL)
+        settings = EstimateSettings(steps=10, hidden=(16, 16), batch_size=64, discount=0.5)
+        return Estimator(policy, loop.data(), settings, 0, model=model)(policy).estimate
+
+    assert verdict(Loop(episodes=36, seed=3)).verdict == "better"
+    changed = verdict(Loop(episodes=36, dead_time=12))
+    assert changed.verdict == "unclear" and "may have changed" in " ".join(changed.warnings)
+
+
+def test_fqe_does_not_call_a_pi_better_than_its_own_dithered_logs():
+    data = Loop(episodes=30, dither=10, dead_time=0).data()
+    noise = np.random.default_rng(0).normal(0, 3, data.num_steps)
+    data = dataclasses.replace(data, rewards=data.rewards + noise)
+    found = offbeat.evaluate(linear_policy(), data=data, **FQE | {"steps": 1000, "discount": 0.8})
+    assert found.gain_interval[0] > 0 and found.reward_per_step is None
+    assert found.verdict == "unclear" and not found.trusted
+
+
 def test_a_policy_from_a_model_is_judged_by_the_other_members_and_segments():
     judged(linear_policy())
     forecaster, segments = estimator(USUAL)._forecasters[True], model_of(USUAL)._diagnosis.segments

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from crowds import results
 from helpers import PLANT, counting_logs, tank_data, tank_file, tank_logs
+from pi_loop import TRUTH, Loop
 from plants import valve_logs
 
 import offbeat
@@ -61,7 +62,7 @@ def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     cli(*tune).assert_refused("other logs")
 
 
-def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path):
+def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path, caplog):
     run = offbeat.train(
         offbeat.BC(hidden=(16, 16)), data=tank_data(), steps=0, out=tmp_path / "bc", progress=False
     )
@@ -84,17 +85,37 @@ def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path):
     found = choose(bold=(-0.5, 99, True), wild=(50, 60, False), bc=(-1, 1, True))
     assert not found.beats_logs and found.verdict.startswith("Nothing credibly beats the logs")
     found = choose(wild=(50, 60, False), bc=(1, 2, False))
-    assert not found.beats_logs and found.recommended == "bc" and "fallback" in found.verdict
+    assert not found.beats_logs and found.recommended == "wild"
+    assert "Keep the present controller" in found.verdict and "not for the plant" in found.verdict
+    assert found.policy and "Do not deploy it" in caplog.text
+    assert choose(bc=(50, 60, False), wild=(1, 2, False)).recommended == "wild"
+
+
+def test_on_a_pis_logs_dpc_goes_first_and_wins_by_the_models_verdict(cli, tmp_path, monkeypatch):
+    kept = [one for one in tuning._CONTINUOUS if one[0] in ("bc", "dpc") and not one[1]]
+    monkeypatch.setattr(tuning, "_CONTINUOUS", kept)
+    data = Loop(episodes=40).data()
+    assert [name for name, *_ in tuning._candidates(data)] == ["dpc", "bc"]
+    with pytest.raises(offbeat.InputError, match="Did you mean weather"):
+        offbeat.tune(data, out=tmp_path, exogenous="wether")
+    settings = {"steps": 5000, "hidden": (8,), "batch_size": 32, "exogenous": ["weather", "target"]}
+    found = offbeat.tune(data, out=tmp_path, workers=1, progress=False, **settings)
+    assert found.recommended == "dpc" and "beats the present controller" in found.verdict
+    assert [row["verdict"] for row in found.candidates] == ["better", "worse"]
+    assert TRUTH.ratios(found.policy)[0] < 0.8
+    assert offbeat.Run(tmp_path / "dpc").config["exogenous"] == ["weather", "target"]
+    assert "reward a step" in cli("resume", tmp_path).out
 
 
 def test_every_candidate_fits_its_kind_of_actions_and_one_long_log_is_cut(tmp_path, monkeypatch):
     def checked(orders, out, *_, **__):
         check_all(orders, out, remote=False, progress=False)
+        assert any(order.config.data.history for order in orders)
         raise StopIteration({order.config.algorithm.name for order in orders}, orders[0].assessment)
 
     monkeypatch.setattr(tuning, "conducted", checked)
     long = {name: tank_logs()[name] for name in ("observations", "actions", "rewards")}
-    for name, logs, algorithms in ("a", long, {"rebrac"}), ("b", valve_logs(), set()):
+    for name, logs, algorithms in ("a", long, {"rebrac", "dpc"}), ("b", valve_logs(), set()):
         with pytest.raises(StopIteration) as stop:
             offbeat.tune(offbeat.Dataset.from_arrays(**logs), out=tmp_path / name)
         assert stop.value.args[0] == {"bc", "iql", "cql", *algorithms}

@@ -31,5 +31,6 @@ def advise(data: Dataset) -> dict[str, Any]:
     # Logs that are merely short may be a sample, and need no warning.
     if excitation.shares and not excitation.explores:
         warnings.append(str(excitation.problem))
-    found = bool(hidden.actions), excitation.enough, excitation.problem, diagnosis.exogenous
+    memory = bool(hidden.actions) if hidden.tested else None
+    found = memory, excitation.enough, excitation.problem, diagnosis.exogenous
     return dict(zip(keys, found, strict=True)) | {"warnings": warnings}

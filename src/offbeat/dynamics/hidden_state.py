@@ -18,7 +18,7 @@ _MOST_STEPS, _SAMPLE = 50_000, 8000
 _FURTHER = 10  # steps beyond those that the policy sees
 # History must cut the error by this factor, from at least this share of the variance. Readings
 # need more of both, since history also stands in for what a regression misses of their curves.
-_ACTIONS, _READINGS = (2, 0.002), (2.5, 0.05)
+_ACTIONS, _READINGS = (1.4, 0.002), (2.5, 0.05)
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class HiddenState:
 
     actions: tuple[str, ...] = ()  # the present controller has memory
     readings: tuple[str, ...] = ()  # the plant has
+    tested: bool = True  # False for logs that are too short, too wide or shuffled
 
     def __bool__(self) -> bool:
         return bool(self.actions or self.readings)
@@ -49,14 +50,14 @@ class HiddenState:
 def hidden_state_of(data: Dataset, history: int = 0) -> HiddenState:
     """For a policy that sees the observation and `history` earlier steps."""
     if not can_diagnose(data):
-        return HiddenState()
+        return HiddenState(tested=False)
     logs = Trajectories.of(thinned(data, _MOST_STEPS))
     size, width = logs.observation_size, logs.width
     if logs.known.sum() < FEWEST_TRANSITIONS:
-        return HiddenState()
+        return HiddenState(tested=False)
     lags = min(history + _FURTHER, longest_history(logs, int(logs.varies.sum())))
     if lags <= history:
-        return HiddenState()
+        return HiddenState(tested=False)
     rows = sample(logs.with_history(lags), _SAMPLE, (lags + 1) * width)
     windows = logs.windows(rows, lags).reshape(len(rows), lags + 1, width)
     past = windows[:, 1:, logs.varies].reshape(len(rows), -1)

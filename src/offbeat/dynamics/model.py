@@ -27,7 +27,7 @@ from offbeat.dynamics.settings import MODEL_FILE
 from offbeat.dynamics.simulation import ALL, Simulator
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler, Trajectories
-from offbeat.dynamics.validation import Validation, outcome_problems
+from offbeat.dynamics.validation import Validation, drift_problems, outcome_problems
 from offbeat.policy.residual import ResidualMLP
 
 _NETWORKS = "dynamics", "reward", "termination"
@@ -139,6 +139,8 @@ class PlantModel:
         segments = self._diagnosis.segments if unchanged else Segments.of(logs)
         diagnosis = Diagnosis(logs, ensemble.structure, segments)
         problems = self._validation.problems
+        if not (problems or unchanged):
+            problems = drift_problems(ensemble, logs, segments, diagnosis.excitation)
         if not (problems or data.rewards is None or RewardFormula.of(logs)):
             problems = outcome_problems(ensemble, logs, segments)
         validation = dataclasses.replace(self._validation, problems=problems)

@@ -25,20 +25,23 @@ if TYPE_CHECKING:
 # A fit is faithful if its actions in replay miss the logged ones by less than this share of how
 # far those lie from their mean. Past the second share, a network is tried too.
 _FAITHFUL, _CLOSE = 0.6, 0.01
+_ALIKE = 1.02  # times the best fit's misfit
 _STEPS, _HIDDEN = 1500, (32, 32)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    controller: FittedController
+    replay: Simulation
+    misfit: float  # of its actions in that replay, as a share of the logged ones' mean deviation
 
 
 @dataclass(frozen=True, eq=False)
 class PresentController:
     """The logs themselves are a low bar, since dither and manual spells make them worse."""
 
-    controller: FittedController
-    replay: Simulation
-    misfit: float
-
-    @property
-    def faithful(self) -> bool:
-        return self.misfit < _FAITHFUL
+    fits: list[Fit]  # the best first, and then any that the logs cannot tell from it
+    faithful: bool  # the best fit, and not the logs, stands for the present controller
 
 
 def fit_present_controller(
@@ -48,17 +51,15 @@ def fit_present_controller(
     counted: Bool[np.ndarray, "steps runs"],
     nonlinear: bool = True,
 ) -> PresentController:
-    """Of several fits to the `chosen` rows, the one whose replay is most like the log."""
+    """Of several fits to the `chosen` rows, those whose replay is most like the log."""
     logs, structure = simulator.logs, simulator.ensemble.structure
     lags, logged = controller_lags(logs), logs.scaler(scenario.rows[:-1])[..., logs.actions]
     usual = np.abs(logged[counted] - logged[counted].mean(axis=0)).mean() + 1e-12
 
-    def tried(controller: FittedController) -> PresentController:
+    def tried(controller: FittedController) -> Fit:
         replay = simulator.run(controller, scenario)
         gaps = np.abs(logs.scaler(replay.rows)[..., logs.actions] - logged[:, None])
-        return PresentController(
-            controller, replay, float(gaps.mean(axis=1)[counted].mean() / usual)
-        )
+        return Fit(controller, replay, float(gaps.mean(axis=1)[counted].mean() / usual))
 
     matrix = controller_regressors(logs, structure, lags)
     linear = fit_linear_controller(logs, structure, matrix, chosen)
@@ -83,7 +84,18 @@ def fit_present_controller(
             "robust",
         )
         fits.append(tried(dataclasses.replace(linear, network=network.members(0))))
-    return min(fits, key=lambda fit: fit.misfit)
+    best, *others = sorted(fits, key=lambda fit: fit.misfit)
+
+    def reward(run: Simulation) -> float:
+        return float(simulator.rewards(run).mean(axis=1)[counted].mean())
+
+    # Much dither or many manual spells hide a loop's controller in the actions, but it shows in
+    # the reward: it tracks at least as well as the logs do.
+    tracks = bool(structure.set_points) and reward(best.replay) >= reward(
+        simulator.as_logged(scenario)
+    )
+    alike = [fit for fit in others if fit.misfit <= _ALIKE * best.misfit]
+    return PresentController([best, *alike], best.misfit < _FAITHFUL or tracks)
 
 
 def travel(simulator: Simulator, run: Simulation) -> Float[np.ndarray, "steps members runs"]:

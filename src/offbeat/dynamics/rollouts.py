@@ -125,6 +125,7 @@ class RolloutSampler(eqx.Module):
     first: Int[Array, "rows"]
     last: Int[Array, "rows"]
     starts: Int[Array, "starts"]
+    lengths: Int[Array, "starts"]  # the steps from each that count as ordinary
     residuals: Float[Array, "residuals readings"]
     rest: Float[Array, "action"]  # what a policy that was reset takes the last action for
     history: int = eqx.field(static=True)
@@ -136,7 +137,8 @@ class RolloutSampler(eqx.Module):
         size = structure.width - len(self.rest)
         # One draw for all, because each is slow to compile.
         uniform = jax.random.uniform(key, (self.horizon + 2 + len(self.rest), *shape))
-        starts = self.starts[(uniform[0] * len(self.starts)).astype(int)]
+        drawn = (uniform[0] * len(self.starts)).astype(int)
+        starts = self.starts[drawn]
         noise = self.residuals[(uniform[2 : self.horizon + 2] * len(self.residuals)).astype(int)]
         loaded, cold = uniform[1] < LOADED, uniform[1] > 1 - COLD
         loads = jnp.moveaxis(2 * uniform[self.horizon + 2 :] - 1, 0, -1) * np.sqrt(3) * LOAD
@@ -157,5 +159,5 @@ class RolloutSampler(eqx.Module):
         seen = jnp.where(
             cold[..., None], jnp.tile(at_rest, (1, 1, self.history + 1)), windows(self.history)
         )
-        ordinary = ~(loaded | cold)[None] & (later[1:] <= self.last[starts][None])
+        ordinary = ~(loaded | cold)[None] & (later[1:] <= (starts + self.lengths[drawn])[None])
         return Rollouts(self.plant, windows(structure.lags), seen, rows, noise, loads, ordinary)

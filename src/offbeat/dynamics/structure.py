@@ -31,9 +31,9 @@ LAGS = 0, 1, 2, 5, 10, 15, 20, 30, 45, 60
 HORIZONS = 1, 2, 3, 5, 10, 20, 40, 80
 MOST_COLUMNS, MOST_REGRESSORS, SAMPLE = 300, 300, 20_000
 ROWS_A_REGRESSOR = 10
-# A column responds if an action moves it by this many standard errors, or if the other columns
-# explain this share of what its own past does not.
-_RESPONDS, _EXPLAINED = 6, 0.25
+# A column responds if an action moves it by this many standard errors, or if the readings and
+# actions explain this share of what its own past does not.
+_RESPONDS, _EXPLAINED = 6, 0.15
 _CONCLUSIVE = 15  # unless some column responds this clearly, a missing response proves nothing
 _STEPWISE, _JUMP = 0.1, 0.2  # a share of the steps, and a mean change in standard deviations
 _DRIVES = 0.1  # the share of a reading's error that a set point must explain to be an input
@@ -177,20 +177,42 @@ def _responding(logs: Trajectories) -> list[int]:
         left, np.cumsum([actions.shape[1], len(columns)]), axis=1
     )
     futures = futures.reshape(changes.shape)
-    # That test is blind to an effect whose sign depends on the state, so a Granger test follows.
-    curved = with_random_features(windows[:, 0, varying])
-    responses, explained = np.zeros((2, len(columns)))
-    for index, column in enumerate(columns):
+    responses = np.zeros(len(columns))
+    for index in range(len(columns)):
         both = residuals(levels[:, [index]], np.hstack([innovations, futures[:, index]]))
         responses[index] = t_statistic(*np.split(both, [actions.shape[1]], axis=1))
-        own = with_random_features(windows[:, :, column], 20)
-        sizes = [own.shape[1], own.shape[1] + curved.shape[1]]
-        alone, helped = prediction_errors(np.hstack([own, curved]), changes[:, index, :2], sizes)
-        explained[index] = (1 - (helped + 1e-9) / (alone + 1e-9)).max()
     # In doubt it is a reading, since predicting an exogenous column does little harm.
     doubtful = responses.max(initial=0) < _CONCLUSIVE
-    responds = (responses > _RESPONDS) | (~stepwise & (doubtful | (explained > _EXPLAINED)))
+    responds = (responses > _RESPONDS) | (~stepwise & doubtful)
+
+    # That test misses an alarm, wear, and an effect whose sign depends on the state.
+    readings, rest = columns[responds].tolist(), columns[~responds].tolist()
+    set_points = dict(_set_points(logs, readings, rest)) if readings else {}
+    causes = [*readings, *varying[len(columns) :]]
+    for index in np.flatnonzero(~responds & (jump > 0) & ~np.isin(columns, [*set_points])):
+        others = [c for c in columns[~responds & ~stepwise] if c != columns[index]]
+        share = _explained(windows, changes[:, index], columns[index], others, causes)
+        responds[index] = share > _EXPLAINED
     return columns[responds].tolist() or columns.tolist() or list(range(logs.observation_size))
+
+
+def _explained(
+    windows: Float[np.ndarray, "rows lags columns"],
+    changes: Float[np.ndarray, "rows horizons"],
+    column: int,
+    others: list[int],
+    causes: list[int],
+) -> float:
+    """A nonlinear Granger test: what `causes` add to a column's own past and to `others`."""
+    known = with_random_features(np.hstack([windows[:, :, column], windows[:, 0, others]]), 30)
+    moves = windows[:, 0, causes] - windows[:, min(1, windows.shape[1] - 1), causes]
+    curved = with_random_features(windows[:, 0, [column, *causes]])
+    inputs = np.hstack([known, curved, moves, np.abs(moves), np.square(moves)])
+    # Further ahead, the plant's memory would tell the time of day, and so a tariff.
+    near = np.array(HORIZONS) <= 10
+    alone, helped = prediction_errors(inputs, changes[:, near], [known.shape[1], inputs.shape[1]])
+    chance = (np.array(HORIZONS)[near] - 1) * inputs.shape[1] / len(inputs)  # the targets overlap
+    return float((1 - (helped + 1e-9) / (alone + 1e-9) - chance).max())
 
 
 def _set_points(

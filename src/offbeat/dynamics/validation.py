@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from offbeat.base.errors import listing
 from offbeat.dynamics.ensemble import Ensemble, reward_errors, reward_inputs
-from offbeat.dynamics.excitation import Excitation
+from offbeat.dynamics.excitation import FEWEST_TRANSITIONS, Excitation
 from offbeat.dynamics.formula import RewardFormula, around
 from offbeat.dynamics.segments import Segments
 from offbeat.dynamics.simulation import TRAINING, Scenario, Simulator, logged_actions
@@ -29,6 +29,7 @@ _GOOD = 0.8
 _EXACT = 0.99
 # ...or this share, where the one-step errors look like noise and not like missed events.
 _NOISY, _NOISE_KURTOSIS = 0.3, 8
+_DRIFTED = 1.5  # times its own one-step error, on other logs
 _GOOD_REWARD, _GOOD_TERMINATION = 0.8, 0.5
 
 
@@ -119,6 +120,24 @@ def validate(ensemble: Ensemble, logs: Trajectories, segments: Segments) -> Vali
         },
         [problem] * bool(poor),
     )
+
+
+def drift_problems(
+    ensemble: Ensemble, logs: Trajectories, segments: Segments, excitation: Excitation
+) -> list[str]:
+    """Where a model does not describe other logs than its own. Replay would hide that."""
+    structure = ensemble.structure
+    rows = sample(logs.with_history(structure.lags), 20_000, (structure.lags + 1) * logs.width)
+    if len(rows) < FEWEST_TRANSITIONS:
+        return ["These logs have too few rows to test the model on. Log for longer."]
+    predicted = ensemble.dynamics.members(TRAINING)(logs.windows(rows, structure.lags))
+    errors = np.sqrt(np.square(logs.changes(rows)[:, structure.readings] - predicted).mean((0, 1)))
+    moved = excitation.enough and validate(ensemble, logs, segments).problems
+    problem = (
+        "The model does not predict these logs as it does its own, so the plant may have changed. "
+        "Fit it again on these, or leave --model out."
+    )
+    return [problem] if moved or (errors > _DRIFTED * ensemble.noise).any() else []
 
 
 def outcome_problems(ensemble: Ensemble, logs: Trajectories, segments: Segments) -> list[str]:

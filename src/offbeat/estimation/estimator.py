@@ -146,7 +146,14 @@ class Estimator:
         if not hidden and history and (plain := hidden_state_of(self._logs, 0)).actions:
             hidden = dataclasses.replace(plain, readings=())
         cause = "An action then looks better or worse than it is, so FQE's value cannot be trusted."
-        return [f"{hidden} {cause}"] if hidden else []
+        if hidden:
+            return [f"{hidden} {cause}"]
+        if self.problems and self.diagnosis and self.diagnosis.set_points:
+            return [
+                "These are the logs of a control loop. FQE compares the policy with them, and "
+                "dither and manual spells make them worse than the present controller."
+            ]
+        return []
 
 
 def _with_forecast(estimate: Estimate, forecast: Forecast) -> Estimate:
@@ -157,10 +164,10 @@ def _with_forecast(estimate: Estimate, forecast: Forecast) -> Estimate:
         (low > 0 and forecast.verdict != "better") or (high < 0 and forecast.verdict == "better")
     ):
         trusted = False
-        warnings.append(
-            "The discounted gain is not trusted, since the plant model's verdict over whole "
-            f"segments is {forecast.verdict}."
-        )
+        if estimate.method == "fqe":
+            warnings.append(
+                f"FQE's gain is not trusted, since the plant model's verdict is {forecast.verdict}."
+            )
     shared = Estimate.__dataclass_fields__.keys() & vars(forecast).keys()
     changes: dict[str, Any] = {name: getattr(forecast, name) for name in shared}
     changes |= {"warnings": warnings, "trusted": trusted}

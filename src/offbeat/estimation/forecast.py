@@ -43,7 +43,7 @@ class Forecast:
     present_reward_per_step: float
     gain_per_step_interval: tuple[float, float]
     travel: float | None  # None if the present controller never moves
-    runs_away: bool | None  # None if no fit stands for the present controller
+    runs_away: bool
     in_region: bool
     warnings: list[str]
     values: dict[str, Any]  # the discounted values of an `Estimate`
@@ -71,15 +71,13 @@ class Forecaster:
         chosen = segments.held_out | (not segments.held_out.any())
         starts, self._counted = segments.to_replay(logs, chosen, _MOST_STEPS)
         self._scenario = simulator.replay(starts, len(self._counted))
-        self._fit = fit_present_controller(simulator, self._scenario, logs.known, self._counted)
+        present = fit_present_controller(simulator, self._scenario, logs.known, self._counted)
+        self._controller, self._faithful = present.fits[0].controller, present.faithful
         lasted = np.arange(len(self._counted))[:, None] < logs.last[starts] - starts
         self._logged = self._outcome(simulator.as_logged(self._scenario), lasted[:, None])
-        self._fitted = self._outcome(self._fit.replay)
-        no_worse = (
-            self._per_step(self._fitted.rewards).mean()
-            >= self._per_step(self._logged.rewards).mean()
-        )
-        self._present = self._fitted if self._fit.faithful and no_worse else self._logged
+        self._fits = [self._outcome(fit.replay) for fit in present.fits]
+        no_worse = self._reward(self._fits[0]) >= self._reward(self._logged)
+        self._present = self._fits[0] if present.faithful and no_worse else self._logged
 
     def __call__(self, policy: Policy, discount: float) -> Forecast:
         simulator, controller = self._simulator, as_controller(policy, self._logs)
@@ -87,35 +85,12 @@ class Forecaster:
             self._outcome(simulator.run(controller, self._scenario, compare=True)),
             self._present,
         )
-        reward, usual = (float(self._per_step(one.rewards).mean()) for one in (ours, present))
-        gain = _interval(self._per_step(ours.rewards - present.rewards))
-        # Where the fit and the logs differ, either could be the present controller's true level.
-        least = min(
-            _interval(self._per_step(ours.rewards - one.rewards))[0]
-            for one in (self._logged, self._fitted)
-        )
+        gain, (verdict, reason) = self._gain(ours, present), self._compare(ours)
         ratio = self._travel(ours) / self._usual_travel if self._usual_travel else None
-        outside, runaway = self._outside(ours), None
-        if self._fit.faithful:
-            runaway = find_runaway(
-                simulator, controller, self._fit.controller, self._scenario.starts
-            )
-
-        rewards = self._logs.rewards[self._logs.known]
-        margin = MARGIN * np.abs(rewards - rewards.mean()).mean()
-        verdict: Verdict = (
-            "better" if least > margin else "worse" if gain[1] < -margin else "unclear"
-        )
-        replayed = count(len(self._scenario.starts), "logged segment")
-        reason = (
-            f"In a closed-loop replay of {replayed}, the "
-            f"policy earns {number(reward)} a step and the present controller {number(usual)}: a "
-            f"gain of {span(gain)}."
-        )
+        outside = self._outside(ours)
+        runaway = find_runaway(simulator, controller, self._controller, self._scenario.starts)
         if outside or (runaway and verdict != "worse"):
             verdict, reason = "unclear", outside or str(runaway)
-        elif verdict == "unclear":
-            reason += " That does not tell them apart beyond the model's own error."
         warnings = [warning for warning in (outside, runaway) if warning]
         if ratio and ratio > _MUCH_TRAVEL:
             warnings.append(
@@ -125,16 +100,45 @@ class Forecaster:
         return Forecast(
             verdict,
             reason,
-            reward,
-            usual,
+            self._reward(ours),
+            self._reward(present),
             gain,
             ratio,
-            bool(runaway) if self._fit.faithful else None,
+            bool(runaway),
             not outside,
             warnings,
             self._values(ours, discount),
             {"trends": self._trends(ours), "steps": self._steps(controller)},
         )
+
+    def _compare(self, ours: _Outcome) -> tuple[Verdict, str]:
+        """It must beat, or lose to, each of those that could be the present controller."""
+        rewards = self._logs.rewards[self._logs.known]
+        margin = MARGIN * np.abs(rewards - rewards.mean()).mean()
+        gain, replayed = self._gain(ours, self._present), len(self._scenario.starts)
+        usual = "the present controller" if self._faithful else "the logged actions"
+        own, theirs = (number(self._reward(one)) for one in (ours, self._present))
+        reason = (
+            f"In a closed-loop replay of {count(replayed, 'logged segment')}, the policy earns "
+            f"{own} a step and {usual} {theirs}: a gain of {span(gain)}."
+        )
+        if all(self._gain(ours, one)[0] > margin for one in (self._logged, *self._fits)):
+            return "better", reason
+        rivals = self._fits if self._present is not self._logged else [self._logged]
+        if all(self._gain(ours, one)[1] < -margin for one in rivals):
+            return "worse", reason
+        if gain[0] > margin:
+            best = number(max(map(self._reward, [self._logged, *self._fits])))
+            doubt = f"But it does not clearly beat another fit of the controller, at {best}."
+        else:
+            doubt = "That does not tell them apart beyond the model's own error."
+        return "unclear", f"{reason} {doubt}"
+
+    def _reward(self, outcome: _Outcome) -> float:
+        return float(self._per_step(outcome.rewards).mean())
+
+    def _gain(self, ours: _Outcome, theirs: _Outcome) -> tuple[float, float]:
+        return _interval(self._per_step(ours.rewards - theirs.rewards))
 
     def _outcome(
         self, run: Simulation, lasted: Bool[np.ndarray, "steps 1 runs"] | None = None
@@ -158,7 +162,7 @@ class Forecaster:
     @cached_property
     def _usual_travel(self) -> float:
         """Dither adds to the logs' own, and a poor fit could add anything."""
-        return min(map(self._travel, [self._logged, *[self._fitted] * self._fit.faithful]))
+        return min(map(self._travel, [self._logged, *self._fits[: self._faithful]]))
 
     def _values(self, ours: _Outcome, discount: float) -> dict[str, Any]:
         """After its last step, a segment goes on at the mean reward of its last quarter."""
@@ -222,7 +226,7 @@ class Forecaster:
         set_points = {reading: set_point for set_point, reading in structure.set_points}
         readings = list(dict.fromkeys([*set_points, *structure.readings]))[:_TREND_COLUMNS]
         shown = {"logged": self._logged, "policy": ours} | (
-            {"present": self._fitted} if self._present is self._fitted else {}
+            {"present": self._fits[0]} if self._faithful else {}
         )
 
         def curve(outcome: _Outcome, column: int) -> list[float]:
@@ -241,9 +245,7 @@ class Forecaster:
 
     def _steps(self, controller: Controller) -> dict[str, list[dict[str, Any]]]:
         steps = int(np.clip(10 * response_time(self._model._responses), 60, _TREND_STEPS))
-        loops = {"policy": controller} | (
-            {"present": self._fit.controller} if self._fit.faithful else {}
-        )
+        loops = {"policy": controller} | ({"present": self._controller} if self._faithful else {})
         return {
             key: [vars(one) for one in set_point_responses(self._simulator, own, steps)]
             for key, own in loops.items()

@@ -18,7 +18,7 @@ _HEADLINES: dict[str, Any] = {
 }
 # Each line's label and colour, in the order of drawing.
 _LINES = {
-    "logged": ("logged", 6),
+    "logged": ("logged", 3),
     "set_point": ("set point", 2),
     "present": ("present controller", 1),
     "policy": ("policy", 0),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from offbeat.algorithms.dpc import DPC, Basis
 from offbeat.base.errors import InputError, about
@@ -85,7 +85,7 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     scenario = simulator.replay(starts, len(counted))
     present = fit_present_controller(simulator, scenario, training, counted, nonlinear=False)
     # Dither adds to the logs' own travel, and a poor fit could add anything.
-    runs = [simulator.as_logged(scenario), *[present.replay] * present.faithful]
+    runs = [simulator.as_logged(scenario), *[present.fits[0].replay] * present.faithful]
     moved = min(travel(simulator, run).mean(axis=1)[counted].mean() for run in runs)
 
     limits, region = ensemble.region(FARTHEST), ensemble.region(_READING_MARGIN)
@@ -115,19 +115,37 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     rows = sample(usable, _RESIDUALS, (structure.lags + 1) * logs.width)
     predicted = ensemble.dynamics.members(TRAINING)(logs.windows(rows, structure.lags)).mean(axis=0)
     slowest = _RESPONSE_TIMES * response_time(model._responses)
+    horizon = algorithm.horizon or min(max(slowest, _SHORTEST_HORIZON), _LONGEST_HORIZON)
     return _on_device(
         RolloutSampler,
         plant,
         scaler(logs.table),
         logs.first,
         logs.last,
-        np.flatnonzero(usable),
+        *_starts(logs, usable, horizon),
         logs.changes(rows)[:, structure.readings] - predicted,
         (np.array(units.history.rest) - scaler.mean[actions]) / scaler.scale[actions],
         history=units.history.steps,
-        horizon=algorithm.horizon or min(max(slowest, _SHORTEST_HORIZON), _LONGEST_HORIZON),
+        horizon=horizon,
         runs=-(-algorithm.batch_size // len(TRAINING)),
     )
+
+
+def _starts(
+    logs: Trajectories, usable: Bool[np.ndarray, "rows"], horizon: int
+) -> tuple[Int[np.ndarray, "starts"], Int[np.ndarray, "starts"]]:
+    """The rows that rollouts start from, and how many steps of each count as the plant's usual.
+
+    A trajectory's first steps lie in few rollouts, though a start-up may be most of the travel.
+    So its first row is there again with each shorter length, and every step counts equally often.
+    """
+    rows = np.flatnonzero(usable)
+    firsts = rows[np.diff(logs.first[rows], prepend=-1) != 0]
+    starts = np.concatenate([rows, np.repeat(firsts, horizon - 1)])
+    lengths = np.concatenate(
+        [np.full(len(rows), horizon), np.tile(np.arange(1, horizon), len(firsts))]
+    )
+    return starts, np.minimum(lengths, logs.last[starts] - starts)
 
 
 def first_weights(diagnosis: Diagnosis, units: Units) -> dict[str, np.ndarray]:
