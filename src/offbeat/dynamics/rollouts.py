@@ -127,6 +127,8 @@ class RolloutSampler(eqx.Module):
     starts: Int[Array, "starts"]
     lengths: Int[Array, "starts"]  # the steps from each that count as ordinary
     residuals: Float[Array, "residuals readings"]
+    # The model's logged errors where a trajectory has too little history yet, and else zero.
+    corrections: Float[Array, "rows readings"]
     rest: Float[Array, "action"]  # what a policy that was reset takes the last action for
     history: int = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
@@ -146,9 +148,9 @@ class RolloutSampler(eqx.Module):
 
         before = jnp.maximum(starts - 1, self.first[starts])
         later = starts[None] + np.arange(self.horizon + 1)[:, None, None]
-        rows = self.table[
-            jnp.concatenate([before[None], jnp.minimum(later, self.last[starts][None])])
-        ]
+        logged = jnp.minimum(later, self.last[starts][None])
+        rows = self.table[jnp.concatenate([before[None], logged])]
+        noise += self.corrections[logged[:-1]]
 
         def windows(lags: int) -> Array:
             return self.table[window_rows(before, self.first, lags, jnp)].reshape(*shape, -1)

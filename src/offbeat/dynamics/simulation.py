@@ -118,14 +118,17 @@ class Simulator:
 
         Under the logged actions, every member then gives back the log.
         """
-        logs, structure = self.logs, self.ensemble.structure
-        own, residuals = self.ensemble.dynamics.members(self.members), []
-        for rows in ahead(logs, starts, steps - 1):
-            left = logs.changes(rows)[:, structure.readings] - own(
-                logs.windows(rows, structure.lags).astype("f")
-            )
-            residuals.append(np.where(logs.known[rows, None], left, 0))
-        return Scenario(starts, Scenario.logged(logs, starts, steps).rows, np.array(residuals))
+        rows = ahead(self.logs, starts, steps)
+        residuals = [self.residuals(now) * self.logs.known[now, None] for now in rows[:-1]]
+        return Scenario(starts, self.logs.table[rows], np.array(residuals))
+
+    def residuals(
+        self, rows: Int[np.ndarray, "rows"]
+    ) -> Float[np.ndarray, "members rows readings"]:
+        """The one-step errors on these logged rows."""
+        structure, own = self.ensemble.structure, self.ensemble.dynamics.members(self.members)
+        windows = self.logs.windows(rows, structure.lags).astype("f")
+        return self.logs.changes(rows)[:, structure.readings] - own(windows)
 
     def as_logged(self, scenario: Scenario) -> Simulation:
         """What really happened, in the form of a simulation."""

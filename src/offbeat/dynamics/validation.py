@@ -86,9 +86,8 @@ def validate(ensemble: Ensemble, logs: Trajectories, segments: Segments) -> Vali
 
     errors, logged = _predict(ensemble, logs, sample(usable, _STARTS), horizon)
     fits = 100 * (1 - np.sqrt(np.square(errors).mean(axis=1)) / (logged[1:].std(axis=1) + 1e-30))
-    own = ensemble.dynamics.members(TRAINING)
     rows = sample(usable, 5000, (structure.lags + 1) * logs.width)
-    left = logs.changes(rows)[:, readings] - own(logs.windows(rows, structure.lags)).mean(axis=0)
+    left = Simulator(ensemble, logs, TRAINING).residuals(rows).mean(axis=0)
     kurtosis = (left**4).mean(axis=0) / (np.square(left).mean(axis=0) ** 2 + 1e-60)
     good = (explained[-1] > _GOOD) | (explained[min(SHORT_HORIZON, horizon) - 1] > _EXACT)
     good |= (explained[-1] > _NOISY) & (kurtosis < _NOISE_KURTOSIS)
@@ -130,8 +129,7 @@ def drift_problems(
     rows = sample(logs.with_history(structure.lags), 20_000, (structure.lags + 1) * logs.width)
     if len(rows) < FEWEST_TRANSITIONS:
         return ["These logs have too few rows to test the model on. Log for longer."]
-    predicted = ensemble.dynamics.members(TRAINING)(logs.windows(rows, structure.lags))
-    errors = np.sqrt(np.square(logs.changes(rows)[:, structure.readings] - predicted).mean((0, 1)))
+    errors = np.sqrt(np.square(Simulator(ensemble, logs, TRAINING).residuals(rows)).mean((0, 1)))
     moved = excitation.enough and validate(ensemble, logs, segments).problems
     problem = (
         "The model does not predict these logs as it does its own, so the plant may have changed. "

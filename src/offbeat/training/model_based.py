@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from offbeat.base.chunks import chunks
 from offbeat.algorithms.dpc import DPC, Basis
 from offbeat.base.errors import InputError, about
 from offbeat.core.state import to_arrays
@@ -110,10 +111,17 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
         structure=structure,
         formula=formula,
     )
+    width = (structure.lags + 1) * logs.width
     usable = training & logs.with_history(structure.lags)
-    usable = usable if usable.any() else logs.known
-    rows = sample(usable, _RESIDUALS, (structure.lags + 1) * logs.width)
-    predicted = ensemble.dynamics.members(TRAINING)(logs.windows(rows, structure.lags)).mean(axis=0)
+    residuals = simulator.residuals(
+        sample(usable if usable.any() else logs.known, _RESIDUALS, width)
+    )
+    early, corrections = (
+        np.flatnonzero(logs.known & ~logs.with_history(structure.lags)),
+        np.zeros((len(logs.table), len(structure.readings))),
+    )
+    for part in chunks(len(early), width):
+        corrections[early[part]] = simulator.residuals(early[part]).mean(axis=0)
     slowest = _RESPONSE_TIMES * response_time(model._responses)
     horizon = algorithm.horizon or min(max(slowest, _SHORTEST_HORIZON), _LONGEST_HORIZON)
     return _on_device(
@@ -122,8 +130,9 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
         scaler(logs.table),
         logs.first,
         logs.last,
-        *_starts(logs, usable, horizon),
-        logs.changes(rows)[:, structure.readings] - predicted,
+        *_starts(logs, training & logs.known, horizon),
+        residuals.mean(axis=0),
+        corrections,
         (np.array(units.history.rest) - scaler.mean[actions]) / scaler.scale[actions],
         history=units.history.steps,
         horizon=horizon,
@@ -140,7 +149,7 @@ def _starts(
     So its first row is there again with each shorter length, and every step counts equally often.
     """
     rows = np.flatnonzero(usable)
-    firsts = rows[np.diff(logs.first[rows], prepend=-1) != 0]
+    firsts = rows[rows == logs.first[rows]]
     starts = np.concatenate([rows, np.repeat(firsts, horizon - 1)])
     lengths = np.concatenate(
         [np.full(len(rows), horizon), np.tile(np.arange(1, horizon), len(firsts))]
