@@ -174,6 +174,10 @@ def test_inspect(cli, tmp_path):
     assert summary.pop("length_quartiles") == [10] * 5 and len(summary.pop("columns")) == 5
     assert np.diff(summary.pop("return_quartiles")).min() > 0
     assert summary == {
+        "controller_has_memory": False,
+        "enough_excitation": True,
+        "excitation_advice": None,
+        "exogenous": [],
         "format": "d4rl-npz",
         "episodes": 30,
         "steps": 300,

@@ -179,7 +179,9 @@ def test_it_beats_the_pi_within_its_budget_and_forecasts_that(train, cli, tmp_pa
     quick = "--steps", 300, "--hidden", 16, 16, "--batch-size", 64, "--discount", 0.5
     assert cli("evaluate", copy, "--data", tmp_path / "steady.csv", *quick).status == 0
     page = offbeat.report(copy).read_text()
-    assert "It is unclear" in page and "steady.csv" in page and "forecast to beat" not in page
+    assert (
+        "the verdict is unclear" in page and "steady.csv" in page and "forecast to beat" not in page
+    )
 
 
 @pytest.mark.usefixtures("optimised")
@@ -199,7 +201,7 @@ def test_it_fits_its_own_model_for_each_seed_and_weighs_a_cost(cli, tmp_path):
     assert result.status == 0, result.err
     for seed in 0, 1:
         rows = TRUTH.run(offbeat.load_policy(tmp_path / f"seed-{seed}"))
-        assert np.median(rows[..., 0] - rows[..., 2]) == pytest.approx(-2, abs=0.5)
+        assert np.median(rows[..., 0] - rows[..., 2]) == pytest.approx(-2, abs=0.3)
     first, second = (offbeat.load_model(tmp_path / f"seed-{seed}").summary for seed in (0, 1))
     assert first["reliable"] and first["responses"] != second["responses"]
 
@@ -209,7 +211,7 @@ def test_logs_that_identify_nothing_give_a_warning_and_no_verdict(tmp_path):
     summary = offbeat.train(DPC(**SMALL), out=tmp_path, **logs).summary
     assert summary["verdict"] == "unclear" and summary["reward_per_step"] is None
     assert "too few rows" in summary["reason"] and summary["reason"] in summary["warnings"]
-    assert "It is unclear" in (tmp_path / "report.html").read_text()
+    assert "the verdict is unclear" in (tmp_path / "report.html").read_text()
 
 
 def test_refusals(cli, tmp_path):

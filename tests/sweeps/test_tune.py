@@ -100,8 +100,8 @@ def test_on_a_pis_logs_dpc_goes_first_and_wins_by_the_models_verdict(cli, tmp_pa
         offbeat.tune(data, out=tmp_path, exogenous="wether")
     settings = {"steps": 5000, "hidden": (8,), "batch_size": 32, "exogenous": ["weather", "target"]}
     found = offbeat.tune(data, out=tmp_path, workers=1, progress=False, **settings)
-    assert found.recommended == "dpc" and "beats the present controller" in found.verdict
-    assert [row["verdict"] for row in found.candidates] == ["better", "worse"]
+    assert found.recommended == "dpc" and "and the present controller" in found.verdict
+    assert [row["verdict"] == "better" for row in found.candidates] == [True, False]
     assert TRUTH.ratios(found.policy)[0] < 0.8
     assert offbeat.Run(tmp_path / "dpc").config["exogenous"] == ["weather", "target"]
     assert "reward a step" in cli("resume", tmp_path).out

@@ -39,6 +39,7 @@ class Plant(eqx.Module):
     # A policy's stacked observation is a window times this matrix, plus the offset.
     to_policy: Float[Array, "window stacked"]
     policy_offset: Float[Array, "stacked"]
+    lag: Int[Array, ""]  # the steps in which an action has most of its effect
     structure: Structure = eqx.field(static=True)
     formula: RewardFormula | None = eqx.field(static=True)
 
@@ -46,6 +47,11 @@ class Plant(eqx.Module):
         self, rows: Float[Array, "steps_and_two members runs columns"]
     ) -> tuple[Array, Array]:
         """Each step's reward, and the probability that the episode has lasted until then."""
+        # A rollout ends before its last actions pay off. Charging for them would make it stingy.
+        size = len(self.structure.readings) + len(self.structure.exogenous)
+        late = jnp.arange(len(rows))[:, None, None, None] >= len(rows) - 1 - self.lag
+        unpaid = late & (np.arange(rows.shape[-1]) >= size)[None, None, None]
+        rows = jnp.where(unpaid, jax.lax.stop_gradient(rows), rows)
         around = rows[:-2], rows[1:-1], rows[2:]
         shape, flat = around[0].shape[:-1], [part.reshape(-1, rows.shape[-1]) for part in around]
         inputs = reward_inputs(flat, reward_errors(self.structure).astype("f"), jnp)

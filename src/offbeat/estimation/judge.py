@@ -88,13 +88,13 @@ class Judge:
             )
         sound = enough and not diverged
         bounds = np.array(valuer.bounds)
+        # The logs' own value may be higher than it seems, and the loss against it so much larger.
+        gains = bounds - [np.nanmax(logged), logged[0]]
         return Estimate(
             value=None if diverged else float(values[0]),
             interval=_interval(values, len(episodes), bounds) if sound else None,
             logged_value=float(logged[0]),
-            gain_interval=_interval(values - logged, len(episodes), bounds - logged[0])
-            if sound
-            else None,
+            gain_interval=_interval(values - logged, len(episodes), gains) if sound else None,
             discount=self.discount,
             episodes=len(episodes),
             **vars(support),

@@ -14,7 +14,7 @@ Evidence = Mapping[str, Any]
 _HEADLINES: dict[str, Any] = {
     "better": ("The policy is forecast to beat {}.", "good"),
     "worse": ("The policy is forecast to do worse than {}.", "bad"),
-    "unclear": ("It is unclear whether the policy beats {}.", "neutral"),
+    "unclear": ("The policy is not shown to beat {}: the verdict is unclear.", "neutral"),
 }
 # Each line's label and colour, in the order of drawing.
 _LINES = {

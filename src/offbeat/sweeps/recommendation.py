@@ -159,7 +159,8 @@ def _baseline(estimate: Estimate) -> str:
 
 def _verdict(name: str, estimate: Estimate) -> Verdict:
     if estimate.verdict == "better":
-        headline = f"{name} is recommended, and credibly beats {_baseline(estimate)}."
+        beaten = "the logs" + " and the present controller" * (estimate.reward_per_step is not None)
+        headline = f"{name} is recommended, and credibly beats {beaten}."
         return Verdict(headline, estimate.reason, "good")
     details = f"The policy left here, {name}, only ranks first, and is not for the plant."
     return Verdict(_KEEP, f"{details} {estimate.reason}", "bad")

@@ -94,6 +94,10 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     region[:, structure.exogenous] = limits[:, structure.exogenous] = [[-1e9], [1e9]]
     limits[:, actions] = (units.action.space.ends - scaler.mean[actions]) / scaler.scale[actions]
     rewards, formula = logs.rewards[logs.known], RewardFormula.of(logs)
+    lag = response_time(model._responses)
+    horizon = algorithm.horizon or min(
+        max(_RESPONSE_TIMES * lag, _SHORTEST_HORIZON), _LONGEST_HORIZON
+    )
     plant = _on_device(
         Plant,
         ensemble.dynamics.members(TRAINING),
@@ -108,6 +112,7 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
         np.abs(rewards - rewards.mean()).mean() or np.abs(rewards).max() or 1.0,
         max(moved, 1e-6),
         *_to_policy(logs, units),
+        min(max(lag - 1, 0), horizon // 2),
         structure=structure,
         formula=formula,
     )
@@ -122,8 +127,6 @@ def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutS
     )
     for part in chunks(len(early), width):
         corrections[early[part]] = simulator.residuals(early[part]).mean(axis=0)
-    slowest = _RESPONSE_TIMES * response_time(model._responses)
-    horizon = algorithm.horizon or min(max(slowest, _SHORTEST_HORIZON), _LONGEST_HORIZON)
     return _on_device(
         RolloutSampler,
         plant,
