@@ -19,8 +19,9 @@ from offbeat.algorithms.dpc import DPC
 from offbeat.core.state import with_arrays
 from offbeat.data.options import DataOptions
 from offbeat.runs.config import Config, RunSettings
+from offbeat.training.basis import first_weights
 from offbeat.training.job import prepare
-from offbeat.training.model_based import first_weights, rollout_sampler
+from offbeat.training.model_based import rollout_sampler
 
 LOOP = Loop(episodes=36, manual=0.002)
 SMALL = {"hidden": (8, 8), "batch_size": 24, "horizon": 25}

@@ -111,6 +111,19 @@ def test_a_coarsely_rounded_action_is_no_excitation():
     assert not Diagnosis.of(offbeat.load_dataset(frame, **ROLES)).excitation.enough
 
 
+@pytest.mark.parametrize(
+    "logged",
+    [lambda frame: frame.with_columns(pl.col("level").round(0)), lambda frame: frame[::4]],
+    ids=["rounded", "sampled slowly"],
+)
+def test_feedback_from_what_the_log_left_out_is_no_excitation(logged):
+    def enough(**loop):
+        frame = logged(Loop(episodes=20, steps=600, **loop).frame())
+        return Diagnosis.of(offbeat.load_dataset(frame, **ROLES)).excitation.enough
+
+    assert not enough(steady=True, dead_time=0, noise=0.3) and enough()
+
+
 def test_two_actions_that_move_together_are_not_identified():
     frame = Loop().frame().with_columns(bypass=100 - pl.col("valve"))
     data = offbeat.load_dataset(frame, **ROLES | {"actions": ["valve", "bypass"]})

@@ -34,6 +34,9 @@ class Parser(argparse.ArgumentParser):
     def add_required(self, name: str, metavar: str, help: str) -> None:
         """A flag that must be given. It is missed only after any misspelt flag is named."""
         self.add_argument(flag(name), metavar=metavar, help=f"{help} Required.")
+        self.require(name, metavar)
+
+    def require(self, name: str, metavar: str) -> None:
         self._required.append((name, metavar))
 
     def add_switch(self, name: str, help: str) -> None:

@@ -11,6 +11,7 @@ from offbeat.runs.folder import REPORT_FILE
 def make_parser() -> Parser:
     parser = Parser("model", "Fit a model of the plant to its logs, and say how well it predicts.")
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
+    parser.require("data", "DATA")
     parser.add_required("out", "DIR", "The folder for the model and its report.")
     parser.add_switch("--overwrite", "Replace the model in --out.")
     exogenous = {"exogenous": ModelSettings.fields()["exogenous"]}
@@ -21,8 +22,6 @@ def make_parser() -> Parser:
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
-    if "data" not in values:
-        make_parser().error("--data DATA is required")
 
     from offbeat.api.model import check_place, data_warnings, fit_and_store
     from offbeat.reports.model import fit_table, model_facts, response_table

@@ -16,6 +16,7 @@ def make_parser() -> Parser:
         "tune", "Try DPC, IQL, CQL, ReBRAC and BC on logs alone, and say if one is better."
     )
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
+    parser.require("data", "DATA")
     parser.add_required("out", "DIR", "The folder for the search. Give it again to go on.")
     parser.add_settings("search", Budget.fields() | TuneSettings.fields())
     parser.add_settings("machines", CrewSettings.fields())
@@ -25,8 +26,6 @@ def make_parser() -> Parser:
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
-    if "data" not in values:
-        make_parser().error("--data DATA is required")
     out = as_path(values["out"], "--out")
     print_recommendation(search(read_data(values), out, values, progress=True), values["json"])
 

@@ -16,6 +16,10 @@ FEWEST_TRANSITIONS = 200
 # An action is identified if this share of its moves is independent, which rounding is not, and a
 # reading responds to those by this many standard errors.
 _LEAST_SHARE, _LEAST_RESPONSE = 2e-3, 6
+# Moves as sparse as this kurtosis are steps. Smoother ones may be dither, or may be feedback from
+# what the log left out: digits that it rounded away, or readings between its rows. That would bias
+# the model, so they must make up this share, and this many times what rounding could.
+_SPARSE, _LEAST_DITHER, _OVER_ROUNDING = 6, 0.05, 10
 _PLENTY = 0.2  # with this share, a missing response shows that the action has no effect
 _STEP_SIZE, _STEPS = 0.1, 10  # of a step test: a share of the range, and their number
 
@@ -28,9 +32,7 @@ class Excitation:
     """
 
     enough: bool
-    shares: dict[
-        str, float
-    ]  # of each action's moves, the part of their variance that is independent
+    shares: dict[str, float]  # the independent part of the variance of each action's moves
     problem: str | None  # why it is not enough, and what would be
 
     @property
@@ -48,8 +50,10 @@ def measure_excitation(logs: Trajectories, structure: Structure) -> Excitation:
             f"{FEWEST_TRANSITIONS} are the least. Log for longer."
         )
         return Excitation(False, {}, problem)
-    shares, responses = _independent_moves(logs, structure, moved)
-    shown = (shares > _LEAST_SHARE) & (responses > _LEAST_RESPONSE)
+    shares, responses, kurtosis = _independent_moves(logs, structure, moved)
+    dither = max(_LEAST_DITHER, _OVER_ROUNDING * _rounding_share(logs, structure))
+    least = np.where(kurtosis > _SPARSE, _LEAST_SHARE, dither)
+    shown = (shares > least) & (responses > _LEAST_RESPONSE)
     lacking = [
         c for c, ok in zip(moved, shown | (shown.any() & (shares > _PLENTY)), strict=True) if not ok
     ]
@@ -61,10 +65,8 @@ def measure_excitation(logs: Trajectories, structure: Structure) -> Excitation:
     )
 
 
-def _independent_moves(
-    logs: Trajectories, structure: Structure, moved: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each action, the independent share of its moves, and the t statistic of their effect."""
+def _independent_moves(logs: Trajectories, structure: Structure, moved: list[int]) -> np.ndarray:
+    """Of each action's independent moves: the share, the effect's t statistic, the kurtosis."""
     inputs = list(structure.inputs)
     lags = longest_history(logs, len(inputs), 10)
     usable = logs.with_history(lags)
@@ -83,13 +85,23 @@ def _independent_moves(
     )
     actions, effects_left = left[:, : len(moved)], left[:, len(moved) :]
     moves = (logs.changes(rows, -1) if lags else windows[:, 0])[:, moved]
-    shares, responses = np.zeros((2, len(moved)))
+    shares, responses, kurtosis = found = np.zeros((3, len(moved)))
     for index in range(len(moved)):
         # Two actions that always move together cannot be told apart either.
         both = residuals(np.delete(actions, index, axis=1), np.c_[actions[:, index], effects_left])
         shares[index] = min(both[:, 0].var() / max(moves[:, index].var(), 1e-12), 1)
         responses[index] = t_statistic(both[:, :1], both[:, 1:])
-    return shares, responses
+        kurtosis[index] = (both[:, 0] ** 4).mean() / (both[:, 0].var() ** 2 + 1e-60)
+    return found
+
+
+def _rounding_share(logs: Trajectories, structure: Structure) -> float:
+    """The most that rounding makes up of the variance of any reading's changes."""
+    rows, shares = sample(logs.known, SAMPLE, logs.width), [0.0]
+    for changes in logs.changes(rows)[:, structure.readings].T:
+        if changes.any():
+            shares.append(np.abs(changes[changes != 0]).min() ** 2 / 12 / np.square(changes).mean())
+    return max(shares)
 
 
 def _problem(
@@ -100,7 +112,7 @@ def _problem(
     cause = (
         f"the readings decide {1 - share:.1%} of the moves of {listing(names)}"
         if share < _PLENTY and shares
-        else f"no reading responds measurably to {listing(names)}"
+        else f"no response to {listing(names)} stands out from the readings' noise and rounding"
     )
     low, high = logs.data.action_space.ends[:, np.array(lacking) - logs.observation_size]
     sizes = [
@@ -110,14 +122,13 @@ def _problem(
         for name, column, size in zip(names, lacking, _STEP_SIZE * (high - low), strict=True)
     ]
     set_points = [logs.names[column] for column, _ in structure.set_points]
-    instead = f" Stepping {listing(set_points)} as often, in automatic, does as well." * bool(
-        set_points
-    )
+    instead = f" Stepping {listing(set_points)} as often, in automatic, does as well."
     in_turn = " each, one at a time" * (len(names) > 1)
     return (
         f"The logs lack the excitation to identify the plant: {cause}. Log a step test: in manual, "
         f"{listing(sizes)}, {_STEPS} times{in_turn}, and hold each step "
-        f"until the readings settle, for at least {_hold(logs, structure)} rows.{instead}"
+        f"until the readings settle, for at least {_hold(logs, structure)} rows."
+        f"{instead if set_points else ''}"
     )
 
 

@@ -91,9 +91,8 @@ def fit_present_controller(
 
     # Much dither or many manual spells hide a loop's controller in the actions, but it shows in
     # the reward: it tracks at least as well as the logs do.
-    tracks = bool(structure.set_points) and reward(best.replay) >= reward(
-        simulator.as_logged(scenario)
-    )
+    no_worse = reward(best.replay) >= reward(simulator.as_logged(scenario))
+    tracks = no_worse and bool(structure.set_points)
     alike = [fit for fit in others if fit.misfit <= _ALIKE * best.misfit]
     return PresentController([best, *alike], best.misfit < _FAITHFUL or tracks)
 

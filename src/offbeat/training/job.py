@@ -80,10 +80,9 @@ class Job:
             "hyperparameters": self.config.algorithm.to_dict(),
             "data": self.data_facts,
         }
-        if exogenous := self.config.model.exogenous or (
-            self.config.model.model and self.diagnosis and (self.diagnosis.exogenous or ["none"])
-        ):
-            provenance["exogenous"] = list(exogenous)
+        # What the user has settled about the columns holds for `evaluate` too.
+        if self.diagnosis and self.config.model.changes():
+            provenance["exogenous"] = self.diagnosis.exogenous or ["none"]
         algorithm, units = self.config.algorithm, self.units
         parts = algorithm.policy(state), units.observation, units.action
         if not isinstance(algorithm, MetaAlgorithm):

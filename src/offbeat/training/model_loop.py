@@ -15,10 +15,11 @@ from offbeat.replay.sampling import Source
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.folder import Run
+from offbeat.training.basis import first_weights
 from offbeat.training.feed import Feed
 from offbeat.training.host import Host
 from offbeat.training.job import Job
-from offbeat.training.model_based import first_weights, rollout_sampler
+from offbeat.training.model_based import rollout_sampler
 from offbeat.training.offline import OfflineLoop
 
 _FORECAST = "verdict", "reason", "reward_per_step", "present_reward_per_step", "travel"
