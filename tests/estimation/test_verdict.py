@@ -66,7 +66,7 @@ def test_a_model_is_tested_on_the_logs_that_it_is_given():
 
     assert verdict(Loop(episodes=36, seed=3)).verdict == "better"
     changed = verdict(Loop(episodes=36, dead_time=12))
-    assert changed.verdict == "unclear" and "may have changed" in " ".join(changed.warnings)
+    assert changed.verdict == "unclear" and "may have changed" in changed.reason
 
 
 def test_fqe_does_not_call_a_pi_better_than_its_own_dithered_logs():
@@ -122,7 +122,7 @@ def test_a_policy_that_a_lasting_load_defeats_is_not_called_better():
 
 
 def test_much_travel_is_named():
-    assert "times as much as the present" in judged(linear_policy(3.5)).warnings[0]
+    assert "The policy moves valve" in judged(linear_policy(3.5)).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -132,8 +132,9 @@ class PlantModel:
             same = own.data.origin.reward_formula == data.origin.reward_formula
             if not (ensemble.reward and same):
                 raise InputError(
-                    "the model has not learned these logs' reward. Give --reward as a formula of "
-                    "the observations and actions, or fit the model again on these logs."
+                    "the model has not learned these logs' reward, and cannot work it out from "
+                    f"its own columns, {listing(own.names, 30)}. Give --reward as a formula of "
+                    "those alone, or fit a model with this --reward."
                 )
         unchanged = logs.table.shape == own.table.shape and (logs.table == own.table).all()
         segments = self._diagnosis.segments if unchanged else Segments.of(logs)

@@ -67,8 +67,8 @@ def fit_present_controller(
     if structure.set_points:
         pid = fit_linear_controller(logs, structure, pid_regressors(structure, lags), chosen)
         fits.append(tried(pid))
-        best = min(fits, key=lambda fit: fit.misfit).controller
-        fits.append(tried(dataclasses.replace(best, clamped_integral=True)))
+        nearer = min(fits, key=lambda fit: fit.misfit).controller
+        fits.append(tried(dataclasses.replace(nearer, clamped_integral=True)))
     if nonlinear and min(fit.misfit for fit in fits) > _CLOSE:
         rows = automatic_rows(logs, lags, chosen, linear=False)
         everything = np.ones((1, len(rows)))
@@ -97,9 +97,9 @@ def fit_present_controller(
     return PresentController([best, *alike], best.misfit < _FAITHFUL or tracks)
 
 
-def travel(simulator: Simulator, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
-    """Each step's move, as a share of the range, in the mean over the actions."""
+def travel(simulator: Simulator, run: Simulation) -> Float[np.ndarray, "steps members runs action"]:
+    """Each step's move, as a share of the range."""
     logs = simulator.logs
     ranges = np.ptp(logs.data.action_space.ends, axis=0)
     moves = np.diff(run.table[:-1, ..., logs.observation_size :], axis=0)
-    return (np.abs(moves) / np.where(ranges > 0, ranges, 1)).mean(axis=-1)
+    return np.abs(moves) / np.where(ranges > 0, ranges, 1)

@@ -189,7 +189,7 @@ def _responding(logs: Trajectories) -> list[int]:
     readings, rest = columns[responds].tolist(), columns[~responds].tolist()
     set_points = dict(_set_points(logs, readings, rest)) if readings else {}
     causes = [*readings, *varying[len(columns) :]]
-    for index in np.flatnonzero(~responds & (jump > 0) & ~np.isin(columns, [*set_points])):
+    for index in np.flatnonzero(~responds & (jump > 0) & ~np.isin(columns, [*set_points])).tolist():
         others = [c for c in columns[~responds & ~stepwise] if c != columns[index]]
         share = _explained(windows, changes[:, index], columns[index], others, causes)
         responds[index] = share > _EXPLAINED

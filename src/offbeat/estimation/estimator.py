@@ -28,7 +28,7 @@ from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
 from offbeat.policy.residual import IncrementalActor
 
-_SUPPORT_STEPS = 50_000
+_SUPPORT_STEPS, _SMALL = 50_000, (32, 32)
 
 
 @dataclass(frozen=True)
@@ -123,16 +123,19 @@ class Estimator:
 
     def _by_fqe(self, policy: Policy) -> Estimate:
         history = policy._history.steps if isinstance(policy, HistoryPolicy) else 0
+        doubts, settings = self._doubts_about_fqe(history), self._settings
+        if doubts and not settings.asks_for_fqe:  # it will not be trusted, so it need not be large
+            settings = dataclasses.replace(settings, hidden=_SMALL)
         if history not in self._judges:
             self._judges = {
-                history: Judge(policy, self._data, self._settings, self._seed, self._progress)
+                history: Judge(policy, self._data, settings, self._seed, self._progress)
             }
         estimate = self._judges[history](policy, self._held_out)
-        doubts = self._doubts_about_fqe(history)
         if estimate.trusted and not doubts:
             return estimate
-        # With neither method to go by, the reasons for both are wanted.
-        warnings = list(dict.fromkeys([*doubts, *estimate.warnings, *self.problems]))
+        # With neither method to go by, both reasons are wanted. The one that can be mended leads.
+        first = self.problems if doubts else []
+        warnings = list(dict.fromkeys([*first, *doubts, *estimate.warnings, *self.problems]))
         return dataclasses.replace(
             estimate, trusted=False, warnings=warnings, verdict="unclear", reason=warnings[0]
         )

@@ -86,16 +86,18 @@ class Forecaster:
             self._present,
         )
         gain, (verdict, reason) = self._gain(ours, present), self._compare(ours)
-        ratio = self._travel(ours) / self._usual_travel if self._usual_travel else None
+        moved, usual = self._travel(ours), self._usual_travel
         outside = self._outside(ours)
         runaway = find_runaway(simulator, controller, self._controller, self._scenario.starts)
         if outside or (runaway and verdict != "worse"):
             verdict, reason = "unclear", outside or str(runaway)
         warnings = [warning for warning in (outside, runaway) if warning]
-        if ratio and ratio > _MUCH_TRAVEL:
+        if len(busy := np.flatnonzero((moved > _MUCH_TRAVEL * usual) & (usual > 0))):
+            names = self._logs.names[self._logs.observation_size :]
+            each = listing(f"{names[one]} {moved[one] / usual[one]:.1f} times" for one in busy)
             warnings.append(
-                f"The policy moves the actuators {ratio:.1f} times as much as the present "
-                "controller does, which the reward does not charge for. dpc's --travel budgets it."
+                f"The policy moves {each} as much as the present controller does. If that would "
+                "wear it out, give dpc a lower --travel, or charge for its moves in --reward."
             )
         return Forecast(
             verdict,
@@ -103,7 +105,7 @@ class Forecaster:
             self._reward(ours),
             self._reward(present),
             gain,
-            ratio,
+            float(moved.sum() / usual.sum()) if usual.any() else None,
             bool(runaway),
             not outside,
             warnings,
@@ -119,7 +121,7 @@ class Forecaster:
         usual = "the present controller" if self._faithful else "the logged actions"
         own, theirs = (number(self._reward(one)) for one in (ours, self._present))
         reason = (
-            f"In a closed-loop replay of {count(replayed, 'logged segment')}, the policy earns "
+            f"In a closed-loop replay of {count(replayed, 'held-out segment')}, the policy earns "
             f"{own} a step and {usual} {theirs}: a gain of {span(gain)}."
         )
         if all(self._gain(ours, one)[0] > margin for one in (self._logged, *self._fits)):
@@ -156,13 +158,14 @@ class Forecaster:
         """Weighted so that their mean is that over the steps that count."""
         return (values * self._counted[:, None]).sum(axis=0) / self._counted.sum(axis=0).mean()
 
-    def _travel(self, outcome: _Outcome) -> float:
-        return float(self._per_step(travel(self._simulator, outcome.run) * outcome.alive).mean())
+    def _travel(self, outcome: _Outcome) -> Float[np.ndarray, "action"]:
+        weights = outcome.alive * self._counted[:, None]
+        return np.einsum("smr,smra->a", weights, travel(self._simulator, outcome.run))
 
     @cached_property
-    def _usual_travel(self) -> float:
+    def _usual_travel(self) -> Float[np.ndarray, "action"]:
         """Dither adds to the logs' own, and a poor fit could add anything."""
-        return min(map(self._travel, [self._logged, *self._fits[: self._faithful]]))
+        return min(map(self._travel, [self._logged, *self._fits[: self._faithful]]), key=np.sum)
 
     def _values(self, ours: _Outcome, discount: float) -> dict[str, Any]:
         """After its last step, a segment goes on at the mean reward of its last quarter."""

@@ -22,8 +22,8 @@ _FIT = (
 )
 _RESPONSES = (
     "Each reading's answer to a step in each action, in open loop near the usual operating point. "
-    "The gain is in the reading's units for one of the action's, with the members' spread. Times "
-    "are in steps. Check the signs and sizes against what you know of the plant."
+    "The gain is in the reading's units for one of the action's, with the members' spread. "
+    "Check the signs and sizes against what you know of the plant."
 )
 
 
@@ -94,14 +94,24 @@ def fit_table(summary: Summary) -> list[list[str]]:
 
 
 def response_table(summary: Summary) -> list[list[str]]:
+    def times(one: Mapping[str, Any]) -> tuple[str, str]:
+        if abs(one["gain"]) <= 2 * one["gain_spread"]:
+            return "", "no clear gain"
+        return str(one["dead_time"]), str(one["time_constant"]) if one[
+            "settles"
+        ] else "does not settle"
+
     rows = [
         [
             one["action"],
             one["reading"],
             f"{number(one['gain'])} ± {one['gain_spread']:.2g}",
-            str(one["dead_time"]),
-            str(one["time_constant"]) if one["settles"] else "does not settle",
+            *times(one),
         ]
         for one in summary["responses"]
     ]
-    return [["action", "reading", "gain", "dead time", "time constant"], *rows] if rows else []
+    return (
+        [["action", "reading", "gain", "dead time, steps", "time constant, steps"], *rows]
+        if rows
+        else []
+    )
