@@ -1,6 +1,8 @@
 """`offbeat sweep`."""
 
-from offbeat.base.errors import count
+from collections import Counter
+
+from offbeat.base.errors import count, listing
 from offbeat.base.files import as_path
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_table, say
@@ -73,10 +75,13 @@ def print_results(results: Results, as_json: bool) -> None:
             print_grid(table, gap=False)
             print()
         finished = sum(row["status"] == "finished" for row in results.rows)
+        verdicts = Counter(row["verdict"] for row in results.rows if row.get("verdict"))
+        measured = standings.baseline or verdicts
         print_table(
             {
                 "finished": f"{finished:,} of {count(len(results.rows), 'run')}",
-                "returns": None if standings.baseline else "not measured; that needs an env",
+                "verdicts": listing(f"{n} {name}" for name, n in verdicts.items()) or None,
+                "returns": None if measured else "not measured; that needs an env",
                 "results": results.out / RESULTS_FILE,
                 "report": results.out / REPORT_FILE,
             }

@@ -36,6 +36,13 @@ def comparison_page(title: str, standings: Standings, warnings: Sequence[str] = 
         score = number(entry.score("return_mean")) if entry.summary else "unfinished"
         values = (spelled(entry.config[key]) for key in keys)
         runs.append([str(entry.path), score, number(entry.score("logged_return_mean")), *values])
+    if any(entry.score("verdict") for entry in entries):
+        runs[0] += ["verdict from logs", "reward a step", "travel"]
+        for row, entry in zip(runs[1:], entries, strict=True):
+            row += [
+                entry.score("verdict"),
+                *(number(entry.score(k)) for k in ("reward_per_step", "travel")),
+            ]
     shared = {
         key: spelled(value)
         for key, value in configs[0].items()

@@ -15,6 +15,7 @@ from offbeat.sweeps.orders import Order, Outcome
 
 RESULTS_FILE = "results.csv"
 _SCORES = "return_mean", "return_std", "normalized_score", "logged_return_mean", "train_seconds"
+_FORECAST = "verdict", "reward_per_step", "present_reward_per_step", "travel"  # dpc's
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def write_results(orders: Sequence[Order], outcomes: Mapping[str, Outcome], out:
         ):
             low, high = ends or (None, None)
             row |= {name: value, f"{name}_low": low, f"{name}_high": high}
+        if any(one.score("verdict") for one in entries):
+            row |= {key: entry.score(key) for key in _FORECAST}
         rows.append(row | {"reason": outcome.reason})
     write_csv(out / RESULTS_FILE, rows)
     lost = [
