@@ -70,7 +70,7 @@ def test_whatever_its_weights_a_tracking_policy_rests_only_at_zero_error(reward,
 def test_a_rollout_follows_the_plant():
     _, _, sampler = begun()
     batch = sampler.draw(jax.random.key(0))
-    batch = dataclasses.replace(batch, noise=0 * batch.noise)
+    batch = dataclasses.replace(batch, noise=0 * batch.noise, gains=jnp.ones_like(batch.gains))
     scale = np.asarray(batch.plant.scale)
 
     def levels(valve, loads):
@@ -199,7 +199,9 @@ def test_it_fits_its_own_model_for_each_seed_and_weighs_a_cost(cli, tmp_path):
     flags += "--hidden", 8, "--batch-size", 24, "--steps", 400, "--exogenous", "weather", "target"
     flags += "--seeds", 0, 1, "--seeds-by", "vmap", "--out", tmp_path
     result = cli("train", "dpc", "--data", tmp_path / "log.csv", *flags)
-    assert result.status == 0, result.err
+    assert result.status == 0 and "verdicts" in result.out, result.err
+    assert pl.read_csv(tmp_path / "results.csv")["reward_per_step"].max() < 0
+    assert "verdict from logs" in (tmp_path / "report.html").read_text()
     for seed in 0, 1:
         rows = TRUTH.run(offbeat.load_policy(tmp_path / f"seed-{seed}"))
         assert np.median(rows[..., 0] - rows[..., 2]) == pytest.approx(-2, abs=0.3)

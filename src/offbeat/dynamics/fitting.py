@@ -55,6 +55,9 @@ def fit_ensemble(
     """
     inputs = windows @ regressors
     center, scale = inputs.mean(axis=0), spread(inputs)
+    # Steps are rare, so they lie many deviations out. In units of their own size the network takes
+    # small moves as it takes those, where else it could give them any effect that feedback hides.
+    scale *= np.sqrt(np.maximum((((inputs - center) / scale) ** 4).mean(axis=0) / 3, 1))
     inputs = (inputs - center) / scale
     if loss == "logistic":
         shares = np.clip(counts @ targets / counts.sum(axis=1, keepdims=True), 1e-6, 1 - 1e-6)

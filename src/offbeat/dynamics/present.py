@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # far those lie from their mean. Past the second share, a network is tried too.
 _FAITHFUL, _CLOSE = 0.6, 0.01
 _ALIKE = 1.02  # times the best fit's misfit
+# A network fits some of the dither too, and then jitters. It must miss by clearly less to lead.
+_NETWORK_HANDICAP = 1.1
 _STEPS, _HIDDEN = 1500, (32, 32)
 
 
@@ -84,7 +86,10 @@ def fit_present_controller(
             "robust",
         )
         fits.append(tried(dataclasses.replace(linear, network=network.members(0))))
-    best, *others = sorted(fits, key=lambda fit: fit.misfit)
+    best, *others = sorted(
+        fits,
+        key=lambda fit: fit.misfit * _NETWORK_HANDICAP ** (len(fit.controller.network.layers) > 1),
+    )
 
     def reward(run: Simulation) -> float:
         return float(simulator.rewards(run).mean(axis=1)[counted].mean())

@@ -19,6 +19,7 @@ from offbeat.policy.residual import ResidualMLP
 # The shares of rollouts with a lasting load on the plant's inputs, which calls for integral
 # action, and with a controller that has just been reset.
 LOADED, COLD = 0.3, 0.1
+GAINS = 0.7, 2.0  # the loaded plants' gains also differ from the model's, for a gain margin
 LOAD = 0.7  # in standard deviations of the logged actions
 
 
@@ -76,6 +77,8 @@ class Rollouts(eqx.Module):
     policy_windows: Float[Array, "members runs policy_window"]
     rows: Float[Array, "steps_and_two members runs columns"]  # logged, from that step on
     noise: Float[Array, "steps members runs readings"]
+    # The plant gets `gains` times each row, plus `loads`.
+    gains: Float[Array, "members runs columns"]
     loads: Float[Array, "members runs columns"]
     # Neither loaded nor cold, nor past the end of the log, where the set points stand still.
     ordinary: Bool[Array, "steps members runs"]
@@ -103,7 +106,7 @@ class Rollouts(eqx.Module):
             row = jnp.concatenate(
                 [observation, jnp.clip(action, low[..., size:], high[..., size:])], axis=-1
             )
-            felt = shifted(felt, row + self.loads, jnp)
+            felt = shifted(felt, row * self.gains + self.loads, jnp)
             change = plant.dynamics(felt, jnp)
             following = (observation @ place.T + change + inputs[1]) @ place + inputs[0]
             following = jnp.clip(following, low[..., :size], high[..., :size])
@@ -144,13 +147,18 @@ class RolloutSampler(eqx.Module):
         structure, shape = self.plant.structure, (len(self.plant.dynamics.skip), self.runs)
         size = structure.width - len(self.rest)
         # One draw for all, because each is slow to compile.
-        uniform = jax.random.uniform(key, (self.horizon + 2 + len(self.rest), *shape))
+        uniform = jax.random.uniform(key, (self.horizon + 2 + 2 * len(self.rest), *shape))
         drawn = (uniform[0] * len(self.starts)).astype(int)
         starts = self.starts[drawn]
         noise = self.residuals[(uniform[2 : self.horizon + 2] * len(self.residuals)).astype(int)]
         loaded, cold = uniform[1] < LOADED, uniform[1] > 1 - COLD
-        loads = jnp.moveaxis(2 * uniform[self.horizon + 2 :] - 1, 0, -1) * np.sqrt(3) * LOAD
-        loads = jnp.pad(loads * loaded[..., None], ((0, 0), (0, 0), (size, 0)))
+        draws = jnp.split(jnp.moveaxis(uniform[self.horizon + 2 :], 0, -1), 2, axis=-1)
+        loads = (2 * draws[0] - 1) * np.sqrt(3) * LOAD
+        excess = GAINS[0] * (GAINS[1] / GAINS[0]) ** draws[1] - 1
+        loads, excess = (
+            jnp.pad(part * loaded[..., None], ((0, 0), (0, 0), (size, 0)))
+            for part in (loads, excess)
+        )
 
         before = jnp.maximum(starts - 1, self.first[starts])
         later = starts[None] + np.arange(self.horizon + 1)[:, None, None]
@@ -167,5 +175,8 @@ class RolloutSampler(eqx.Module):
         seen = jnp.where(
             cold[..., None], jnp.tile(at_rest, (1, 1, self.history + 1)), windows(self.history)
         )
+        gains, loads = 1 + excess, loads - excess * rows[0]
         ordinary = ~(loaded | cold)[None] & (later[1:] <= (starts + self.lengths[drawn])[None])
-        return Rollouts(self.plant, windows(structure.lags), seen, rows, noise, loads, ordinary)
+        return Rollouts(
+            self.plant, windows(structure.lags), seen, rows, noise, gains, loads, ordinary
+        )
