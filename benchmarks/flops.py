@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from offbeat.cli.main import main
-from offbeat.core import block
+from offbeat.learner import compiled
 
 totals = {"flops": 0, "updates": 0}
 
@@ -32,11 +32,13 @@ def count(jaxpr):
 
 def counting(engine, algorithm, carry, replay, seed):
     def update(state, priorities, replay):
-        return block._sample_and_update(algorithm, state, priorities, replay, jax.numpy.uint32(0))
+        return compiled._sample_and_update(
+            algorithm, state, priorities, replay, jax.numpy.uint32(0)
+        )
 
     jaxpr = jax.make_jaxpr(update)(carry.state, carry.priorities, replay).jaxpr
     flops = count(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
-    program = block.compile_block(algorithm, carry, replay, seed)
+    program = compiled.compile_block(algorithm, carry, replay, seed)
 
     def run(carry, replay, stop):
         updates = stop - int(carry.state.step)
@@ -47,7 +49,7 @@ def counting(engine, algorithm, carry, replay, seed):
     return run
 
 
-block.Engine.compile = counting
+compiled.Learner.compile = counting
 if status := main():
     sys.exit(status)
 print(totals["flops"] / totals["updates"])

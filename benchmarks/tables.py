@@ -20,7 +20,8 @@ SEEDS, ROUNDS, MILLION = (0, 1, 2), 3, 1_000_000
 # Each runs in a new process, after its imports.
 READERS = {
     "Polars": "size = polars.read_csv(sys.argv[1]).estimated_size()",
-    "offbeat": "size = sum(a.nbytes for a in load_dataset(sys.argv[1]).arrays().values())",
+    "offbeat": "data = load_dataset(sys.argv[1])._episodes\n"
+    "size = sum(array.nbytes for array in data.arrays().values())",
 }
 MEASURED = """
 import json, resource, sys, time, polars

@@ -9,7 +9,7 @@ from jax._src.interpreters import mlir
 
 from offbeat.base.garbage import collect_less
 from offbeat.cli.main import main
-from offbeat.sweeps.crew import limits
+from offbeat.sweeps.executors.base import limits
 
 # (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")

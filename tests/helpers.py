@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import offbeat
-from offbeat.core.block import compile_block, first_carry
 from offbeat.data.options import DataOptions
+from offbeat.learner.compiled import compile_block, init_carry
 from offbeat.nn.mlp import MLP, Linear
 from offbeat.replay.buffer import Batch
 from offbeat.runs.checkpoints import load_latest
@@ -147,7 +147,7 @@ def fit(algorithm, data, steps, seed=0):
     """Train on the compiled core with no run folder. Returns the job, the state and the metrics."""
     job = prepare(Config(algorithm, RunSettings(steps=steps), DataOptions()), data, None)
     algorithm = job.config.algorithm
-    carry = first_carry(algorithm, job.spec, job.replay, seed)
+    carry = init_carry(algorithm, job.spec, job.replay, seed)
     block = compile_block(algorithm, carry, job.replay, seed)
     carry = block(carry, job.replay, steps - max(1, steps // 10))
     carry = block(carry.take_metrics()[0], job.replay, steps)

@@ -4,7 +4,7 @@ import numpy as np
 
 from offbeat import Dataset, Policy
 from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import Chooser
+from offbeat.policy.chooser import DiscreteActor
 from offbeat.spaces.kinds import Box, discrete
 from offbeat.spaces.transforms import ObservationTransform, action_transform
 
@@ -52,7 +52,7 @@ def constant_chooser(*choices):
     bias = np.eye(2, dtype=np.float32)[list(choices)].reshape(1, -1)
     units = action_transform(space)
     layers = ((np.zeros((1, STATES, bias.size), np.float32), bias),)
-    chooser = Chooser("categorical", units.heads, layers, ())
+    chooser = DiscreteActor("categorical", units.heads, layers, ())
     return Policy(chooser, ObservationTransform.identity(discrete(STATES)), units)
 
 

@@ -179,10 +179,10 @@ DIALECTS = {name: _written(content) for name, content in ENCODED.items()} | {
 
 
 def assert_same_steps(first, second, exact_types=False):
-    ours, theirs = first.arrays(), second.arrays()
+    ours, theirs = first._episodes.arrays(), second._episodes.arrays()
     assert ours.keys() == theirs.keys()
     for name in ours.keys() - {"successors", "extra_observations"}:
         np.testing.assert_array_equal(ours[name], theirs[name], name, strict=exact_types)
-    np.testing.assert_array_equal(first.successors < 0, second.successors < 0)
+    np.testing.assert_array_equal(first._episodes.successors < 0, second._episodes.successors < 0)
     np.testing.assert_array_equal(first.next_observations(), second.next_observations())
     assert (first.action_space, first.labels) == (second.action_space, second.labels)

@@ -126,7 +126,7 @@ def test_noise_on_discrete_actions_is_each_knobs_chance_of_a_random_setting(poli
 def test_a_seed_repeats_and_neighbouring_seeds_share_no_episode(tmp_path):
     def starts(name, seed):
         data = load_dataset(collect("random", env=PLANT, steps=50, seed=seed, out=tmp_path / name))
-        return set(data.observations[data.first_rows(), 1]), data.actions.tolist()
+        return set(data.observations[data._episodes.first_rows(), 1]), data.actions.tolist()
 
     first, again, other = starts("a", 0), starts("b", 0), starts("c", 1)
     assert first == again and not first[0] & other[0] and first[1] != other[1]

@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_close, counting_logs, fit, flags
 
 from offbeat import IQL, Dataset
-from offbeat.replay.fill import fill_replay, value_range
+from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.replay.priorities import Priorities
 from offbeat.training.task import Task
 from offbeat.training.units import fit_units
@@ -16,8 +16,12 @@ KEY = jax.random.key(0)
 
 def gather_all(discount=0.5, n_step=1, **columns):
     data = Dataset.from_arrays(**columns, action_bounds=(-100, 100))
-    replay = fill_replay(
-        data, fit_units(RAW, Task.of_data(data)), data.usable(), discount, with_returns=True
+    replay = offline_buffer(
+        data,
+        fit_units(RAW, Task.of_data(data)),
+        data._episodes.usable(),
+        discount,
+        with_returns=True,
     )
     return replay.gather(jnp.arange(replay.size), discount, n_step)
 

@@ -15,7 +15,7 @@ from PIL import Image
 from plants import tank_demos
 
 import offbeat
-from offbeat.base.words import number
+from offbeat.base.formatting import number
 from offbeat.reports.charts import Chart, Series
 
 HOSTILE = "</svg><img src=//127.0.0.1:9/x onerror=alert(1)>{{7*7}}"

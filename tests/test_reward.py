@@ -25,8 +25,8 @@ from plants import Counter, tank_demos
 import offbeat
 from offbeat import AIRL, IQL, SAC, Dataset, InputError, LearnedRewardWrapper, load_reward
 from offbeat.base.store import under
-from offbeat.core.algorithm import Spec
 from offbeat.data.options import DataOptions
+from offbeat.learner.algorithm import Spec
 from offbeat.policy.reward import Reward
 from offbeat.runs.checkpoints import load_latest
 from offbeat.runs.config import Config, RunSettings

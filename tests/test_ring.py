@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from helpers import assert_close
 
-from offbeat.replay.buffer import Replay
+from offbeat.replay.buffer import OfflineBuffer
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.ring import Ring, Steps
-from offbeat.replay.sampling import Mixture, Sampler, first_priorities
+from offbeat.replay.ring import ReplayBuffer, Steps
+from offbeat.replay.sampling import MixedBuffer, Sampler, first_priorities
 
 
 def filled(rewards, capacity, num_envs=1, firsts=(), terminals=()):
     """Step t observes t and then t + 0.5. `firsts` are the steps that begin later episodes."""
-    ring, t = Ring.empty(capacity, (0,), 1, num_envs), np.arange(len(rewards))
+    ring, t = ReplayBuffer.empty(capacity, (0,), 1, num_envs), np.arange(len(rewards))
     follows = (t >= num_envs) & ~np.isin(t, firsts)
     column = np.float32(t)[:, None]
     steps = Steps(column, column, np.float32(rewards), column + 0.5, np.isin(t, terminals), follows)
@@ -61,10 +61,10 @@ def test_new_steps_get_the_largest_priority_so_far_and_empty_slots_none():
 
 def test_a_mixture_takes_its_share_from_each_part_and_keeps_their_priorities_apart():
     rows, no = jnp.arange(4), jnp.zeros(4, bool)
-    logs = Replay(
+    logs = OfflineBuffer(
         -jnp.ones((4, 1)), jnp.zeros((4, 1)), -jnp.ones(4), rows, no, no, rows, None, (0,)
     )
-    source, sampler = Mixture(filled([1, 1, 1], capacity=50), logs, 25), Sampler(100, 0.5)
+    source, sampler = MixedBuffer(filled([1, 1, 1], capacity=50), logs, 25), Sampler(100, 0.5)
     batch, slots = sampler.draw(source, None, jax.random.key(0))
     assert batch.rewards.tolist() == [-1] * 25 + [1] * 75
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import TESTS
 
 import offbeat
-from offbeat.sweeps import tuning
+from offbeat.sweeps import tune
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
 ONLINE = sorted(config.parent for config in TESTS.glob("fixtures/format-*/online/*/config.yaml"))
@@ -122,8 +122,8 @@ def test_a_sweep_and_a_search_go_on(folder, tmp_path, monkeypatch):
     assert len(list(folder.glob("sweep/*/seed-*"))) == 2
     assert "The policy against the logs" in offbeat.report(done.parent).read_text()
 
-    monkeypatch.setattr(tuning, "_CONTINUOUS", tuning._CONTINUOUS[:1])
-    found = tuning.resume_search(folder / "tune", None)
+    monkeypatch.setattr(tune, "_CONTINUOUS", tune._CONTINUOUS[:1])
+    found = tune.resume_search(folder / "tune", None)
     familiar = found.policy.is_familiar(expected["observations"])
     assert familiar.tolist() == expected["familiar"].tolist() and 0 < familiar.mean() < 1
 

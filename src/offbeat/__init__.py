@@ -25,19 +25,18 @@ if TYPE_CHECKING:
     from offbeat.api.evaluate import evaluate
     from offbeat.api.model import fit_model
     from offbeat.base.errors import DivergedError, InputError
-    from offbeat.core.algorithm import Algorithm
-    from offbeat.data.dataset import Dataset
-    from offbeat.data.load import load_dataset
-    from offbeat.deploy.export import export
+    from offbeat.data.dataset import Dataset, load_dataset
     from offbeat.dynamics.model import PlantModel, load_model
     from offbeat.envs.family import TaskFamily
-    from offbeat.estimation.results import Estimate
     from offbeat.evaluation.collect import collect
+    from offbeat.evaluation.ope.results import Estimate
     from offbeat.evaluation.rollout import Evaluation
     from offbeat.evaluation.wrapper import LearnedRewardWrapper
+    from offbeat.exporters.api import export
+    from offbeat.learner.algorithm import Algorithm
     from offbeat.policy.adaptive import AdaptivePolicy
     from offbeat.policy.history import HistoryPolicy
-    from offbeat.policy.load import load_policy
+    from offbeat.policy.io import load_policy
     from offbeat.policy.policy import Policy
     from offbeat.policy.reward import Reward, load_reward
     from offbeat.policy.skills import SkillPolicy
@@ -46,7 +45,7 @@ if TYPE_CHECKING:
     from offbeat.runs.folder import Run
     from offbeat.sweeps.api import sweep, train_seeds
     from offbeat.sweeps.recommendation import Recommendation
-    from offbeat.sweeps.tuning import tune
+    from offbeat.sweeps.tune import tune
     from offbeat.training.api import resume, train
 
 __all__ = [
@@ -107,14 +106,14 @@ _MODULES = {
     "DivergedError": "base.errors",
     "InputError": "base.errors",
     "Dataset": "data.dataset",
-    "load_dataset": "data.load",
+    "load_dataset": "data.dataset",
     "Evaluation": "evaluation.rollout",
     "evaluate": "api.evaluate",
-    "Estimate": "estimation.results",
+    "Estimate": "evaluation.ope.results",
     "collect": "evaluation.collect",
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
-    "load_policy": "policy.load",
+    "load_policy": "policy.io",
     "HistoryPolicy": "policy.history",
     "SkillPolicy": "policy.skills",
     "AdaptivePolicy": "policy.adaptive",
@@ -129,13 +128,13 @@ _MODULES = {
     "Run": "runs.folder",
     "resume": "training.api",
     "train": "training.api",
-    "Algorithm": "core.algorithm",
+    "Algorithm": "learner.algorithm",
     "Recommendation": "sweeps.recommendation",
-    "tune": "sweeps.tuning",
+    "tune": "sweeps.tune",
     "sweep": "sweeps.api",
     "train_seeds": "sweeps.api",
     "report": "reports.api",
-    "export": "deploy.export",
+    "export": "exporters.api",
     "DPC": "algorithms.dpc",
     "PlantModel": "dynamics.model",
     "fit_model": "api.model",

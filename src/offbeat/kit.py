@@ -1,7 +1,7 @@
 """The parts for writing an algorithm of your own. Importing this imports JAX."""
 
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import (
+from offbeat.learner.algorithm import (
     ActorAlgorithm,
     Algorithm,
     Spec,
@@ -9,8 +9,8 @@ from offbeat.core.algorithm import (
     q_metrics,
     squared_td_errors,
 )
-from offbeat.core.metrics import occasionally
-from offbeat.core.state import State
+from offbeat.learner.metrics import occasionally
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor
 from offbeat.nn.critics import init_critics, lowest_q, q_values
 from offbeat.nn.mlp import MLP

@@ -22,10 +22,10 @@ import offbeat
 from offbeat import AIRL, BC, Dataset, InputError
 from offbeat.algorithms.discriminator import Discriminator, Transitions
 from offbeat.base.store import under
-from offbeat.core.algorithm import Spec
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
+from offbeat.learner.algorithm import Spec
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
 from offbeat.runs.checkpoints import load_latest

@@ -21,7 +21,7 @@ from runtime import assert_exports
 
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
-from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.training.loop import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}

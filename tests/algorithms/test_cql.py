@@ -15,8 +15,8 @@ from offbeat.algorithms.cql_penalty import (
     sampled_soft_maximum,
     soft_maximum,
 )
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
 from offbeat.nn.mlp import MLP

@@ -11,8 +11,8 @@ from helpers import PLANT, final_arrays, linear, make_batch, same_arrays
 import offbeat
 from offbeat import DIAYN, InputError
 from offbeat.algorithms.diayn import Classifier
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import State
 
 POINT = "offbeat/PointGoal-v0"
 SPEC = Spec(observation_size=8, action_size=1, steps=1, columns=(0, 0, 0, 0, 4))

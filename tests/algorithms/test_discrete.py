@@ -19,8 +19,8 @@ from plants import VALVES, valve_logs
 
 import offbeat
 from offbeat import BC, CQL, IQL, Dataset, DecQN, InputError
-from offbeat.nn.choosers import CategoricalActor
 from offbeat.nn.critics import FactoredCritic, q_value
+from offbeat.nn.discrete import CategoricalActor
 from offbeat.spaces.heads import Heads
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}

@@ -16,8 +16,8 @@ from runtime import session_of
 
 import offbeat
 from offbeat.algorithms.dpc import DPC
-from offbeat.core.state import with_arrays
 from offbeat.data.options import DataOptions
+from offbeat.learner.state import with_arrays
 from offbeat.runs.config import Config, RunSettings
 from offbeat.training.basis import first_weights
 from offbeat.training.job import prepare

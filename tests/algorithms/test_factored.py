@@ -13,9 +13,9 @@ from plants import Knobs, Rooms
 import offbeat
 from offbeat import CQL, DecQN, REValueD
 from offbeat.algorithms import factored
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import State
-from offbeat.nn.choosers import Utilities
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import State
+from offbeat.nn.discrete import FactoredQEnsemble
 from offbeat.nn.mlp import MLP, Linear
 from offbeat.spaces.heads import Heads
 
@@ -29,7 +29,7 @@ def tables(*parts, members=4):
     """Networks that look up recorded tables: row i of part p is the output for one-hot 16p + i."""
     weights = np.concatenate([RECORDED[part][:, :members, REAL] for part in parts])
     weights = jnp.array(weights.transpose(1, 0, 2))
-    return Utilities(MLP((Linear(weights, jnp.zeros((members, HEADS.width))),)), HEADS)
+    return FactoredQEnsemble(MLP((Linear(weights, jnp.zeros((members, HEADS.width))),)), HEADS)
 
 
 def state_of(online, target=None):
@@ -40,7 +40,7 @@ def state_of(online, target=None):
 def members_of(*rows, sizes):
     """Networks whose utilities are these rows, for the observation [1]."""
     nets = [linear([row]) for row in rows]
-    return Utilities(jax.tree.map(lambda *x: jnp.stack(x), *nets), Heads(sizes))
+    return FactoredQEnsemble(jax.tree.map(lambda *x: jnp.stack(x), *nets), Heads(sizes))
 
 
 def key_that_draws(pair):

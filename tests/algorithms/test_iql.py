@@ -8,8 +8,8 @@ from helpers import TESTS, assert_close, fit, make_batch, recorded_network
 
 from offbeat import BC, IQL, Dataset
 from offbeat.algorithms.iql import advantage_weights, expectile_costs
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor
 
 KEY = jax.random.key(0)

@@ -13,13 +13,13 @@ from helpers import linear
 
 import offbeat
 from offbeat import PEARL, InputError, Kant
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import to_arrays
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import to_arrays
 from offbeat.nn.actors import SquashedActor
-from offbeat.nn.choosers import CategoricalActor
 from offbeat.nn.critics import FactoredCritic
+from offbeat.nn.discrete import CategoricalActor
 from offbeat.nn.encoder import ContextEncoder, kl_from_prior
-from offbeat.replay.tasks import SkillBatch, TaskBatch
+from offbeat.replay.multitask import SkillBatch, TaskBatch
 from offbeat.spaces.heads import Heads
 
 KEY, SPEC = jax.random.key(0), Spec(observation_size=1, action_size=1, steps=1)

@@ -8,7 +8,7 @@ from helpers import PLANT, SMALL, assert_close, final_arrays
 
 import offbeat
 from offbeat import SAC, InputError
-from offbeat.core.algorithm import Spec
+from offbeat.learner.algorithm import Spec
 from offbeat.policy.actor import multiply
 
 

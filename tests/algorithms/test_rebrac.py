@@ -7,7 +7,7 @@ import pytest
 from helpers import SMALL, assert_close, fit, linear, make_batch, tank_data
 
 from offbeat import ReBRAC
-from offbeat.core.state import State
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor
 
 KEY = jax.random.key(0)

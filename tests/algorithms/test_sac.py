@@ -10,7 +10,7 @@ from helpers import PLANT, assert_close, linear, make_batch
 
 import offbeat
 from offbeat import SAC
-from offbeat.core.state import State
+from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import init_critics, lowest_q
 from offbeat.nn.temperature import Temperature

@@ -10,9 +10,9 @@ from helpers import PLANT, tank_data
 
 from offbeat import BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
-from offbeat.core.block import _sample_and_update
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
+from offbeat.learner.compiled import _sample_and_update
 from offbeat.replay.priorities import Priorities
 from offbeat.runs.config import Config, OnlineSettings, RunSettings
 from offbeat.training.job import prepare

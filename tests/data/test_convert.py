@@ -73,9 +73,9 @@ def test_writing_and_reading_changes_nothing(tmp_path_factory, ending, data):
     data.save(path)
     again = load_dataset(path)
     assert_same_steps(again, data, exact_types=True)
-    assert (again.observation_space, again.action_source) == (
+    assert (again.observation_space, again._episodes.action_source) == (
         data.observation_space,
-        data.action_source,
+        data._episodes.action_source,
     )
     if not ending:
         theirs = minari.MinariDataset(path / "data")

@@ -102,7 +102,7 @@ def test_offbeats_own_copy_is_exact(tmp_path, rewards):
     assert stored.fingerprint(copy) == stored.fingerprint(data)
     for name in "warnings", "action_space", "observation_space", "time_limit":
         assert getattr(copy, name) == getattr(data, name)
-    assert copy.origin.action_names == data.origin.action_names
+    assert copy._episodes.origin.action_names == data._episodes.origin.action_names
 
 
 @pytest.mark.parametrize(("name", "terminations"), [("dones", 0), ("terminals", 30)])

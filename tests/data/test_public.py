@@ -112,4 +112,7 @@ def test_the_doctor_on_real_logs(public_data):
     medium = load_dataset(public_data / "rllib-pendulum-zip/pendulum_medium_sac_50eps.zip")
     assert warned(expert, "almost a fixed function") and not warned(medium, "fixed function")
     unmarked = Dataset.from_arrays(medium.observations, medium.actions, cut_at_jumps=True)
-    assert unmarked.num_episodes > 40 and np.isin(unmarked.last_rows(), medium.last_rows()).all()
+    assert (
+        unmarked.num_episodes > 40
+        and np.isin(unmarked._episodes.last_rows(), medium._episodes.last_rows()).all()
+    )

@@ -14,7 +14,7 @@ from runtime import assert_exports, session_of
 
 import offbeat
 from offbeat import PEARL, Kant
-from offbeat.deploy import parts
+from offbeat.exporters import parts
 
 QUIET = {"steps": 0, "eval_episodes": 0, "progress": False}
 ROWS = tank_logs()["observations"]

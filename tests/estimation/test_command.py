@@ -7,7 +7,7 @@ from families import TINY, untrained
 from helpers import PLANT, SMALL_FLAGS, tank_file
 
 import offbeat
-from offbeat.estimation.matching import actions_at, matched
+from offbeat.evaluation.ope.alignment import actions_at, matched
 
 QUICK = "--steps", 300, "--hidden", 16, 16, "--batch-size", 64, "--discount", 0.5
 ROLES = {"observations": ["heat", "mode"], "actions": "fan", "reward": "-next(heat)"}

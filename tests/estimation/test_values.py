@@ -17,18 +17,18 @@ from mdps import (
 )
 
 import offbeat
-from offbeat.algorithms.fqe import FQE, Evaluator
-from offbeat.core.state import State
+from offbeat.algorithms.fqe import FQE, QNetwork
 from offbeat.data.recut import in_stretches, only_episodes
-from offbeat.estimation.support import Neighbourhoods
-from offbeat.replay.resampled import ResampledBatch
+from offbeat.evaluation.ope.support import Neighbourhoods
+from offbeat.learner.state import State
+from offbeat.replay.bootstrap import ResampledBatch
 
 QUICK = {"steps": 2000, "hidden": (16, 16), "batch_size": 64, "progress": False}
 
 
 def test_the_update_in_closed_form():
     # Q = s + 2a for the logs as they are, and 0 for one resampling.
-    state = State.init({"q": Evaluator(linear([[1, 0], [2, 0]]), None)}, 10, targets=["q"])
+    state = State.init({"q": QNetwork(linear([[1, 0], [2, 0]]), None)}, 10, targets=["q"])
     steps = make_batch(
         [[1], [0], [0]], [[0], [1], [0]], [1, 1, 1], [[2], [9], [90]], [0.5, 0, 0.5],
         next_actions=np.ones((3, 1), np.float32),

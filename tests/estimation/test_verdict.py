@@ -10,9 +10,9 @@ from pi_loop import FLAGS, TRUTH, Loop, linear_policy, model_of
 
 import offbeat
 from offbeat.dynamics.simulation import HELD_OUT
-from offbeat.estimation.closed_loop import as_controller
-from offbeat.estimation.estimator import Estimator, _with_forecast
-from offbeat.estimation.results import EstimateSettings
+from offbeat.evaluation.ope.closed_loop import as_controller
+from offbeat.evaluation.ope.estimator import Estimator, _with_forecast
+from offbeat.evaluation.ope.results import EstimateSettings
 from offbeat.policy.actor import Actor
 from offbeat.policy.residual import IncrementalActor, ResidualMLP
 from offbeat.spaces.transforms import ObservationTransform, action_transform
@@ -47,7 +47,7 @@ def test_retuned_pis_are_forecast_truly(gain, verdict, loop):
 def test_beating_the_logs_is_not_enough():
     loop = Loop(episodes=36, manual=0.02)
     found, data = judged(linear_policy(0.9), loop), loop.data()
-    assert found.reward_per_step > 0.95 * data.rewards[data.usable()].mean()
+    assert found.reward_per_step > 0.95 * data.rewards[data._episodes.usable()].mean()
     assert found.verdict != "better"
 
 

@@ -9,9 +9,9 @@ import yaml
 from helpers import HIGH, LOW, PLANT, TESTS, assert_close, final_arrays, tank_file, tank_logs
 
 import offbeat
-from offbeat.core.algorithm import Spec
-from offbeat.core.state import with_arrays
 from offbeat.importers import corl_config
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import with_arrays
 from offbeat.nn.critics import q_values
 from offbeat.runs.config import Config
 from offbeat.training.task import Task

@@ -148,7 +148,7 @@ def test_tune_on_a_cluster_of_its_own(tmp_path):
 
 def test_an_address_where_no_cluster_answers(cli, tmp_path, monkeypatch):
     sweep = "sweep", sweep_file(tmp_path), "--out", tmp_path / "out", "--ray"
-    monkeypatch.setattr("offbeat.sweeps.cluster._SECONDS_TO_ANSWER", 0.2)
+    monkeypatch.setattr("offbeat.sweeps.executors.ray._SECONDS_TO_ANSWER", 0.2)
     cli(*sweep, f"127.0.0.1:{free_port()}").assert_refused("no Ray cluster answers", "refused")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         cli(*sweep, f"ray://127.0.0.1:{silent.getsockname()[1]}").assert_refused("timed out")

@@ -11,7 +11,7 @@ from families import TANKS, TINY
 from helpers import PLANT, SMALL, SMALL_FLAGS, final_arrays, tank_data, tank_file
 
 import offbeat
-from offbeat.core import troop
+from offbeat.learner import vmap
 
 SCHEDULE = {"steps": 60, "log_every": 20, "eval_episodes": 2, "progress": False}
 KANT = {"env": TANKS, "steps": 250, "skill_steps": 30}
@@ -34,8 +34,8 @@ def assert_same_within_rounding(first, second):
 @pytest.fixture
 def widths(monkeypatch):
     """The number of seeds and of sources in each call of the shared program."""
-    calls, block = set(), troop._block
-    monkeypatch.setattr(troop, "_block", lambda *a: calls.add((len(a[1]), len(a[2]))) or block(*a))
+    calls, block = set(), vmap._block
+    monkeypatch.setattr(vmap, "_block", lambda *a: calls.add((len(a[1]), len(a[2]))) or block(*a))
     return calls
 
 

@@ -12,10 +12,10 @@ from pi_loop import TRUTH, Loop
 from plants import valve_logs
 
 import offbeat
-from offbeat.sweeps import tuning
-from offbeat.sweeps.conduct import check_all
-from offbeat.sweeps.orders import Outcome
+import offbeat.sweeps.tune as tuning
 from offbeat.sweeps.recommendation import recommend
+from offbeat.sweeps.runner import check_all
+from offbeat.sweeps.trials import Outcome
 
 QUICK = "--steps", 1500, "--estimate-steps", 1000, "--discount", 0.8, "--hidden", 16, 16
 QUICK += "--batch-size", 64, "--workers", 1
@@ -24,7 +24,7 @@ QUICK += "--batch-size", 64, "--workers", 1
 def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(tuning, "_CONTINUOUS", tuning._CONTINUOUS[:3])  # each is compiled anew
+    monkeypatch.setattr(tune, "_CONTINUOUS", tuning._CONTINUOUS[:3])  # each is compiled anew
     np.savez(tmp_path / "tank.npz", **tank_logs(200))
     out = tmp_path / "out"
     tune = "tune", "--data", tmp_path / "tank.npz", "--env", PLANT, "--out", out, *QUICK
@@ -53,7 +53,9 @@ def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     )
     held_out = tuning._split(whole, tuning.TuneSettings())[1]
     assert len(held_out) == 40 and trained.num_episodes == 160
-    assert not np.isin(whole.observations[whole.first_rows()[held_out]], trained.observations).any()
+    assert not np.isin(
+        whole.observations[whole._episodes.first_rows()[held_out]], trained.observations
+    ).any()
 
     cli("report", out).assert_refused("tune's own page")
     cli(*tune, "--history", 2).assert_refused("--history")
@@ -93,7 +95,7 @@ def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path, 
 
 def test_on_a_pis_logs_dpc_goes_first_and_wins_by_the_models_verdict(cli, tmp_path, monkeypatch):
     kept = [one for one in tuning._CONTINUOUS if one[0] in ("bc", "dpc") and not one[1]]
-    monkeypatch.setattr(tuning, "_CONTINUOUS", kept)
+    monkeypatch.setattr(tune, "_CONTINUOUS", kept)
     data = Loop(episodes=40).data()
     assert [name for name, *_ in tuning._candidates(data)] == ["dpc", "bc"]
     with pytest.raises(offbeat.InputError, match="Did you mean weather"):
@@ -113,7 +115,7 @@ def test_every_candidate_fits_its_kind_of_actions_and_one_long_log_is_cut(tmp_pa
         assert any(order.config.data.history for order in orders)
         raise StopIteration({order.config.algorithm.name for order in orders}, orders[0].assessment)
 
-    monkeypatch.setattr(tuning, "conducted", checked)
+    monkeypatch.setattr(tune, "conducted", checked)
     long = {name: tank_logs()[name] for name in ("observations", "actions", "rewards")}
     for name, logs, algorithms in ("a", long, {"rebrac", "dpc"}), ("b", valve_logs(), set()):
         with pytest.raises(StopIteration) as stop:

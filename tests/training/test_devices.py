@@ -20,7 +20,7 @@ from helpers import (
 
 import offbeat
 from offbeat.data.options import DataOptions
-from offbeat.replay.parts import Stream, size_of
+from offbeat.replay.streaming import Stream, size_of
 from offbeat.runs.config import Config, RunSettings
 from offbeat.training.job import prepare
 

@@ -131,7 +131,7 @@ def test_the_policy_keeps_the_history_that_it_was_trained_on(tmp_path):
     policy, units = run.policy, load_latest(tmp_path).units
     assert isinstance(policy, offbeat.HistoryPolicy) and policy.observation_space.shape == (2,)
     rows = stacked(data, units.history, units.action.nearest(data.actions)).observations
-    expected = units.action.to_plant(policy._actor.act(units.observation(rows)))
+    expected = units.action.to_env(policy._actor.act(units.observation(rows)))
     for step in range(20):
         if step == 10:
             policy.reset()

@@ -14,8 +14,8 @@ from helpers import PLANT, final_arrays, same_arrays
 import offbeat
 from offbeat import PEARL, InputError, Kant
 from offbeat.base.store import under
-from offbeat.core.algorithm import Spec
-from offbeat.replay.tasks import HostRings, Shape, SkillPaths, TaskReplay
+from offbeat.learner.algorithm import Spec
+from offbeat.replay.multitask import HostTaskBuffers, MultiTaskBuffer, Shape, SkillBuffer
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.training.epochs import chores
 from offbeat.training.task_buffers import TaskBuffers
@@ -163,7 +163,7 @@ def test_settings_of_the_buffers_have_their_effect(train):
 
 def numbered_rings(capacity, lengths):
     """Each row is [owner, its number, the rows of its path before it, and those after it]."""
-    rings = HostRings(len(lengths) + 1, capacity, 5)
+    rings = HostTaskBuffers(len(lengths) + 1, capacity, 5)
     for owner, paths in enumerate(lengths):
         for first, length in zip(np.cumsum([0, *paths]), paths, strict=False):
             steps = np.arange(length)
@@ -176,14 +176,14 @@ def numbered_rings(capacity, lengths):
 def test_a_meta_batch_keeps_tasks_and_paths_together(in_order):
     shape, key = Shape(60, 2, 4, in_order, inputs=1), jax.random.key(0)
     rings = numbered_rings(6, [[3], [5, 4]])  # the second has lost its rows 0 to 2
-    batch = TaskReplay(rings, numbered_rings(50, [[20], [20]]), shape).draw(key)
+    batch = MultiTaskBuffer(rings, numbered_rings(50, [[20], [20]]), shape).draw(key)
     owners, numbers = np.array(batch.context[:, 0, 0]), np.array(batch.context[:, :, 1])
     np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(owners, 2))
     for owner, kept in (0, range(3)), (1, range(3, 9)):
         assert set(numbers[owners == owner][np.array(batch.present)[owners == owner]]) == set(kept)
     assert (np.diff(numbers[owners == 1]) == 1).all() == in_order
 
-    batch = SkillPaths(rings, shape).draw(key)
+    batch = SkillBuffer(rings, shape).draw(key)
     firsts = np.where(batch.present, batch.context[:, :, 2], batch.context[:, :1, 2])
     assert (firsts == firsts[:, :1]).all() and set(firsts[:, 0]) == {0, 5}
     np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(batch.skills, 2))

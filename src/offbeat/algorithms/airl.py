@@ -18,9 +18,9 @@ from offbeat.algorithms.imitation import Imitation
 from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec
-from offbeat.core.metrics import Metrics, Occasional, occasionally
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.metrics import Metrics, Occasional, occasionally
+from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.mlp import MLP
 from offbeat.policy.reward import RewardInputs, RewardNetwork

@@ -11,11 +11,11 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray, Scalar
 from offbeat.algorithms.imitation import Imitation
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import ActorAlgorithm, Spec
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
+from offbeat.learner.algorithm import ActorAlgorithm, Spec
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
-from offbeat.nn.choosers import CategoricalActor
+from offbeat.nn.discrete import CategoricalActor
 from offbeat.replay.buffer import Batch
 
 

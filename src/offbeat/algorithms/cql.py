@@ -19,11 +19,11 @@ from offbeat.algorithms import factored
 from offbeat.algorithms.cql_penalty import Candidates, exact_soft_maximum, sampled_soft_maximum
 from offbeat.algorithms.sac import SoftActorCritic
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec, q_metrics, squared_td_errors
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
-from offbeat.nn.choosers import Utilities
+from offbeat.learner.algorithm import Spec, q_metrics, squared_td_errors
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.critics import lowest_q, q_values
+from offbeat.nn.discrete import FactoredQEnsemble
 from offbeat.nn.distributions import SquashedGaussian
 from offbeat.nn.mlp import MLP
 from offbeat.replay.buffer import Batch
@@ -139,7 +139,7 @@ class CQL(SoftActorCritic):
         if spec.heads:
             size, hidden = spec.observation_size, self.widths(spec)
             networks = {
-                "critics": Utilities.init(key, size, hidden, spec.heads, self.layer_norm, 1)
+                "critics": FactoredQEnsemble.init(key, size, hidden, spec.heads, self.layer_norm, 1)
             }
         else:
             networks = self.init_networks(key, spec, critics=2 if self.twin_q else 1)
@@ -149,7 +149,7 @@ class CQL(SoftActorCritic):
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         clip = self.grad_clip
-        if isinstance(state.networks["critics"], Utilities):
+        if isinstance(state.networks["critics"], FactoredQEnsemble):
             loss = functools.partial(self.discrete_loss, state=state, batch=batch)
         else:
             noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
@@ -171,7 +171,7 @@ class CQL(SoftActorCritic):
     ) -> tuple[Scalar, Metrics]:
         """Double DQN and the penalty. Every choice is scored, so no actor or draw is needed."""
         critics, after = networks["critics"], batch.next_observations
-        next_values = factored.double_values(
+        next_values = factored.double_q_values(
             critics.heads, stop_gradient(critics)(after)[0], state.targets["critics"](after)[0]
         )
         targets = batch.rewards + batch.discounts * next_values

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from offbeat.nn.choosers import on_cpu
 from offbeat.nn.critics import q_value
+from offbeat.nn.discrete import on_cpu
 from offbeat.nn.mlp import MLP
 
 # Activations of about this many values stay in a CPU core's cache between layers.

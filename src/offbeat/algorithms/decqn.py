@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray, Real, Scalar
 from offbeat.algorithms import factored
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
-from offbeat.nn.choosers import Utilities, over_members
+from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
+from offbeat.nn.discrete import FactoredQEnsemble, over_members
 from offbeat.nn.mlp import MLP
 from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import Chooser
+from offbeat.policy.chooser import DiscreteActor
 from offbeat.replay.buffer import Batch
 from offbeat.spaces.heads import Heads
 from offbeat.spaces.kinds import Box, Discrete
@@ -102,7 +102,7 @@ class DecQN(ValueAlgorithm):
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         assert spec.heads is not None
         inputs, hidden = spec.observation_size, self.widths(spec)
-        critics = Utilities.init(
+        critics = FactoredQEnsemble.init(
             key, inputs, hidden, spec.heads, self.layer_norm, self.ensemble_size
         )
         return State.init({"critics": critics}, spec.steps, targets=["critics"])
@@ -122,7 +122,7 @@ class DecQN(ValueAlgorithm):
         gradient, parts = over_members(
             jax.grad(loss, has_aux=True), online.nets, target.nets, targets
         )
-        gradient = Utilities(gradient, online.heads)
+        gradient = FactoredQEnsemble(gradient, online.heads)
         state = state.descend("critics", gradient, self.critic_lr, self.grad_clip)
         rate: float | Scalar = self.tau
         if self.target_period:
@@ -132,15 +132,15 @@ class DecQN(ValueAlgorithm):
 
     def next_values(
         self,
-        online: Utilities,
-        target: Utilities,
+        online: FactoredQEnsemble,
+        target: FactoredQEnsemble,
         observations: Float[Array, "batch inputs"],
         key: PRNGKeyArray,
     ) -> Float[Array, "members batch"]:
         """Each member's own double-Q value."""
 
         def value(net: MLP, slow: MLP) -> Float[Array, "batch"]:
-            return factored.double_values(online.heads, net(observations), slow(observations))
+            return factored.double_q_values(online.heads, net(observations), slow(observations))
 
         return over_members(value, online.nets, target.nets)
 
@@ -164,12 +164,12 @@ class DecQN(ValueAlgorithm):
 
     def explore(
         self,
-        actor: Actor | Chooser,
+        actor: Actor | DiscreteActor,
         inputs: Float[np.ndarray, "envs inputs"],
         step: int,
         rng: np.random.Generator,
     ) -> Real[np.ndarray, "envs heads"]:
-        assert isinstance(actor, Chooser)
+        assert isinstance(actor, DiscreteActor)
         left = max(0.0, 1 - step / self.epsilon_steps) if self.epsilon_steps else 0.0
         return actor.sample(inputs, rng, self.epsilon + (1 - self.epsilon) * left)
 

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP
 from offbeat.replay.buffer import Batch
 

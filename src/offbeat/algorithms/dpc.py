@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import ActorAlgorithm, Spec
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
 from offbeat.dynamics.rollouts import Rollouts
+from offbeat.learner.algorithm import ActorAlgorithm, Spec
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP
 from offbeat.policy.residual import IncrementalActor, ResidualMLP
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
-from offbeat.nn.choosers import chosen_sum
+from offbeat.nn.discrete import chosen_sum
 from offbeat.spaces.heads import Heads
 
 
@@ -21,7 +21,7 @@ def best_value(heads: Heads, utilities: Float[Array, "*batch width"]) -> Float[A
     return heads.reduce(jnp.max, utilities, jnp).mean(axis=-1)
 
 
-def double_values(
+def double_q_values(
     heads: Heads, online: Float[Array, "batch width"], target: Float[Array, "batch width"]
 ) -> Float[Array, "batch"]:
     """The target network's value of the online network's best action."""

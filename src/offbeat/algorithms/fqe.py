@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Algorithm, Spec
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Algorithm, Spec
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP, Linear
-from offbeat.replay.resampled import ResampledBatch
+from offbeat.replay.bootstrap import ResampledBatch
 from offbeat.spaces.heads import Heads
 
 RESAMPLINGS = 40
@@ -21,7 +21,7 @@ RESAMPLINGS = 40
 IMPOSSIBLE = 0.1
 
 
-class Evaluator(eqx.Module):
+class QNetwork(eqx.Module):
     """Q(s, a), with one output for the logs as they are and one for each resampling of them.
 
     Discrete actions go in as one-hot vectors, so that Q need not be a sum over the knobs.
@@ -54,7 +54,7 @@ class FQE(Algorithm):
         # The outputs start equal, so that only their data sets them apart.
         last = Linear(*map(jnp.zeros_like, (net.layers[-1].weight, net.layers[-1].bias)))
         net = MLP((*net.layers[:-1], last), net.norms)
-        return State.init({"q": Evaluator(net, spec.heads)}, spec.steps, targets=["q"])
+        return State.init({"q": QNetwork(net, spec.heads)}, spec.steps, targets=["q"])
 
     def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
         assert isinstance(batch, ResampledBatch)
@@ -63,7 +63,7 @@ class FQE(Algorithm):
         kept = jnp.clip(following, low, high)
         targets = steps.rewards[:, None] + steps.discounts[:, None] * kept
 
-        def loss(q: Evaluator) -> Scalar:
+        def loss(q: QNetwork) -> Scalar:
             return (
                 batch.counts * jnp.square(q(steps.observations, steps.actions) - targets)
             ).mean()

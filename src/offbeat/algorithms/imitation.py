@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from offbeat.base.errors import InputError, count
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Algorithm
+from offbeat.learner.algorithm import Algorithm
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.algorithms.bc import Cloning
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
+from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.critics import init_critics, lowest_q, q_values
 from offbeat.nn.mlp import MLP
 from offbeat.replay.buffer import Batch

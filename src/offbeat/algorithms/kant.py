@@ -10,19 +10,19 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.algorithms.diayn import DIAYN, MOST_SKILLS
 from offbeat.algorithms.meta import (
-    Judgement,
+    ControllerOutputs,
     MetaAlgorithm,
     Networks,
     Terms,
     with_codes,
 )
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
-from offbeat.nn.choosers import CategoricalActor
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.critics import init_critics
-from offbeat.replay.tasks import SkillBatch
+from offbeat.nn.discrete import CategoricalActor
+from offbeat.replay.multitask import SkillBatch
 from offbeat.spaces.heads import Heads
 
 
@@ -79,13 +79,13 @@ class Kant(MetaAlgorithm):
         inputs: Float[Array, "batch inputs"],
         actions: Float[Array, "batch skills"],
         key: PRNGKeyArray,
-    ) -> Judgement:
+    ) -> ControllerOutputs:
         """The critics value every skill, so the expectations are exact and need no key."""
         every_q = [critic.net(inputs) for critic in networks["critics"]]
         logits = networks["actor"].net(stop_gradient(inputs))
         log_chances = jax.nn.log_softmax(logits)
         chances = jnp.exp(log_chances)
-        return Judgement(
+        return ControllerOutputs(
             q=jnp.stack([(q * actions).sum(axis=1) for q in every_q]),
             expected_q=(chances * stop_gradient(jnp.minimum(*every_q))).sum(axis=1),
             entropies=-(chances * log_chances).sum(axis=1),

@@ -15,15 +15,15 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import fixed, setting
-from offbeat.core import optimizers
-from offbeat.core.algorithm import Spec, ValueAlgorithm, q_metrics
-from offbeat.core.metrics import Metrics
-from offbeat.core.state import State
+from offbeat.learner import optimizers
+from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics
+from offbeat.learner.metrics import Metrics
+from offbeat.learner.state import State
 from offbeat.nn.encoder import ContextEncoder, kl_from_prior
 from offbeat.nn.mlp import MLP
 from offbeat.policy.adaptive import META_TEST_EPISODES
 from offbeat.policy.encoder import Encoder
-from offbeat.replay.tasks import TaskBatch
+from offbeat.replay.multitask import TaskBatch
 
 Networks = dict[str, Any]
 Terms = dict[str, Array]
@@ -32,7 +32,7 @@ USUAL_EPISODE = 200
 _STAGES = "num_steps_prior", "num_steps_posterior", "num_extra_rl_steps_posterior"
 
 
-class Judgement(NamedTuple):
+class ControllerOutputs(NamedTuple):
     q: Float[Array, "critics batch"]  # of the batch's actions; reaches the critics and the code
     # The rest reaches the actor alone.
     expected_q: Float[Array, "batch"]  # the lower critic's, under the policy
@@ -155,7 +155,7 @@ class MetaAlgorithm(ValueAlgorithm):
         inputs: Float[Array, "batch inputs"],
         actions: Float[Array, "batch action"],
         key: PRNGKeyArray,
-    ) -> Judgement: ...
+    ) -> ControllerOutputs: ...
 
     @property
     def usual_episodes(self) -> int:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from offbeat.algorithms.meta import Judgement, MetaAlgorithm, Networks
+from offbeat.algorithms.meta import ControllerOutputs, MetaAlgorithm, Networks
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import Spec
+from offbeat.learner.algorithm import Spec
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import init_critics, lowest_q, q_values
 
@@ -39,10 +39,10 @@ class PEARL(MetaAlgorithm):
         inputs: Float[Array, "batch inputs"],
         actions: Float[Array, "batch action"],
         key: PRNGKeyArray,
-    ) -> Judgement:
+    ) -> ControllerOutputs:
         policy = networks["actor"](stop_gradient(inputs))
         drawn, log_densities = policy.sample(jax.random.normal(key, actions.shape))
-        return Judgement(
+        return ControllerOutputs(
             q=q_values(networks["critics"], inputs, actions),
             expected_q=lowest_q(stop_gradient(networks["critics"]), stop_gradient(inputs), drawn),
             entropies=-log_densities,

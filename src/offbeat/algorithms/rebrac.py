@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
-from offbeat.core.algorithm import (
+from offbeat.learner.algorithm import (
     ActorAlgorithm,
     Spec,
     ValueAlgorithm,
     q_metrics,
     squared_td_errors,
 )
-from offbeat.core.metrics import Metrics, occasionally
-from offbeat.core.state import State
+from offbeat.learner.metrics import Metrics, occasionally
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
 from offbeat.replay.buffer import Batch

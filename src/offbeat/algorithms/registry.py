@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from offbeat.base.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from offbeat.core.algorithm import Algorithm
+    from offbeat.learner.algorithm import Algorithm
 
 # The name is also the module's. With each, its class and a line for `--help`.
 ALGORITHMS = {
@@ -47,7 +47,7 @@ def reference(algorithm: type[Algorithm]) -> str:
 
 
 def _own_class(name: str) -> type[Algorithm]:
-    from offbeat.core.algorithm import Algorithm
+    from offbeat.learner.algorithm import Algorithm
 
     def loaded(base: Any) -> list[type[Algorithm]]:
         found = [base] if f"{base.__module__}:{base.__name__}" == name else []

@@ -12,7 +12,7 @@ from offbeat.algorithms import factored
 from offbeat.algorithms.decqn import DecQN
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
-from offbeat.nn.choosers import Utilities, chosen_sum
+from offbeat.nn.discrete import FactoredQEnsemble, chosen_sum
 from offbeat.replay.buffer import Batch
 from offbeat.spaces.heads import Heads
 
@@ -48,8 +48,8 @@ class REValueD(DecQN):
 
     def next_values(
         self,
-        online: Utilities,
-        target: Utilities,
+        online: FactoredQEnsemble,
+        target: FactoredQEnsemble,
         observations: Float[Array, "batch inputs"],
         key: PRNGKeyArray,
     ) -> Float[Array, "members batch"]:

@@ -12,15 +12,15 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import fixed, flag, setting
-from offbeat.core.algorithm import (
+from offbeat.learner.algorithm import (
     ActorAlgorithm,
     Spec,
     ValueAlgorithm,
     q_metrics,
     squared_td_errors,
 )
-from offbeat.core.metrics import Metrics, occasionally
-from offbeat.core.state import State
+from offbeat.learner.metrics import Metrics, occasionally
+from offbeat.learner.state import State
 from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
 from offbeat.nn.mlp import MLP

@@ -9,15 +9,15 @@ from typing import Any, overload
 from offbeat.base.errors import InputError
 from offbeat.base.files import PathLike, as_path
 from offbeat.base.settings import flag
-from offbeat.data.checks import OWN_RANGE
-from offbeat.data.dataset import Dataset
+from offbeat.data.checks import InferredBoundsWarning, find_warnings
+from offbeat.data.dataset import Dataset, episodes_of
 from offbeat.data.options import DataOptions
 from offbeat.envs.make import EnvSource
-from offbeat.estimation.matching import check_is_fixed
-from offbeat.estimation.reading import load_for
-from offbeat.estimation.results import Estimate, EstimateSettings
+from offbeat.evaluation.ope.alignment import check_is_fixed
+from offbeat.evaluation.ope.loading import load_for
+from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings, simulate, with_skill
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.runs import folder
 from offbeat.runs.folder import Run
@@ -99,16 +99,20 @@ def measure(
         return simulate(policy, env, rollouts)
     check_is_fixed(policy)
     shown = data.warnings if isinstance(data, Dataset) else []
-    data = data if isinstance(data, Dataset) else load_for(policy, data, options, progress)
+    data = (
+        episodes_of(data)
+        if isinstance(data, Dataset)
+        else load_for(policy, data, options, progress)
+    )
 
     from offbeat.dynamics.model import load_model
-    from offbeat.estimation.estimator import Estimator  # rollouts need no JAX
+    from offbeat.evaluation.ope.estimator import Estimator  # rollouts need no JAX
 
     model = load_model(settings.model) if settings.model else None
     evidence = Estimator(policy, data, settings, rollouts.seed, progress, model)(policy)
     result = evidence.estimate
     # The bounds are the policy's, whatever was assumed about those of the data.
-    notes = [warning for warning in data.warnings if not warning.startswith(OWN_RANGE)]
+    notes = [w for w in find_warnings(data) if not isinstance(w, InferredBoundsWarning)]
     result = dataclasses.replace(result, warnings=[*notes, *result.warnings])
     for warning in result.warnings:
         if warning not in shown:

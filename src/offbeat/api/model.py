@@ -9,9 +9,9 @@ from typing import Any
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import PathLike, as_path
-from offbeat.data.checks import FIXED_RULE, NO_REWARDS
-from offbeat.data.dataset import Dataset
-from offbeat.data.load import load_dataset
+from offbeat.data.checks import FixedRuleWarning, NoRewardsWarning, find_warnings
+from offbeat.data.dataset import Dataset, episodes_of, load_dataset
+from offbeat.data.episodes import Episodes
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.identification import fit
 from offbeat.dynamics.model import PlantModel
@@ -47,7 +47,7 @@ def fit_model(
     values = dict(locals())
     place = None if out is None else check_place(out, overwrite)
     logs = data if isinstance(data, Dataset) else load_dataset(data, progress=progress)
-    return fit_and_store(logs, place, values)
+    return fit_and_store(episodes_of(logs), place, values)
 
 
 def check_place(out: PathLike, overwrite: bool) -> Path:
@@ -67,7 +67,7 @@ def check_place(out: PathLike, overwrite: bool) -> Path:
     return place
 
 
-def fit_and_store(data: Dataset, place: Path | None, values: Mapping[str, Any]) -> PlantModel:
+def fit_and_store(data: Episodes, place: Path | None, values: Mapping[str, Any]) -> PlantModel:
     settings, exogenous = FitSettings.pick(values), ModelSettings.pick(values).exogenous
     diagnosis = Diagnosis.of(data, exogenous, data.history or None)
     with folder.locked(place) if place else nullcontext():
@@ -83,6 +83,8 @@ def fit_and_store(data: Dataset, place: Path | None, values: Mapping[str, Any]) 
     return model
 
 
-def data_warnings(data: Dataset) -> list[str]:
+def data_warnings(data: Episodes) -> list[str]:
     """A model needs no rewards, and has a test of its own for actions that follow a rule."""
-    return [w for w in data.warnings if not w.startswith((NO_REWARDS, FIXED_RULE))]
+    return [
+        w for w in find_warnings(data) if not isinstance(w, NoRewardsWarning | FixedRuleWarning)
+    ]

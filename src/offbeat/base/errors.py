@@ -21,6 +21,10 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run, after it wrote a checkpoint."""
 
 
+class TypedWarning(str):
+    """A warning whose subclass is its category, so that no code need recognise its words."""
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put a file's or field's name before the message of any InputError raised inside."""

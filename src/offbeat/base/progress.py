@@ -7,7 +7,7 @@ from datetime import timedelta
 SECONDS_BETWEEN_LINES = 10.0
 
 
-class Reporter:
+class ProgressBar:
     def __init__(self, name: str, unit: str, step: int, steps: int, shown: bool) -> None:
         self._name, self._first, self._steps, self._shown = name, step, steps, shown
         self._unit = unit
@@ -26,7 +26,7 @@ class Reporter:
             self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
             self._task = self._bar.add_task("", total=steps, completed=step)
 
-    def __enter__(self) -> "Reporter":
+    def __enter__(self) -> "ProgressBar":
         if self._bar:
             self._bar.start()
         return self

@@ -6,8 +6,8 @@ from typing import Any
 
 from offbeat.base.errors import InputError, count, listing
 from offbeat.base.files import output_file
+from offbeat.base.formatting import printable
 from offbeat.base.settings import flag
-from offbeat.base.words import printable
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table, say
 from offbeat.data.formats.damage import reading
@@ -16,13 +16,13 @@ from offbeat.data.load import find_parts
 from offbeat.data.options import FILE_OPTIONS, DataOptions
 from offbeat.data.tables.gather import open_table
 from offbeat.data.tables.roles import index_of
-from offbeat.deploy.acting import answer
-from offbeat.deploy.sheet import Sheet
-from offbeat.estimation.matching import check_is_fixed
-from offbeat.estimation.reading import saved_options, warn_of_unused
+from offbeat.evaluation.ope.alignment import check_is_fixed
+from offbeat.evaluation.ope.loading import saved_options, warn_of_unused
 from offbeat.evaluation.rollout import RolloutSettings, with_skill
+from offbeat.inference.actions import answer
+from offbeat.inference.output import Sheet
 from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import Policy
 
 _ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"

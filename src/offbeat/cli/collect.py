@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from offbeat.base.words import number
+from offbeat.base.formatting import number
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table
 from offbeat.data.output import DESTINATION_HELP

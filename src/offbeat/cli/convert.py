@@ -5,6 +5,7 @@ from offbeat.base.files import as_path
 from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table, say
+from offbeat.data.checks import find_warnings
 from offbeat.data.output import DESTINATION_HELP, check_free, save
 
 
@@ -26,7 +27,7 @@ def run(arguments: list[str]) -> None:
         raise InputError("--history is no part of a dataset. Give it when you train.")
     check_free(out, values["overwrite"])
     data = read_data(values)
-    for warning in data.warnings:
+    for warning in find_warnings(data):
         say("warning", warning)
     save(data, out, values["overwrite"])
     if "minari" in data.origin.format or "d4rl" in data.origin.format:

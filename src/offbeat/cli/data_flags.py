@@ -3,7 +3,7 @@
 from typing import Any
 
 from offbeat.cli.flags import Parser
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
@@ -20,7 +20,7 @@ def add_data_flags(parser: Parser) -> None:
     parser.add_settings("data", DataOptions.fields())
 
 
-def read_data(values: dict[str, Any]) -> Dataset:
+def read_data(values: dict[str, Any]) -> Episodes:
     kwargs = RolloutSettings.fields()["env_kwargs"].convert(values.get("env_kwargs"))
     env, options = with_kwargs(values.get("env"), kwargs), DataOptions.pick(values)
     return load(values["data"], options, None if env is None else EnvInfo.probe(env), progress=True)

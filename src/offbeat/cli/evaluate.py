@@ -4,14 +4,14 @@ import os
 
 from offbeat.api.evaluate import measure
 from offbeat.base.errors import count
-from offbeat.base.words import number, numbers, span
+from offbeat.base.formatting import number, numbers, span
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_paragraph, print_table
 from offbeat.cli.summary import forecast_rows
 from offbeat.data.options import DataOptions
-from offbeat.estimation.results import Estimate, EstimateSettings
+from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.runs.config import RunSettings
 

@@ -3,8 +3,8 @@
 from offbeat.base.errors import listing
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table
-from offbeat.deploy.export import export
 from offbeat.evaluation.rollout import RolloutSettings
+from offbeat.exporters.api import export
 from offbeat.policy.reward import load_reward
 
 

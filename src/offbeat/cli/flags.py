@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 from offbeat.base.errors import InputError, suggest
+from offbeat.base.formatting import spelled
 from offbeat.base.settings import Field, flag, parse_boolean
-from offbeat.base.words import spelled
 
 
 class Parser(argparse.ArgumentParser):

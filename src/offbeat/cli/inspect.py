@@ -4,12 +4,12 @@ from typing import Any
 
 from offbeat.base.errors import listing
 from offbeat.base.files import output_file
+from offbeat.base.formatting import number, printable, quoted
 from offbeat.base.settings import flag
-from offbeat.base.words import number, printable, quoted
 from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats.damage import reading
 from offbeat.data.load import find_parts, name_of
 from offbeat.data.options import DataOptions, UnknownRolesError
@@ -58,7 +58,7 @@ def run(arguments: list[str]) -> None:
         say("warning", warning)
 
 
-def _print(data: Dataset, summary: dict[str, Any]) -> None:
+def _print(data: Episodes, summary: dict[str, Any]) -> None:
     lengths, returns = data.episode_lengths, None
     if quartiles := summary["return_quartiles"]:
         low, first, _, third, high = map(number, quartiles)

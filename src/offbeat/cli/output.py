@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from offbeat.base.words import printable
+from offbeat.base.formatting import printable
 
 
 def say(label: str, message: object) -> None:

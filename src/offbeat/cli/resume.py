@@ -39,8 +39,8 @@ def _resume_many(path: Path, device: str | None, as_json: bool) -> None:
     from offbeat.cli.sweep import print_results
     from offbeat.cli.tune import print_recommendation
     from offbeat.sweeps.api import resume_all
-    from offbeat.sweeps.conduct import read_record
-    from offbeat.sweeps.tuning import resume_search
+    from offbeat.sweeps.runner import read_record
+    from offbeat.sweeps.tune import resume_search
 
     if "tune" in read_record(path):
         print_recommendation(resume_search(path, device), as_json)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from offbeat.base.words import number, numbers
+from offbeat.base.formatting import number, numbers
 from offbeat.cli.output import print_json, print_paragraph, print_table
 from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE

@@ -9,9 +9,9 @@ from offbeat.cli.output import print_grid, print_json, print_table, say
 from offbeat.runs.config import RunSettings
 from offbeat.runs.folder import CONFIG_FILE, REPORT_FILE
 from offbeat.sweeps.api import run_orders
-from offbeat.sweeps.conduct import check_all, check_place
-from offbeat.sweeps.crew import CrewSettings
+from offbeat.sweeps.executors.base import CrewSettings
 from offbeat.sweeps.results import RESULTS_FILE, Results
+from offbeat.sweeps.runner import check_all, check_place
 from offbeat.sweeps.spec import read_sweep
 
 

@@ -6,9 +6,9 @@ from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.runs.config import RunSettings
 from offbeat.runs.folder import REPORT_FILE
-from offbeat.sweeps.crew import CrewSettings
+from offbeat.sweeps.executors.base import CrewSettings
 from offbeat.sweeps.recommendation import Recommendation, table
-from offbeat.sweeps.tuning import Budget, TuneSettings, search
+from offbeat.sweeps.tune import Budget, TuneSettings, search
 
 
 def make_parser() -> Parser:

@@ -6,7 +6,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, count
 from offbeat.data.columns import MOST_INFERRED_CHOICES, check_choices, logged_choices
-from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.data.formats.demos import FLAT_TABLE, WITHOUT_END_FLAGS
 from offbeat.data.options import DataOptions
 from offbeat.data.recut import cut_at_jumps, in_pieces, shift_rewards
@@ -15,7 +15,7 @@ from offbeat.spaces.kinds import Box, Discrete, covers
 from offbeat.spaces.transforms import ActionTransform
 
 
-def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
+def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes:
     """What the user has settled stays so when the result is adapted to an environment later."""
     if options.history:
         data = dataclasses.replace(data, history=options.history)
@@ -49,7 +49,7 @@ def adapt(data: Dataset, options: DataOptions, env: EnvInfo | None) -> Dataset:
     return cut_at_jumps(data) if options.cut_at_jumps else data
 
 
-def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
+def _take_spaces(data: Episodes, env: EnvInfo, bounds_given: bool) -> Episodes:
     env.refuse_labels(data.labels, "the data")
     env.check_fit(data.observation_space, data.action_space, "the data")
     ours, theirs = data.action_space, env.action_space
@@ -79,7 +79,7 @@ def _take_spaces(data: Dataset, env: EnvInfo, bounds_given: bool) -> Dataset:
     return dataclasses.replace(data, action_space=theirs, action_source="environment")
 
 
-def _take_bounds(data: Dataset, bounds: tuple[float, ...]) -> Dataset:
+def _take_bounds(data: Episodes, bounds: tuple[float, ...]) -> Episodes:
     space = data.action_space
     if isinstance(space, Discrete) and data.action_source != "data":
         raise InputError(
@@ -100,7 +100,7 @@ def with_bounds(space: Box | Discrete, bounds: tuple[float, ...]) -> Box:
     return Box(shape, tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
 
 
-def _take_type(data: Dataset, action_type: str, env: EnvInfo | None) -> Dataset:
+def _take_type(data: Episodes, action_type: str, env: EnvInfo | None) -> Episodes:
     space, inferred = data.action_space, data.action_source == "data"
     if action_type == "continuous":
         if isinstance(space, Discrete) and not inferred:
@@ -127,7 +127,7 @@ def _take_type(data: Dataset, action_type: str, env: EnvInfo | None) -> Dataset:
     return dataclasses.replace(data, action_space=picked, action_source="flag")
 
 
-def _to_plant_units(data: Dataset) -> Dataset:
+def _to_plant_units(data: Episodes) -> Episodes:
     space = data.action_space
     if not isinstance(space, Box) or not space.bounded or data.action_source == "data":
         raise InputError(
@@ -138,7 +138,7 @@ def _to_plant_units(data: Dataset) -> Dataset:
     return dataclasses.replace(data, actions=transform.center + transform.radius * data.actions)
 
 
-def _infer_terminations(data: Dataset, limit: int) -> Dataset:
+def _infer_terminations(data: Episodes, limit: int) -> Episodes:
     """For a format that records episodes, but not how they ended."""
     early = data.episode_lengths < limit
     early[-1] &= data.origin.format != FLAT_TABLE  # a table may simply stop in mid-episode
@@ -153,7 +153,7 @@ def _infer_terminations(data: Dataset, limit: int) -> Dataset:
     )
 
 
-def _apply_time_limit(data: Dataset, limit: int) -> Dataset:
+def _apply_time_limit(data: Episodes, limit: int) -> Episodes:
     lengths, terminated = data.episode_lengths, data.episode_terminated
     if lengths.max() > limit and (data.has_ids or data.has_timeouts):
         data = data.with_note(

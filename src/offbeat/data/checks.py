@@ -1,28 +1,41 @@
 """Warnings about data that can be used, but may not be what its owner thinks."""
 
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from offbeat.base.chunks import chunks
-from offbeat.base.errors import count, listing
+from offbeat.base.errors import TypedWarning, count, listing
 from offbeat.data.columns import logged_choices
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.jumps import find_reset_rows
 from offbeat.data.variety import unexplained_variance
 from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
-NO_REWARDS = "The data has no rewards, so only bc and airl can learn from it without --reward-from."
-OWN_RANGE = "Action bounds that nothing gives are the data's own range"
-FIXED_RULE = "The actions are almost a fixed function of the observations"
 # The unexplained share of an action's variance under which it counts as fixed: noise of about an
 # eighth of its standard deviation.
 LEAST_VARIETY = 0.015
 
+# The checks pass over all the data, and several callers ask.
+_found: WeakKeyDictionary[Episodes, list[str]] = WeakKeyDictionary()
 
-def find_warnings(data: Dataset) -> list[str]:
+
+class NoRewardsWarning(TypedWarning):
+    """The data has no rewards."""
+
+
+class InferredBoundsWarning(TypedWarning):
+    """The action bounds are the data's own range."""
+
+
+class FixedRuleWarning(TypedWarning):
+    """The behaviour policy hardly explores."""
+
+
+def find_warnings(data: Episodes) -> list[str]:
     checks = (
         _assumed_spaces,
         _bounds,
@@ -32,10 +45,12 @@ def find_warnings(data: Dataset) -> list[str]:
         _jumps,
         _fixed_rule,
     )
-    return [*data.origin.notes, *(warning for check in checks for warning in check(data))]
+    if data not in _found:
+        _found[data] = [*data.origin.notes, *(found for check in checks for found in check(data))]
+    return list(_found[data])
 
 
-def _assumed_spaces(data: Dataset) -> Iterator[str]:
+def _assumed_spaces(data: Episodes) -> Iterator[str]:
     parts = leaves(data.observation_space, "observations")
     discrete = [name for name, leaf in parts if isinstance(leaf, Discrete)]
     if discrete and data.observation_source == "data":
@@ -58,13 +73,13 @@ def _assumed_spaces(data: Dataset) -> Iterator[str]:
                 f"no column takes more than {most} values. If those are the only settings, give "
                 "--action-type discrete."
             )
-        yield (
-            f"{OWN_RANGE}: {data.action_space}. "
+        yield InferredBoundsWarning(
+            f"Action bounds that nothing gives are the data's own range: {data.action_space}. "
             "Give --action-bounds LOW HIGH, or an --env with finite bounds."
         )
 
 
-def _bounds(data: Dataset) -> Iterator[str]:
+def _bounds(data: Episodes) -> Iterator[str]:
     space = data.action_space
     if not isinstance(space, Box) or data.action_source == "data":
         return
@@ -86,7 +101,7 @@ def _bounds(data: Dataset) -> Iterator[str]:
         )
 
 
-def _constant_columns(data: Dataset) -> Iterator[str]:
+def _constant_columns(data: Episodes) -> Iterator[str]:
     origin = data.origin
     for name, table, space, given, effect in (
         ("observations", data.observations, data.observation_space, origin.observation_names,
@@ -109,7 +124,7 @@ def _is_constant(table: np.ndarray) -> np.ndarray:
     return constant
 
 
-def _episode_ends(data: Dataset) -> Iterator[str]:
+def _episode_ends(data: Episodes) -> Iterator[str]:
     lengths, terminated = data.episode_lengths, data.episode_terminated
     ended = terminated[0] or data.has_timeouts or data.time_limit == data.num_steps
     if data.num_episodes == 1 and not ended:
@@ -131,14 +146,16 @@ def _episode_ends(data: Dataset) -> Iterator[str]:
             return
 
 
-def _rewards(data: Dataset) -> Iterator[str]:
+def _rewards(data: Episodes) -> Iterator[str]:
     if data.rewards is None:
-        yield NO_REWARDS
+        yield NoRewardsWarning(
+            "The data has no rewards, so only bc and airl can learn from it without --reward-from."
+        )
     elif data.num_steps > 1 and np.ptp(data.rewards) == 0 and not data.episode_terminated.any():
         yield "The reward is constant and no episode terminates, so every action is as good."
 
 
-def _jumps(data: Dataset) -> Iterator[str]:
+def _jumps(data: Episodes) -> Iterator[str]:
     if len(rows := find_reset_rows(data)):
         places = listing((data.place(int(row) + 1) for row in rows[:5]), 5)
         yield (
@@ -148,15 +165,16 @@ def _jumps(data: Dataset) -> Iterator[str]:
         )
 
 
-def _fixed_rule(data: Dataset) -> Iterator[str]:
+def _fixed_rule(data: Episodes) -> Iterator[str]:
     unexplained = unexplained_variance(data)
     varies = ~_is_constant(data.actions)
     if unexplained is None or not (fixed := varies & (unexplained < LEAST_VARIETY)).any():
         return
     names = np.array(data.action_names or column_names(data.action_space, "actions"))[fixed]
     which = "" if (fixed == varies).all() else f" in {listing(names)}"
-    yield (
-        f"{FIXED_RULE}{which}, which predict {1 - unexplained[fixed].max():.1%} of their variance. "
+    yield FixedRuleWarning(
+        f"The actions are almost a fixed function of the observations{which}, which predict "
+        f"{1 - unexplained[fixed].max():.1%} of their variance. "
         "The logs never show what another action would have done, so iql, cql and rebrac have "
         "nothing to learn from, and can at best copy that rule. Log with some noise on the "
         "actions, or under several controllers or settings. If set points change, dpc can learn "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.data.dataset import UNKNOWN, Dataset, Origin
+from offbeat.data.episodes import UNKNOWN, Episodes, Origin
 from offbeat.data.places import Places
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, same_layout
 
@@ -25,7 +25,7 @@ _AGREED = (
 )
 
 
-def combine(named: Sequence[tuple[str, Dataset]]) -> Dataset:
+def combine(named: Sequence[tuple[str, Episodes]]) -> Episodes:
     parts = [data for _, data in named]
     for index, (name, data) in enumerate(named):
         for earlier_name, earlier in named[:index]:
@@ -45,7 +45,7 @@ def combine(named: Sequence[tuple[str, Dataset]]) -> Dataset:
     # Bounds that someone has declared hold for all. A range that was only seen may widen.
     declared = [p for p in parts if p.action_source != "data" and isinstance(p.action_space, Box)]
     places = (data.places or Places.of_array(name, data.num_steps) for name, data in named)
-    return Dataset(
+    return Episodes(
         **arrays,
         rewards=np.concatenate(rewards) if rewards else None,
         successors=np.concatenate(successors),
@@ -62,7 +62,7 @@ def combine(named: Sequence[tuple[str, Dataset]]) -> Dataset:
     )
 
 
-def _mismatch(first: Dataset, second: Dataset) -> str | None:
+def _mismatch(first: Episodes, second: Episodes) -> str | None:
     for what, one, other, mend in (
         ("observations", first.observation_space, second.observation_space, "--env"),
         ("actions", first.action_space, second.action_space, "--action-type or --env"),
@@ -114,7 +114,7 @@ def _shared(values: Sequence[Any]) -> Any:
     return values[0] if len(set(values)) == 1 else None
 
 
-def _origin(named: Sequence[tuple[str, Dataset]]) -> Origin:
+def _origin(named: Sequence[tuple[str, Episodes]]) -> Origin:
     origins = [data.origin for _, data in named]
     agreed = {
         field: _shared([value for origin in origins if (value := getattr(origin, field))])

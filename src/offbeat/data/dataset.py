@@ -1,93 +1,76 @@
-"""The dataset: logged steps in raw units, cut into episodes."""
+"""`Dataset` and `load_dataset`: the public face of `Episodes`."""
 
 from __future__ import annotations
 
 import dataclasses
+import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import numpy as np
 
-from offbeat.base.errors import InputError, count
+from offbeat.base.errors import count
 from offbeat.base.files import as_path
+from offbeat.data.adapt import adapt
+from offbeat.data.checks import find_warnings
+from offbeat.data.episodes import Episodes, Origin
+from offbeat.data.load import load
+from offbeat.data.log import Log
 from offbeat.data.options import DataOptions
-from offbeat.data.places import Places
+from offbeat.data.segmentation import build_dataset
+from offbeat.envs.info import EnvInfo
+from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, Real
 
-    from offbeat.envs.make import EnvSource
+logger = logging.getLogger(__name__)
 
-UNKNOWN = -1  # in `successors`: the next observation was not logged
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a file says beyond its steps."""
-
-    format: str = "arrays"
-    env_id: str | None = None
-    reference_scores: tuple[float, float] | None = None  # a random and an expert return
-    observation_names: tuple[str, ...] | None = None
-    action_names: tuple[str, ...] | None = None
-    notes: tuple[str, ...] = ()  # what was assumed or dropped while reading
-    # For each named column of categories, the labels of its codes 0, 1, ...
-    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
-    reward_formula: str | None = None  # what a table's rewards were worked out with
+Names = str | Sequence[str] | None
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """How to load a dataset from its files again."""
+class _Shown(Generic[T]):
+    """A member of `Episodes` that a dataset shows as its own, read-only."""
 
-    paths: tuple[str, ...]  # none if it came from frames
-    options: DataOptions
-    env: EnvSource | None
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, dataset: Dataset | None, owner: type | None = None) -> T:
+        return self if dataset is None else getattr(dataset._episodes, self._name)  # type: ignore[return-value]
+
+    def __set__(self, dataset: Dataset, value: T) -> None:
+        raise AttributeError(f"a dataset's {self._name} cannot be changed")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Logged steps, cut into episodes. Make one with `load_dataset` or `Dataset.from_arrays`.
 
     The arrays are read-only, flat and in the plant's units, with one row for each logged action.
+    `num_transitions` counts the steps that terminate or whose next observation is known. For each
+    column of a table that holds words, `labels` has those of its codes 0, 1, ...
     """
 
-    observations: Float[np.ndarray, "steps columns"]
-    actions: Real[np.ndarray, "steps action"]
-    rewards: Float[np.ndarray, "steps"] | None
-    episode_lengths: Int[np.ndarray, "episodes"]
-    episode_terminated: Bool[np.ndarray, "episodes"]
-    # Steps that came before each episode's first row, where a log begins in mid-episode.
-    episode_offsets: Int[np.ndarray, "episodes"]
-    observation_space: Space
-    action_space: Box | Discrete
+    observations: _Shown[Float[np.ndarray, "steps columns"]] = _Shown()
+    actions: _Shown[Real[np.ndarray, "steps action"]] = _Shown()
+    rewards: _Shown[Float[np.ndarray, "steps"] | None] = _Shown()
+    episode_lengths: _Shown[Int[np.ndarray, "episodes"]] = _Shown()
+    episode_returns: _Shown[Float[np.ndarray, "episodes"]] = _Shown()
+    episode_terminated: _Shown[Bool[np.ndarray, "episodes"]] = _Shown()
+    num_episodes: _Shown[int] = _Shown()
+    num_steps: _Shown[int] = _Shown()
+    num_transitions: _Shown[int] = _Shown()
+    observation_space: _Shown[Space] = _Shown()
+    action_space: _Shown[Box | Discrete] = _Shown()
+    observation_names: _Shown[tuple[str, ...] | None] = _Shown()
+    action_names: _Shown[tuple[str, ...] | None] = _Shown()
+    labels: _Shown[dict[str, tuple[str, ...]]] = _Shown()
+    time_limit: _Shown[int | None] = _Shown()
 
-    # Most next observations are the next row, so only the others are kept. A successor counts
-    # through `observations` and on into `extra_observations`.
-    successors: Int[np.ndarray, "steps"]
-    extra_observations: Float[np.ndarray, "extra columns"]
-
-    origin: Origin = field(default_factory=Origin)
-    # Who decided each space; "data" means that it was inferred.
-    observation_source: Literal["environment", "file", "data"] = "data"
-    action_source: Literal["flag", "environment", "file", "data"] = "data"
-    has_ids: bool = False
-    has_timeouts: bool = False
-    time_limit: int | None = None
-    history: int = 0  # earlier steps that a policy is to see; the arrays do not hold them
-    places: Places | None = None  # without them, a step's place is its row in the arrays
-    recipe: Recipe | None = None
-
-    def __post_init__(self) -> None:
-        for name, array in self.arrays().items():
-            view = array.view()
-            view.flags.writeable = False
-            object.__setattr__(self, name, view)
+    def __init__(self, episodes: Episodes) -> None:
+        self._episodes = episodes
 
     @classmethod
     def from_arrays(
@@ -117,9 +100,6 @@ class Dataset:
         task really ended, and `timeouts` those after which it was only cut off. The arguments from
         `env` on are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
         """
-        from offbeat.data.load import from_log
-        from offbeat.data.log import Log
-
         log = Log(
             observations=observations,
             actions=actions,
@@ -141,41 +121,34 @@ class Dataset:
             reward_shift=reward_shift,
             cut_at_jumps=cut_at_jumps,
         )
-        return from_log(log, options, env)
+        info = None if env is None else EnvInfo.probe(env)
+        return _announced(adapt(build_dataset(log), options, info))
 
     @property
-    def num_steps(self) -> int:
-        """The number of logged actions."""
-        return len(self.actions)
-
-    @property
-    def num_episodes(self) -> int:
-        return len(self.episode_lengths)
-
-    @property
-    def num_transitions(self) -> int:
-        """The number of steps that terminate or whose next observation is known."""
-        return int(self.usable().sum())
-
-    @property
-    def episode_returns(self) -> Float[np.ndarray, "episodes"]:
-        if self.rewards is None:
-            raise InputError("the data has no rewards, so it has no returns.")
-        return np.add.reduceat(self.rewards, self.first_rows(), dtype=np.float64)
-
-    @cached_property
     def warnings(self) -> list[str]:
         """What was assumed about the data, and what looks wrong in it."""
-        from offbeat.data.checks import find_warnings
+        return [str(warning) for warning in find_warnings(self._episodes)]
 
-        return find_warnings(self)
+    def next_observations(
+        self, rows: Int[np.ndarray, "rows"] | None = None
+    ) -> Float[np.ndarray, "rows columns"]:
+        """Those of these steps, or of all. Where one is unknown, the step's own stands in."""
+        return self._episodes.next_observations(rows)
+
+    def terminal_rows(self) -> Bool[np.ndarray, "steps"]:
+        """The steps after which an episode terminated: D4RL's `terminals`."""
+        return self._episodes.terminal_rows()
+
+    def truncated_rows(self) -> Bool[np.ndarray, "steps"]:
+        """The steps after which an episode was cut off: D4RL's `timeouts`."""
+        return self._episodes.truncated_rows()
 
     def transitions(self) -> dict[str, np.ndarray]:
         """Copies of exactly the transitions that are learned from, under D4RL's names.
 
         A terminal transition repeats its own observation where the next one is unknown.
         """
-        rows = np.flatnonzero(self.usable())
+        rows = np.flatnonzero(self._episodes.usable())
         return {
             "observations": self.observations[rows],
             "actions": self.actions[rows],
@@ -186,75 +159,73 @@ class Dataset:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a Minari dataset, or one file if `path` ends in .hdf5, .h5, .npz or .parquet."""
-        from offbeat.data.output import save
+        from offbeat.data.output import save  # its writers are slow to import
 
-        save(self, as_path(path, "the dataset"), overwrite)
-
-    @property
-    def labels(self) -> dict[str, tuple[str, ...]]:
-        """For each column of a table that holds words, the labels of its codes 0, 1, ..."""
-        return dict(self.origin.labels)
-
-    @property
-    def observation_names(self) -> tuple[str, ...] | None:
-        return self.origin.observation_names
-
-    @property
-    def action_names(self) -> tuple[str, ...] | None:
-        return self.origin.action_names
-
-    def next_observations(
-        self, rows: Int[np.ndarray, "rows"] | None = None
-    ) -> Float[np.ndarray, "rows columns"]:
-        """Where a step's is unknown, its own observation stands in."""
-        rows = np.arange(self.num_steps) if rows is None else rows
-        successors = self.successors[rows]
-        extra = successors >= self.num_steps
-        following = self.observations[np.where(extra | (successors == UNKNOWN), rows, successors)]
-        following[extra] = self.extra_observations[successors[extra] - self.num_steps]
-        return following
-
-    def place(self, step: int) -> str:
-        """Words for where a step is in the user's files."""
-        return self.places(step) if self.places else f"row {step}"
-
-    def with_note(self, note: str, **changes: Any) -> Dataset:
-        """A copy with some fields changed, and a note that says why."""
-        origin = dataclasses.replace(self.origin, notes=(*self.origin.notes, note))
-        return dataclasses.replace(self, origin=origin, **changes)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The array fields, by name."""
-        return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
-
-    def last_rows(self) -> Int[np.ndarray, "episodes"]:
-        return np.cumsum(self.episode_lengths) - 1
-
-    def first_rows(self) -> Int[np.ndarray, "episodes"]:
-        return np.cumsum(self.episode_lengths) - self.episode_lengths
-
-    def terminal_rows(self) -> Bool[np.ndarray, "steps"]:
-        terminal = np.zeros(self.num_steps, bool)
-        terminal[self.last_rows()] = self.episode_terminated
-        return terminal
-
-    def truncated_rows(self) -> Bool[np.ndarray, "steps"]:
-        truncated = np.zeros(self.num_steps, bool)
-        truncated[self.last_rows()] = ~self.episode_terminated
-        return truncated
-
-    def usable(self) -> Bool[np.ndarray, "steps"]:
-        return (self.successors != UNKNOWN) | self.terminal_rows()
-
-    def paid_rows(self) -> Bool[np.ndarray, "steps"]:
-        """Without the zeros that stand in where a formula had no next row to work from."""
-        return self.usable() | (self.rewards != 0)
+        save(self._episodes, as_path(path, "the dataset"), overwrite)
 
     def __repr__(self) -> str:
         return (
             f"<Dataset: {count(self.num_episodes, 'episode')}, {count(self.num_steps, 'step')}, "
             f"observations {self.observation_space}, actions {self.action_space}>"
         )
+
+
+def load_dataset(
+    source: Any,
+    *,
+    env: EnvSource | None = None,
+    action_bounds: Any = None,
+    normalized_actions: bool = False,
+    time_limit: int | None = None,
+    action_type: Literal["continuous", "discrete"] | None = None,
+    history: int = 0,
+    reward_shift: bool = False,
+    cut_at_jumps: bool = False,
+    observations: Names = None,
+    actions: Names = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    time: Names = None,
+    max_gap: float | None = None,
+    categorical: Names = None,
+    missing: Literal["error", "split", "hold"] = "error",
+    decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    sheet: str | None = None,
+    progress: bool = True,
+) -> Dataset:
+    """Read logs. The format is told by content.
+
+    Args:
+        source: a file, a folder, a glob, a Minari id, a Polars or pandas frame, or a list of these.
+        env: gives the spaces, the action bounds and the time limit.
+        action_bounds: one (low, high) pair, a list with a pair for each action dimension, or two
+            NumPy arrays such as `(space.low, space.high)`.
+        observations: a table's columns, by name or with * and ?. So are `actions`.
+        reward: a table's column, or a formula such as "-abs(next(level) - target)".
+        progress: show progress on standard error while a large table is read.
+
+    The other arguments are the flags of `offbeat inspect`. What was assumed or looks wrong is
+    logged, and kept in the dataset's `warnings`.
+    """
+    options = DataOptions.pick(locals())
+    data = load(source, options, None if env is None else EnvInfo.probe(env), progress)
+    recipe = data.recipe and dataclasses.replace(data.recipe, env=env)
+    return _announced(dataclasses.replace(data, recipe=recipe))
+
+
+def episodes_of(dataset: Dataset) -> Episodes:
+    return dataset._episodes
+
+
+def _announced(data: Episodes) -> Dataset:
+    for warning in find_warnings(data):
+        logger.warning(warning)
+    return Dataset(data)
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...] | None:

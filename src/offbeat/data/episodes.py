@@ -1,173 +1,164 @@
-"""Cutting checked columns into episodes, and finding each step's true successor."""
+"""Logged steps in raw units, cut into episodes. `Dataset` is their public face."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from offbeat.base.errors import count
-from offbeat.data.columns import Columns, check_columns
-from offbeat.data.dataset import UNKNOWN, Dataset
-from offbeat.data.log import Log
-from offbeat.data.resets import drop_reset_observations, find_jumps
+from offbeat.base.errors import InputError
+from offbeat.data.options import DataOptions
+from offbeat.data.places import Places
+from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Int
+    from jaxtyping import Bool, Float, Int, Real
 
-Place = Callable[[int], str]
+    from offbeat.envs.make import EnvSource
 
-
-def build_dataset(log: Log) -> Dataset:
-    columns = check_columns(log)
-    steps, notes = len(columns.actions), list(log.origin.notes)
-    known = log.next_observation_rows
-    dense = columns.next_observations is not None and known is None
-    place = log.places or "row {}".format
-    fragments = dense and columns.episode_ids is not None and not (log.exact or log.places)
-    if fragments and (joined := _join_fragments(columns)):
-        columns = joined
-        notes.append("Interleaved episodes were regrouped by id. Rows are counted in that order.")
-    jumps = np.zeros(steps, bool)
-    if dense and columns.next_observations is not None:
-        jumps = find_jumps(columns.observations, columns.next_observations)
-
-    marked = columns.terminals | columns.timeouts
-    marked[-1] = True
-    if columns.episode_ids is None:
-        notes += _cut_notes(jumps, marked, place) + _flag_run_notes(columns.terminals, jumps, place)
-        ends = marked | jumps
-    else:
-        marked[:-1] |= columns.episode_ids[1:] != columns.episode_ids[:-1]
-        notes += [] if log.exact else _id_notes(columns, marked, jumps, place)
-        ends = marked
-
-    successors = np.arange(1, steps + 1, dtype=np.int32)
-    successors[ends] = UNKNOWN
-    extra = columns.observations[:0]
-    if columns.next_observations is not None:
-        rows = np.flatnonzero(ends | jumps) if known is None else known
-        extra = columns.next_observations[rows] if dense else columns.next_observations
-        if not dense:  # those that only repeat the next row need not be kept
-            following = columns.observations[np.minimum(rows + 1, steps - 1)]
-            needed = ends[rows] | (extra != following).any(axis=1)
-            rows, extra = rows[needed], extra[needed]
-        successors[rows] = steps + np.arange(len(rows))
-
-    last_rows = np.flatnonzero(ends)
-    lengths = np.diff(last_rows, prepend=-1)
-    offsets = np.zeros_like(lengths)
-    if columns.step_numbers is not None:
-        offsets = columns.step_numbers[last_rows - lengths + 1].astype(offsets.dtype)
-    data = Dataset(
-        observations=columns.observations,
-        actions=columns.actions,
-        rewards=columns.rewards,
-        episode_lengths=lengths,
-        episode_offsets=offsets,
-        episode_terminated=columns.terminals[last_rows],
-        observation_space=columns.observation_space,
-        action_space=columns.action_space,
-        successors=successors,
-        extra_observations=extra.astype(columns.observations.dtype),
-        origin=dataclasses.replace(log.origin, notes=tuple(notes)),
-        observation_source="file" if log.observation_space else "data",
-        action_source="file" if log.action_space else "data",
-        has_ids=columns.episode_ids is not None,
-        has_timeouts=bool(columns.timeouts.any()),
-        places=log.places,
-    )
-    data = _with_facts(data, dict(log.facts))
-    return data if log.exact else drop_reset_observations(data, marked)
+UNKNOWN = -1  # in `successors`: the next observation was not logged
 
 
-def _with_facts(data: Dataset, facts: dict[str, Any]) -> Dataset:
-    offsets = facts.pop("episode_offsets", None)
-    if offsets and len(offsets) == data.num_episodes:
-        facts["episode_offsets"] = np.array(offsets, data.episode_offsets.dtype)
-    for name, dtype in facts.pop("dtypes", {}).items():
-        if name in ("observations", "extra_observations", "actions", "rewards"):
-            facts[name] = getattr(data, name).astype(dtype, copy=False)
-    return dataclasses.replace(data, **facts)
+@dataclass(frozen=True)
+class Origin:
+    """What a file says beyond its steps."""
+
+    format: str = "arrays"
+    env_id: str | None = None
+    reference_scores: tuple[float, float] | None = None  # a random and an expert return
+    observation_names: tuple[str, ...] | None = None
+    action_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()  # what was assumed or dropped while reading
+    # For each named column of categories, the labels of its codes 0, 1, ...
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
+    reward_formula: str | None = None  # what a table's rewards were worked out with
 
 
-def _join_fragments(columns: Columns) -> Columns | None:
-    """The steps with each id's rows together, if they are interleaved parts of whole episodes.
+@dataclass(frozen=True)
+class Recipe:
+    """How to load a dataset from its files again."""
 
-    Parallel workers log fragments in turn. An id that is merely used twice does not join up.
-    """
-    ids = columns.episode_ids
-    assert ids is not None and columns.next_observations is not None
-    starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
-    ranks: dict[object, int] = {}
-    order = [ranks.setdefault(name, len(ranks)) for name in ids[starts].tolist()]
-    if len(ranks) == len(starts):
-        return None
-    rows = np.argsort(np.repeat(order, np.diff(starts, append=len(ids))), kind="stable")
-    joined = columns.take(rows)
-    assert joined.next_observations is not None
-    seams = (np.diff(rows) != 1) & (ids[rows[1:]] == ids[rows[:-1]])
-    seams &= ~(joined.terminals | joined.timeouts)[:-1]
-    broken = find_jumps(joined.observations, joined.next_observations)[:-1][seams]
-    return joined if len(broken) and broken.mean() < 0.5 else None
+    paths: tuple[str, ...]  # none if it came from frames
+    options: DataOptions
+    env: EnvSource | None
 
 
-def _cut_notes(
-    jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"], place: Place
-) -> list[str]:
-    unmarked = np.flatnonzero(jumps & ~ends)
-    if not len(unmarked):
-        return []
-    if len(unmarked) > max(len(jumps) / 2, 10):
-        return [
-            "Most next observations differ from the next row's observation, so the rows seem "
-            "shuffled. They can be learned from, but episodes and returns mean little."
-        ]
-    return [
-        f"Episodes were ended at {count(len(unmarked), 'row')} without an end flag, where the next "
-        f"observation is not the next row's (first at {place(int(unmarked[0]))})."
-    ]
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes:
+    """The arrays are read-only, flat and in the plant's units, with one row for each action."""
 
+    observations: Float[np.ndarray, "steps columns"]
+    actions: Real[np.ndarray, "steps action"]
+    rewards: Float[np.ndarray, "steps"] | None
+    episode_lengths: Int[np.ndarray, "episodes"]
+    episode_terminated: Bool[np.ndarray, "episodes"]
+    # Steps that came before each episode's first row, where a log begins in mid-episode.
+    episode_offsets: Int[np.ndarray, "episodes"]
+    observation_space: Space
+    action_space: Box | Discrete
 
-def _flag_run_notes(
-    terminals: Bool[np.ndarray, "steps"], jumps: Bool[np.ndarray, "steps"], place: Place
-) -> list[str]:
-    # A jump between two flags shows a real reset, and so a real one-step episode.
-    repeated = np.flatnonzero(terminals[:-1] & terminals[1:] & ~jumps[:-1]) + 1
-    if not len(repeated) or terminals.all():
-        return []
-    return [
-        f"Termination flags are consecutive at {count(len(repeated), 'row')} (first at "
-        f"{place(int(repeated[0]))}), and each became a one-step episode. If the flag only means "
-        "'at the goal', keep the first of each run and remove the rows after it."
-    ]
+    # Most next observations are the next row, so only the others are kept. A successor counts
+    # through `observations` and on into `extra_observations`.
+    successors: Int[np.ndarray, "steps"]
+    extra_observations: Float[np.ndarray, "extra columns"]
 
+    origin: Origin = field(default_factory=Origin)
+    # Who decided each space; "data" means that it was inferred.
+    observation_source: Literal["environment", "file", "data"] = "data"
+    action_source: Literal["flag", "environment", "file", "data"] = "data"
+    has_ids: bool = False
+    has_timeouts: bool = False
+    time_limit: int | None = None
+    history: int = 0  # earlier steps that a policy is to see; the arrays do not hold them
+    places: Places | None = None  # without them, a step's place is its row in the arrays
+    recipe: Recipe | None = None
 
-def _id_notes(
-    columns: Columns,
-    ends: Bool[np.ndarray, "steps"],
-    jumps: Bool[np.ndarray, "steps"],
-    place: Place,
-) -> list[str]:
-    ids = columns.episode_ids
-    assert ids is not None
-    notes = []
-    same_id = np.append(ids[1:] == ids[:-1], False)
-    notes += _flag_run_notes(columns.terminals, ~same_id, place)
-    run_ends: Int[np.ndarray, "runs"] = np.flatnonzero(~same_id)
-    returning = len(run_ends) - len(set(ids[run_ends].tolist()))
-    if returning:
-        notes.append(
-            f"An episode id comes back after other episodes' rows {count(returning, 'time')}. Each "
-            "stretch counts as an episode, so returns are understated. Sort the rows by episode."
-        )
-    inside = np.flatnonzero(jumps & ~ends)
-    if len(inside):
-        notes.append(
-            f"Inside episodes, the next observation is not the next row's at "
-            f"{count(len(inside), 'row')} (first at {place(int(inside[0]))}). "
-            "The logged one is used."
-        )
-    return notes
+    def __post_init__(self) -> None:
+        for name, array in self.arrays().items():
+            view = array.view()
+            view.flags.writeable = False
+            object.__setattr__(self, name, view)
+
+    @property
+    def num_steps(self) -> int:
+        """The number of logged actions."""
+        return len(self.actions)
+
+    @property
+    def num_episodes(self) -> int:
+        return len(self.episode_lengths)
+
+    @property
+    def num_transitions(self) -> int:
+        """The number of steps that terminate or whose next observation is known."""
+        return int(self.usable().sum())
+
+    @property
+    def episode_returns(self) -> Float[np.ndarray, "episodes"]:
+        if self.rewards is None:
+            raise InputError("the data has no rewards, so it has no returns.")
+        return np.add.reduceat(self.rewards, self.first_rows(), dtype=np.float64)
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """For each column of a table that holds words, the labels of its codes 0, 1, ..."""
+        return dict(self.origin.labels)
+
+    @property
+    def observation_names(self) -> tuple[str, ...] | None:
+        return self.origin.observation_names
+
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        return self.origin.action_names
+
+    def next_observations(
+        self, rows: Int[np.ndarray, "rows"] | None = None
+    ) -> Float[np.ndarray, "rows columns"]:
+        """Where a step's is unknown, its own observation stands in."""
+        rows = np.arange(self.num_steps) if rows is None else rows
+        successors = self.successors[rows]
+        extra = successors >= self.num_steps
+        following = self.observations[np.where(extra | (successors == UNKNOWN), rows, successors)]
+        following[extra] = self.extra_observations[successors[extra] - self.num_steps]
+        return following
+
+    def place(self, step: int) -> str:
+        """Words for where a step is in the user's files."""
+        return self.places(step) if self.places else f"row {step}"
+
+    def with_note(self, note: str, **changes: Any) -> Episodes:
+        """A copy with some fields changed, and a note that says why."""
+        origin = dataclasses.replace(self.origin, notes=(*self.origin.notes, note))
+        return dataclasses.replace(self, origin=origin, **changes)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The array fields, by name."""
+        return {name: v for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+
+    def last_rows(self) -> Int[np.ndarray, "episodes"]:
+        return np.cumsum(self.episode_lengths) - 1
+
+    def first_rows(self) -> Int[np.ndarray, "episodes"]:
+        return np.cumsum(self.episode_lengths) - self.episode_lengths
+
+    def terminal_rows(self) -> Bool[np.ndarray, "steps"]:
+        terminal = np.zeros(self.num_steps, bool)
+        terminal[self.last_rows()] = self.episode_terminated
+        return terminal
+
+    def truncated_rows(self) -> Bool[np.ndarray, "steps"]:
+        truncated = np.zeros(self.num_steps, bool)
+        truncated[self.last_rows()] = ~self.episode_terminated
+        return truncated
+
+    def usable(self) -> Bool[np.ndarray, "steps"]:
+        return (self.successors != UNKNOWN) | self.terminal_rows()
+
+    def paid_rows(self) -> Bool[np.ndarray, "steps"]:
+        """Without the zeros that stand in where a formula had no next row to work from."""
+        return self.usable() | (self.rewards != 0)

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from offbeat.data import limits
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.spaces.history import History
 
 
-def stacked(data: Dataset, history: History, actions: np.ndarray) -> Dataset:
+def stacked(data: Episodes, history: History, actions: np.ndarray) -> Episodes:
     """`actions` are the logged ones as the policy would have given them."""
     size, steps = data.observation_space.size, np.arange(data.num_steps)
     width = size + history.steps * (size + actions.shape[1])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from offbeat.base.chunks import chunks
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.spaces.kinds import column_choices
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _SURPRISE, _LEAST, _SIZE = 12.0, 0.02, 0.5
 _SHARE = 0.5
 
 
-def find_reset_rows(data: Dataset) -> Int[np.ndarray, "resets"]:
+def find_reset_rows(data: Episodes) -> Int[np.ndarray, "resets"]:
     """The steps inside episodes after which the observations jump."""
     inside = data.successors == np.arange(1, data.num_steps + 1)
     inside[data.last_rows()] = False

@@ -1,79 +1,25 @@
 """Loading a dataset: from its files, through the checks, to what the options say."""
 
 import dataclasses
-import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
 from offbeat.data.combine import combine
-from offbeat.data.dataset import Dataset, Recipe
-from offbeat.data.episodes import build_dataset
+from offbeat.data.episodes import Episodes, Recipe
 from offbeat.data.formats import d3rlpy, detect, rllib
 from offbeat.data.formats.damage import reading
 from offbeat.data.log import Log
 from offbeat.data.options import COLUMN_OPTIONS, FILE_OPTIONS, TABLE_OPTIONS, DataOptions
 from offbeat.data.recut import shift_rewards
+from offbeat.data.segmentation import build_dataset
 from offbeat.envs.info import EnvInfo
-from offbeat.envs.make import EnvSource
 
-logger = logging.getLogger(__name__)
-
-Names = str | Sequence[str] | None
 Part = tuple[Any, str]  # a path or a frame, and its kind
-
-
-def load_dataset(
-    source: Any,
-    *,
-    env: EnvSource | None = None,
-    action_bounds: Any = None,
-    normalized_actions: bool = False,
-    time_limit: int | None = None,
-    action_type: Literal["continuous", "discrete"] | None = None,
-    history: int = 0,
-    reward_shift: bool = False,
-    cut_at_jumps: bool = False,
-    observations: Names = None,
-    actions: Names = None,
-    reward: str | None = None,
-    episode: str | None = None,
-    terminated: str | None = None,
-    truncated: str | None = None,
-    time: Names = None,
-    max_gap: float | None = None,
-    categorical: Names = None,
-    missing: Literal["error", "split", "hold"] = "error",
-    decimal: Literal["point", "comma"] | None = None,
-    date_order: Literal["day-first", "month-first", "year-first"] | None = None,
-    encoding: str | None = None,
-    header_row: int | None = None,
-    sheet: str | None = None,
-    progress: bool = True,
-) -> Dataset:
-    """Read logs. The format is told by content.
-
-    Args:
-        source: a file, a folder, a glob, a Minari id, a Polars or pandas frame, or a list of these.
-        env: gives the spaces, the action bounds and the time limit.
-        action_bounds: one (low, high) pair, a list with a pair for each action dimension, or two
-            NumPy arrays such as `(space.low, space.high)`.
-        observations: a table's columns, by name or with * and ?. So are `actions`.
-        reward: a table's column, or a formula such as "-abs(next(level) - target)".
-        progress: show progress on standard error while a large table is read.
-
-    The other arguments are the flags of `offbeat inspect`. What was assumed or looks wrong is
-    logged, and kept in the dataset's `warnings`.
-    """
-    options = DataOptions.pick(locals())
-    data = load(source, options, None if env is None else EnvInfo.probe(env), progress)
-    recipe = data.recipe and dataclasses.replace(data.recipe, env=env)
-    return _announce(dataclasses.replace(data, recipe=recipe))
 
 
 def is_frame(value: Any) -> bool:
@@ -112,8 +58,10 @@ def name_of(source: Any) -> str:
     return "the frame" if is_frame(source) else str(as_path(source, "the data"))
 
 
-def load(source: Any, options: DataOptions, env: EnvInfo | None, progress: bool = False) -> Dataset:
-    """`load_dataset`, with no warning logged."""
+def load(
+    source: Any, options: DataOptions, env: EnvInfo | None, progress: bool = False
+) -> Episodes:
+    """Read any source. It logs no warning."""
     notes: list[str] = []
     parts, paths = find_parts(source, options, notes)
     # Tables are read as one, since they share labels and may share episodes. So are RLlib's logs.
@@ -151,7 +99,7 @@ def load(source: Any, options: DataOptions, env: EnvInfo | None, progress: bool 
 
 def _read(
     group: list[Part], tables: bool, options: DataOptions, env: EnvInfo | None, progress: bool
-) -> Log | Dataset:
+) -> Log | Episodes:
     if tables:
         # Polars is slow to import, and most formats do not need it.
         from offbeat.data.tables.delimited import NoTableError
@@ -179,19 +127,8 @@ def _refuse_idle(options: DataOptions, kinds: set[str]) -> None:
             raise InputError(f"{flag(name)} does nothing for a file of this kind. Leave it out.")
 
 
-def _from_oldest_d3rlpy(data: Dataset, options: DataOptions) -> Dataset:
+def _from_oldest_d3rlpy(data: Episodes, options: DataOptions) -> Episodes:
     if options.reward_shift:
         raise InputError("its shifted rewards are allowed for already. Leave --reward-shift out.")
     shifted = shift_rewards(data, "It has no version, so it is of d3rlpy's oldest layout")
     return dataclasses.replace(shifted, episode_offsets=0 * shifted.episode_offsets)
-
-
-def from_log(log: Log, options: DataOptions, env: EnvSource | None) -> Dataset:
-    info = None if env is None else EnvInfo.probe(env)
-    return _announce(adapt(build_dataset(log), options, info))
-
-
-def _announce(data: Dataset) -> Dataset:
-    for warning in data.warnings:
-        logger.warning(warning)
-    return data

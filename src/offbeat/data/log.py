@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.limits import check_row_shape
 from offbeat.data.places import Places
 from offbeat.spaces.kinds import Box, Discrete, Space

@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from offbeat.base.errors import InputError
-from offbeat.data.dataset import Dataset
-from offbeat.data.episodes import build_dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats import d4rl, minari
+from offbeat.data.segmentation import build_dataset
 
 DESTINATION_HELP = (
     "A folder for a Minari dataset, a D4RL file (.hdf5, .h5, .npz), or a .parquet table."
 )
 
 
-def _write_parquet(data: Dataset, path: Path) -> None:
+def _write_parquet(data: Episodes, path: Path) -> None:
     from offbeat.data.formats import parquet  # Polars is slow to import
 
     parquet.write(data, path)
@@ -28,7 +28,7 @@ _FILE_WRITERS[".parquet"] = _write_parquet
 _NOT_WRITTEN = ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".zip", ".pkl", ".gz", ".txt", ".npy"
 
 
-def save(data: Dataset, path: Path, overwrite: bool) -> None:
+def save(data: Episodes, path: Path, overwrite: bool) -> None:
     """Write all of the dataset, or leave everything as it was."""
     from offbeat.data.formats import minari_export
 

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from offbeat.base.errors import InputError, count
-from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.data.jumps import find_reset_rows
 
 
-def shift_rewards(data: Dataset, reason: str) -> Dataset:
+def shift_rewards(data: Episodes, reason: str) -> Episodes:
     """Give each step the next row's reward. An episode's last row is then only where it ended."""
     if data.rewards is None:
         raise InputError("--reward-shift does nothing, since there are no rewards. Leave it out.")
@@ -40,7 +40,7 @@ def shift_rewards(data: Dataset, reason: str) -> Dataset:
     )
 
 
-def cut_at_jumps(data: Dataset) -> Dataset:
+def cut_at_jumps(data: Episodes) -> Episodes:
     cuts = find_reset_rows(data)
     if not len(cuts):
         return data.with_note("--cut-at-jumps found no jump to cut at.")
@@ -59,7 +59,7 @@ def cut_at_jumps(data: Dataset) -> Dataset:
 
 
 def in_pieces(
-    data: Dataset, steps: int, pieces: np.ndarray
+    data: Episodes, steps: int, pieces: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The lengths and terminations of each episode's `pieces`, and which pieces end an episode."""
     final = np.cumsum(pieces) - 1
@@ -69,7 +69,7 @@ def in_pieces(
     return lengths, terminated, final
 
 
-def in_stretches(data: Dataset, steps: int) -> Dataset:
+def in_stretches(data: Episodes, steps: int) -> Episodes:
     """Episodes cut every `steps` steps, with the remainder in the last. No transition is lost."""
     lengths, terminated, _ = in_pieces(data, steps, np.maximum(data.episode_lengths // steps, 1))
     return dataclasses.replace(
@@ -80,7 +80,7 @@ def in_stretches(data: Dataset, steps: int) -> Dataset:
     )
 
 
-def only_episodes(data: Dataset, episodes: np.ndarray) -> Dataset:
+def only_episodes(data: Episodes, episodes: np.ndarray) -> Episodes:
     """`episodes` are in ascending order. Each keeps the observation that it ended in."""
     kept = np.repeat(np.isin(np.arange(data.num_episodes), episodes), data.episode_lengths)
     rows, lengths = np.flatnonzero(kept), data.episode_lengths[episodes]
@@ -103,7 +103,7 @@ def only_episodes(data: Dataset, episodes: np.ndarray) -> Dataset:
     )
 
 
-def thinned(data: Dataset, steps: int) -> Dataset:
+def thinned(data: Episodes, steps: int) -> Episodes:
     """About this many steps, in long stretches from all over the logs. Shorter logs stay whole."""
     if data.num_steps <= steps:
         return data

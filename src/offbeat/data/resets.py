@@ -9,7 +9,7 @@ import numpy as np
 
 from offbeat.base.chunks import chunks, mean_and_std
 from offbeat.base.errors import count
-from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.spaces.kinds import column_choices
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def find_jumps(
     return jumps
 
 
-def drop_reset_observations(data: Dataset, marked: Bool[np.ndarray, "steps"]) -> Dataset:
+def drop_reset_observations(data: Episodes, marked: Bool[np.ndarray, "steps"]) -> Episodes:
     """Forget last observations that were really logged after the reset, at the `marked` ends.
 
     Vector environments reset by themselves, so many logs hold another episode's first observation

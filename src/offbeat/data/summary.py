@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.chunks import mean_and_std
-from offbeat.data.dataset import Dataset
+from offbeat.data.checks import find_warnings
+from offbeat.data.episodes import Episodes
 from offbeat.data.variety import unexplained_variance
 from offbeat.spaces.kinds import Box, column_choices, column_names
 
@@ -14,7 +15,7 @@ COVERAGE_BINS = 20
 _ON_BOUND = 0.005
 
 
-def summarize(data: Dataset) -> dict[str, Any]:
+def summarize(data: Episodes) -> dict[str, Any]:
     """Plain values, fit for JSON. Dict and tuple observations have their flat shape."""
     returns = None if data.rewards is None else data.episode_returns
     return {
@@ -26,7 +27,7 @@ def summarize(data: Dataset) -> dict[str, Any]:
         "return_mean": None if returns is None else float(returns.mean()),
         "observation_shape": list(data.observation_space.shape),
         "action_shape": list(data.action_space.shape),
-        "warnings": data.warnings,
+        "warnings": find_warnings(data),
         "return_quartiles": None if returns is None else _quartiles(returns),
         "length_quartiles": _quartiles(data.episode_lengths),
         "columns": _columns(data),
@@ -37,7 +38,7 @@ def _quartiles(values: np.ndarray) -> list[float]:
     return np.quantile(values, [0, 0.25, 0.5, 0.75, 1]).tolist()
 
 
-def _columns(data: Dataset) -> list[dict[str, Any]]:
+def _columns(data: Episodes) -> list[dict[str, Any]]:
     origin, rewards = data.origin, data.rewards
     tables = {
         "observation": (data.observations, data.observation_space, origin.observation_names),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -17,7 +17,7 @@ _MOST_ACTIONS = 64  # for the guess that takes them one by one
 _KEPT = 0.97
 
 
-def unexplained_variance(data: Dataset) -> Float[np.ndarray, "action"] | None:
+def unexplained_variance(data: Episodes) -> Float[np.ndarray, "action"] | None:
     """The share of each action's variance that the observations do not predict.
 
     It is measured on other stretches of the logs than it is fitted on, since an action that is

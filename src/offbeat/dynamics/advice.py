@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.recut import thinned
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
@@ -12,7 +12,7 @@ from offbeat.spaces.kinds import Box
 _MOST_STEPS = 250_000
 
 
-def advise(data: Dataset) -> dict[str, Any]:
+def advise(data: Episodes) -> dict[str, Any]:
     """Plain values, fit for JSON. Those that the logs cannot tell are None."""
     keys = "controller_has_memory", "enough_excitation", "excitation_advice", "exogenous"
     if not can_diagnose(data):

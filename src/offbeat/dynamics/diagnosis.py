@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from offbeat.base.errors import listing
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.dynamics.excitation import Excitation, measure_excitation
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.segments import Segments
@@ -28,7 +28,7 @@ class Diagnosis:
     @classmethod
     def of(
         cls,
-        data: Dataset,
+        data: Episodes,
         exogenous: Sequence[str] | None = None,
         lags: int | None = None,
         held_out_episodes: np.ndarray | None = None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offbeat.base.errors import listing
-from offbeat.base.words import number
+from offbeat.base.formatting import number
 from offbeat.dynamics.regression import residuals, t_statistic, with_random_features
 from offbeat.dynamics.structure import HORIZONS, SAMPLE, Structure, longest_history
 from offbeat.dynamics.trajectories import Trajectories, sample

@@ -11,8 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from offbeat.core.cache import enable_compilation_cache, healing_cache
 from offbeat.dynamics.regression import least_squares, robust_least_squares, spread
+from offbeat.learner.cache import enable_compilation_cache, healing_cache
 from offbeat.policy.residual import ResidualMLP
 
 Loss = Literal["squared", "robust", "logistic"]

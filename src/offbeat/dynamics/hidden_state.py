@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offbeat.base.errors import listing
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.recut import thinned
 from offbeat.dynamics.excitation import FEWEST_TRANSITIONS
 from offbeat.dynamics.regression import prediction_errors, with_random_features
@@ -47,7 +47,7 @@ class HiddenState:
         )
 
 
-def hidden_state_of(data: Dataset, history: int = 0) -> HiddenState:
+def hidden_state_of(data: Episodes, history: int = 0) -> HiddenState:
     """For a policy that sees the observation and `history` earlier steps."""
     if not can_diagnose(data):
         return HiddenState(tested=False)

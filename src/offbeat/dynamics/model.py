@@ -16,7 +16,7 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.files import PathLike, as_path
 from offbeat.base.names import name_key
 from offbeat.base.version import __version__
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats import stored
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.ensemble import Ensemble
@@ -115,7 +115,7 @@ class PlantModel:
     def _responses(self) -> list[Response]:
         return plant_responses(self._simulator())
 
-    def _on(self, data: Dataset) -> PlantModel:
+    def _on(self, data: Episodes) -> PlantModel:
         """The same ensemble, for simulations that start from other logs and take their reward."""
         own, ensemble = self._diagnosis.logs, self._ensemble
         logs = (
@@ -176,6 +176,6 @@ def load_model(path: PathLike) -> PlantModel:
     )
 
 
-def _columns(data: Dataset) -> Sequence[object]:
+def _columns(data: Episodes) -> Sequence[object]:
     names = (*(data.observation_names or ()), *(data.action_names or ()))
     return data.observations.shape[1], data.actions.shape[1], *map(name_key, names)

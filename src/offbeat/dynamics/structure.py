@@ -13,7 +13,7 @@ import numpy as np
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.names import name_key
 from offbeat.base.settings import is_none
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.regression import (
     prediction_errors,
@@ -76,7 +76,7 @@ class Structure:
         return matrix
 
 
-def can_diagnose(data: Dataset) -> bool:
+def can_diagnose(data: Episodes) -> bool:
     narrow = data.observations.shape[1] + data.actions.shape[1] <= MOST_COLUMNS
     # Squares of larger values would overflow.
     sane = (

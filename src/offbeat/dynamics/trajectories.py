@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offbeat.base.chunks import chunks, mean_and_std
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.spaces.kinds import Box, column_choices, column_names
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Trajectories:
     A row holds the observation and then the action, in the plant's units.
     """
 
-    data: Dataset
+    data: Episodes
     table: Float[np.ndarray, "rows columns"]
     scaler: Scaler
     first: Int[np.ndarray, "rows"]  # the first row of each row's trajectory
@@ -58,7 +58,7 @@ class Trajectories:
     terminated: Bool[np.ndarray, "rows"]
 
     @classmethod
-    def of(cls, data: Dataset, scaler: Scaler | None = None) -> Trajectories:
+    def of(cls, data: Episodes, scaler: Scaler | None = None) -> Trajectories:
         own, terminal = np.arange(data.num_steps), data.terminal_rows()
         ends = np.flatnonzero((data.successors != own + 1) | terminal | (own == own[-1]))
         closed = ends[data.usable()[ends]]

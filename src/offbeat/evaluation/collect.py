@@ -14,7 +14,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, Interrupted, count
 from offbeat.base.files import as_path
-from offbeat.base.progress import Reporter
+from offbeat.base.progress import ProgressBar
 from offbeat.base.settings import Settings, setting
 from offbeat.base.signals import stop_requests
 from offbeat.data.formats.minari_writer import MinariWriter
@@ -36,7 +36,7 @@ from offbeat.evaluation.rollout import (
     with_own_state,
     with_skill,
 )
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.spaces.kinds import Box, Discrete
 from offbeat.spaces.transforms import ActionTransform, action_transform
@@ -117,7 +117,7 @@ def collect(
         facts = {"algorithm_name": name, "noise": settings.noise, "env_id": simulator.info.id}
         with (
             streaming_to(path, overwrite) as (folder, kept_at),
-            Reporter("collect", "steps", 0, settings.steps, progress) as reporter,
+            ProgressBar("collect", "steps", 0, settings.steps, progress) as reporter,
         ):
             writer, returns = MinariWriter(folder, made, facts), []
             try:
@@ -193,13 +193,13 @@ def _behaviour(
     def continuous(policy: Policy | None, observation: Any) -> np.ndarray:
         assert isinstance(units, ActionTransform)
         if policy is None:
-            return units.to_plant(rng.uniform(-1, 1, space.size))
+            return units.to_env(rng.uniform(-1, 1, space.size))
         unit = units.to_network(policy(observation).ravel())
-        return units.to_plant(unit + noise * rng.standard_normal(space.size))
+        return units.to_env(unit + noise * rng.standard_normal(space.size))
 
     def discrete(policy: Policy | None, observation: Any) -> np.ndarray:
         assert units.heads is not None
-        drawn = units.to_plant(rng.integers(units.heads.sizes))
+        drawn = units.to_env(rng.integers(units.heads.sizes))
         if policy is None:
             return drawn
         return np.where(rng.random(space.shape) < noise, drawn, policy(observation))

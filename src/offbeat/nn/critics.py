@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from offbeat.nn.choosers import chosen_sum
+from offbeat.nn.discrete import chosen_sum
 from offbeat.nn.mlp import MLP
 from offbeat.spaces.heads import Heads
 

@@ -12,12 +12,12 @@ import numpy as np
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import Chooser
+from offbeat.policy.chooser import DiscreteActor
 from offbeat.policy.encoder import Belief, Encoder
 from offbeat.policy.policy import Policy, finite_rows
 from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ActionTransform, ChoiceTransform, ObservationTransform
+from offbeat.spaces.transforms import ActionTransform, DiscreteActionTransform, ObservationTransform
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
@@ -48,9 +48,9 @@ class AdaptivePolicy(Policy):
 
     def __init__(
         self,
-        controller: Actor | Chooser,
+        controller: Actor | DiscreteActor,
         observation_transform: ObservationTransform,
-        action_transform: ActionTransform | ChoiceTransform,
+        action_transform: ActionTransform | DiscreteActionTransform,
         encoder: Encoder,
         adaptation: Adaptation,
         skills: SkillPolicy | None,
@@ -179,7 +179,7 @@ class AdaptivePolicy(Policy):
             return act(np.concatenate([self._observation_transform(rows), codes], axis=-1))
 
         if not self._skills:
-            return self._action_transform.to_plant(control())
+            return self._action_transform.to_env(control())
         if rows.ndim > 1:  # a batch is no episode, so nothing is held
             return self._skills._act(rows, control()[..., 0])
         held = self._held % self._adaptation.skill_hold

@@ -14,7 +14,7 @@ from offbeat.spaces.heads import Heads
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-# Utilities have no spread of their own, so a sample is a random action this often.
+# FactoredQEnsemble have no spread of their own, so a sample is a random action this often.
 SAMPLE_EPSILON = 0.05
 LAYER_NORM_EPSILON = 1e-5
 _NORM = "norm_gain", "norm_bias"
@@ -23,7 +23,7 @@ ChoiceHead = Literal["categorical", "utilities"]
 
 
 @dataclass(frozen=True, eq=False)
-class Chooser:
+class DiscreteActor:
     """ReLU networks that score each choice of each head. The best mean score wins.
 
     categorical  one network, whose scores are logits
@@ -90,5 +90,5 @@ class Chooser:
     @classmethod
     def from_arrays(
         cls, head: ChoiceHead, heads: Heads, arrays: Mapping[str, np.ndarray]
-    ) -> Chooser:
+    ) -> DiscreteActor:
         return cls(head, heads, layers_from(arrays), layers_from(arrays, _NORM))

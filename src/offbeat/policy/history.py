@@ -65,7 +65,7 @@ class HistoryPolicy(Policy):
                 "the policy keeps a history for each observation of a batch, and this batch has "
                 "another size than the last. Call reset() first."
             )
-        action = self._action_transform.to_plant(act(self._observation_transform(stacked)))
+        action = self._action_transform.to_env(act(self._observation_transform(stacked)))
         self._last = (
             stacked,
             np.array(action, float).reshape(*rows.shape[:-1], self.action_space.size),

@@ -13,14 +13,14 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import Chooser
-from offbeat.policy.familiar import Familiarity
+from offbeat.policy.chooser import DiscreteActor
 from offbeat.policy.names import Names, is_named
+from offbeat.policy.ood import OODDetector
 from offbeat.policy.residual import IncrementalActor
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, from_json
 from offbeat.spaces.transforms import (
     ActionTransform,
-    ChoiceTransform,
+    DiscreteActionTransform,
     ObservationTransform,
     action_transform,
 )
@@ -40,9 +40,9 @@ class Policy:
 
     def __init__(
         self,
-        actor: Actor | Chooser | IncrementalActor,
+        actor: Actor | DiscreteActor | IncrementalActor,
         observation_transform: ObservationTransform,
-        action_transform: ActionTransform | ChoiceTransform,
+        action_transform: ActionTransform | DiscreteActionTransform,
         observation_names: tuple[str, ...] | None = None,
         action_names: tuple[str, ...] | None = None,
         provenance: Mapping[str, Any] | None = None,
@@ -56,7 +56,7 @@ class Policy:
         self.provenance = dict(provenance or {})
         self.labels = dict(labels or {})  # for each column of words, those that it may hold
         self._names = Names(observation_names, action_names, self.labels)
-        self._familiarity: Familiarity | None = None
+        self._familiarity: OODDetector | None = None
 
     @property
     def observation_space(self) -> Space:
@@ -148,7 +148,7 @@ class Policy:
     def _act_on(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
     ) -> Real[np.ndarray, "*batch *action"]:
-        return self._action_transform.to_plant(act(self._inputs(observation)))
+        return self._action_transform.to_env(act(self._inputs(observation)))
 
     def _decide(
         self, act: Callable[[np.ndarray], np.ndarray], observation: Any
@@ -187,7 +187,7 @@ def _check_finite(
 
 
 def pack_transforms(
-    observation: ObservationTransform, action: ActionTransform | ChoiceTransform
+    observation: ObservationTransform, action: ActionTransform | DiscreteActionTransform
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     info = {
         "observation_space": observation.space.to_json(),
@@ -198,7 +198,7 @@ def pack_transforms(
 
 def unpack_transforms(
     stored: store.Stored,
-) -> tuple[ObservationTransform, ActionTransform | ChoiceTransform]:
+) -> tuple[ObservationTransform, ActionTransform | DiscreteActionTransform]:
     action_space = from_json(stored.info["action_space"])
     assert not isinstance(action_space, Group)
     observation = ObservationTransform(

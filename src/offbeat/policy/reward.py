@@ -14,7 +14,7 @@ from offbeat.base.files import as_path
 from offbeat.policy.actor import Layers, forward, layer_arrays, layers_from
 from offbeat.policy.policy import finite_rows, pack_transforms, unpack_transforms
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, ChoiceTransform, ObservationTransform
+from offbeat.spaces.transforms import ActionTransform, DiscreteActionTransform, ObservationTransform
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Real
@@ -41,7 +41,7 @@ class Reward:
         self,
         network: RewardNetwork,
         observation_transform: ObservationTransform,
-        action_transform: ActionTransform | ChoiceTransform,
+        action_transform: ActionTransform | DiscreteActionTransform,
     ) -> None:
         self._network = network
         self._observation_transform = observation_transform

@@ -75,7 +75,7 @@ class SkillPolicy(Policy):
         self, rows: Real[np.ndarray, "*batch columns"], skills: Any
     ) -> Real[np.ndarray, "*batch *action"]:
         """The actions for flat rows and skills that are known to be sound."""
-        return self._action_transform.to_plant(self._actor.act(self._with_one_hot(rows, skills)))
+        return self._action_transform.to_env(self._actor.act(self._with_one_hot(rows, skills)))
 
     def _checked(self, skill: Any, batch: tuple[int, ...]) -> np.ndarray:
         skills, last = np.asarray(skill), self.num_skills - 1

@@ -48,7 +48,7 @@ def sum_rewards(
     return last, total, factor
 
 
-class Replay(eqx.Module):
+class OfflineBuffer(eqx.Module):
     """Steps in network units, in episode order."""
 
     observations: Float[Array, "steps_and_extra columns"]

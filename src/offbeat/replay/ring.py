@@ -23,7 +23,7 @@ class Steps(eqx.Module):
     follows: Bool[Array, "steps"]  # it carries on from its environment's step before
 
 
-class Ring(eqx.Module):
+class ReplayBuffer(eqx.Module):
     """Step number t lies in slot t % capacity, and its environment's next step is t + num_envs."""
 
     steps: Steps
@@ -40,7 +40,7 @@ class Ring(eqx.Module):
         action_size: int,
         num_envs: int = 1,
         with_returns: bool = False,
-    ) -> "Ring":
+    ) -> "ReplayBuffer":
         """`widths` has an entry for each observation column, as in ObservationTransform."""
         steps = Steps(
             observations=jnp.zeros((capacity, len(widths))),
@@ -60,7 +60,7 @@ class Ring(eqx.Module):
     def size(self) -> Int[Array, ""]:
         return jnp.minimum(self.added, self.capacity)
 
-    def add(self, new: Steps, count: Int[Array, ""]) -> tuple["Ring", Int[Array, "rows"]]:
+    def add(self, new: Steps, count: Int[Array, ""]) -> tuple["ReplayBuffer", Int[Array, "rows"]]:
         """Store the first `count` rows, at least one. Also returns their slots.
 
         The rest is padding, so that one program serves any count.

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from offbeat.replay.buffer import Batch, Replay
-from offbeat.replay.parts import Part
+from offbeat.replay.buffer import Batch, OfflineBuffer
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.ring import Ring
+from offbeat.replay.ring import ReplayBuffer
+from offbeat.replay.streaming import Part
 
 
-class Mixture(eqx.Module):
+class MixedBuffer(eqx.Module):
     """Each batch takes `from_logs` rows from the logs, and the rest from the ring."""
 
-    ring: Ring
-    logs: Replay | Part | None
+    ring: ReplayBuffer
+    logs: OfflineBuffer | Part | None
     from_logs: int = eqx.field(static=True)
 
 
@@ -28,15 +28,15 @@ class SelfSampling(Protocol):
     def draw(self, key: PRNGKeyArray) -> Any: ...
 
 
-Source = Replay | Part | Mixture | SelfSampling
+Source = OfflineBuffer | Part | MixedBuffer | SelfSampling
 # A mixture has priorities for each of its parts, under "ring" and "logs".
 SourcePriorities = Priorities | dict[str, Priorities] | None
 
 
 def first_priorities(source: Source) -> SourcePriorities:
-    if isinstance(source, Replay):
+    if isinstance(source, OfflineBuffer):
         return Priorities.uniform(source.size)
-    assert isinstance(source, Mixture)
+    assert isinstance(source, MixedBuffer)
     logs = {} if source.logs is None else {"logs": Priorities.uniform(source.logs.size)}
     return logs | {"ring": Priorities.empty(source.ring.capacity)}
 
@@ -52,9 +52,9 @@ class Sampler:
         self, source: Source, priorities: Any, key: PRNGKeyArray
     ) -> tuple[Any, Int[Array, "batch"]]:
         """A batch, and the slot that each of its rows came from."""
-        if not isinstance(source, Replay | Part | Mixture):
+        if not isinstance(source, OfflineBuffer | Part | MixedBuffer):
             return source.draw(key), jnp.zeros(0, int)
-        if isinstance(source, Replay | Part):
+        if isinstance(source, OfflineBuffer | Part):
             return self._draw(source, priorities, key, self.batch_size)
         parts = [
             self._draw(
@@ -76,15 +76,15 @@ class Sampler:
         values: Float[Array, "batch"],
     ) -> SourcePriorities:
         """Set the priorities of the rows that `draw` gave."""
-        if isinstance(source, Replay):
+        if isinstance(source, OfflineBuffer):
             return priorities.update(slots, values)
-        assert isinstance(source, Mixture)
+        assert isinstance(source, MixedBuffer)
         return priorities | {
             name: priorities[name].update(slots[rows], values[rows])
             for name, rows in self._parts(source).items()
         }
 
-    def _parts(self, source: Mixture) -> dict[str, slice]:
+    def _parts(self, source: MixedBuffer) -> dict[str, slice]:
         parts = {
             "logs": slice(0, source.from_logs),
             "ring": slice(source.from_logs, self.batch_size),
@@ -93,7 +93,7 @@ class Sampler:
 
     def _draw(
         self,
-        replay: Replay | Part | Ring,
+        replay: OfflineBuffer | Part | ReplayBuffer,
         priorities: Priorities | None,
         key: PRNGKeyArray,
         count: int,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from offbeat.base.errors import count
-from offbeat.base.words import number, span, spelled
+from offbeat.base.formatting import number, span, spelled
 from offbeat.evaluation.statistics import FEWEST_RUNS, interquartile_mean
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.page import Page, Section, Verdict, bars

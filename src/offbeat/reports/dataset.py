@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import count
-from offbeat.base.words import number
-from offbeat.data.checks import FIXED_RULE
-from offbeat.data.dataset import Dataset
+from offbeat.base.formatting import number
+from offbeat.data.checks import FixedRuleWarning, find_warnings
+from offbeat.data.episodes import Episodes
 from offbeat.reports.charts import Chart, Series, histogram
 from offbeat.reports.page import Page, Section, Verdict
 
 _MOST_COLUMNS, _MOST_ROWS, _FIRST_STEPS = 24, 200_000, 300
 
 
-def dataset_page(name: str, data: Dataset, summary: Mapping[str, Any]) -> Page:
+def dataset_page(name: str, data: Episodes, summary: Mapping[str, Any]) -> Page:
     tables = {"observation": data.observations, "action": data.actions}
     if data.rewards is not None:
         tables["reward"] = data.rewards[:, None]
@@ -58,12 +58,12 @@ def dataset_page(name: str, data: Dataset, summary: Mapping[str, Any]) -> Page:
     )
 
 
-def _verdict(data: Dataset, summary: Mapping[str, Any]) -> Verdict:
+def _verdict(data: Episodes, summary: Mapping[str, Any]) -> Verdict:
     details = f"Observations: {data.observation_space}. Actions: {data.action_space}."
     if data.rewards is None or not data.num_transitions:
         lacking = "rewards" if data.rewards is None else "transitions"
         return Verdict(f"These logs have no {lacking}, so they can only be imitated.", details)
-    ruled = any(warning.startswith(FIXED_RULE) for warning in data.warnings)
+    ruled = any(isinstance(warning, FixedRuleWarning) for warning in find_warnings(data))
     if (
         (ruled or summary["controller_has_memory"])
         and summary["enough_excitation"]

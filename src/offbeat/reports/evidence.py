@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from offbeat.base.errors import listing
-from offbeat.base.words import number, span
-from offbeat.estimation.results import CAVEAT, MODEL_CAVEAT
+from offbeat.base.formatting import number, span
+from offbeat.evaluation.ope.results import CAVEAT, MODEL_CAVEAT
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.model import model_facts, model_sections
 from offbeat.reports.page import Section, Verdict

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from offbeat.base.errors import count, listing
-from offbeat.base.words import number
+from offbeat.base.formatting import number
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.page import Page, Section, Verdict
 

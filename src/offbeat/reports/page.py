@@ -9,8 +9,8 @@ from typing import Literal
 import jinja2
 
 from offbeat.base.files import write_text
+from offbeat.base.formatting import printable
 from offbeat.base.version import __version__
-from offbeat.base.words import printable
 from offbeat.reports import charts
 from offbeat.reports.charts import Chart
 

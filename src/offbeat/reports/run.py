@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.base.words import number, spelled
+from offbeat.base.formatting import number, spelled
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.evidence import evidence_facts, evidence_sections, evidence_verdict
 from offbeat.reports.page import Page, Section

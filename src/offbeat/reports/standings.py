@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.base.words import number, span, spelled
+from offbeat.base.formatting import number, span, spelled
 from offbeat.evaluation.statistics import (
     improvement_interval,
     interquartile_mean,

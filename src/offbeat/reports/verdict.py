@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from offbeat.base.errors import count
-from offbeat.base.words import number, quoted
+from offbeat.base.formatting import number, quoted
 from offbeat.reports.page import Verdict
 from offbeat.runs.folder import Run
 

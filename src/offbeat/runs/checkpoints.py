@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from offbeat.base import store
-from offbeat.policy.load import unpack
+from offbeat.policy.io import unpack
 from offbeat.policy.policy import Policy, unpack_transforms
 from offbeat.policy.reward import Reward, pack_network, unpack_reward
 from offbeat.runs.folder import CHECKPOINTS
-from offbeat.spaces.transforms import RewardTransform, Units
+from offbeat.spaces.transforms import RewardTransform, Scalers
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ KEPT = 2
 
 
 @dataclass
-class Ledger:
+class Progress:
     """What the loop knows that the device does not."""
 
     step: int = 0
@@ -46,9 +46,9 @@ class OnlineState:
 @dataclass(frozen=True)
 class Checkpoint:
     policy: Policy
-    units: Units
+    units: Scalers
     arrays: dict[str, np.ndarray]  # the compiled block's carry
-    ledger: Ledger
+    ledger: Progress
     config: dict[str, Any]
     data_fingerprint: str
     online: OnlineState | None = None
@@ -78,9 +78,9 @@ class Checkpoint:
         policy, reward = unpack(stored), RewardTransform(**info["reward_transform"])
         return cls(
             policy=policy,
-            units=Units(*unpack_transforms(stored), reward, getattr(policy, "_history", None)),
+            units=Scalers(*unpack_transforms(stored), reward, getattr(policy, "_history", None)),
             arrays=store.under("carry", stored.arrays),
-            ledger=Ledger(**info["ledger"]),
+            ledger=Progress(**info["ledger"]),
             config=info["config"],
             data_fingerprint=info["data_fingerprint"],
             online=OnlineState(info["online"], store.under("online", stored.arrays))

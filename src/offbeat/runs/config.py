@@ -15,7 +15,7 @@ from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import ENV_KWARGS_HELP
 
 if TYPE_CHECKING:
-    from offbeat.core.algorithm import Algorithm
+    from offbeat.learner.algorithm import Algorithm
 
 MOST_STEPS = 2**31 - 2
 OTHER_RUNS = "init_from", "reward_from", "skills", "model"  # the keys that name them

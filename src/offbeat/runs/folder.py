@@ -15,10 +15,10 @@ import yaml
 
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
-from offbeat.base.words import quoted
+from offbeat.base.formatting import quoted
 from offbeat.base.yaml_file import read_yaml
 from offbeat.dynamics.settings import MODEL_FILE, ModelSettings
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE
 

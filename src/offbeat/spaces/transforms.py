@@ -157,9 +157,7 @@ class ActionTransform:
         unit = (raw - self.center) / np.where(self.radius > 0, self.radius, np.inf)
         return np.clip(unit, -1, 1).astype(np.float32)
 
-    def to_plant(
-        self, unit: Float[np.ndarray, "*batch size"]
-    ) -> Float[np.ndarray, "*batch *shape"]:
+    def to_env(self, unit: Float[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch *shape"]:
         raw = (self.center + self.radius * unit).astype(np.float32)
         inside = np.minimum(np.maximum(raw, self._low), self._high)
         return inside.reshape(unit.shape[:-1] + self.space.shape)
@@ -169,7 +167,7 @@ class ActionTransform:
         return np.clip(raw, self._low, self._high)
 
 
-class ChoiceTransform:
+class DiscreteActionTransform:
     """Maps each discrete entry's value to its index among that entry's choices, and back."""
 
     def __init__(self, space: Discrete) -> None:
@@ -186,9 +184,7 @@ class ChoiceTransform:
             indices[..., head] = np.searchsorted((choices[1:] + choices[:-1]) / 2, raw[..., head])
         return indices
 
-    def to_plant(
-        self, indices: Int[np.ndarray, "*batch size"]
-    ) -> Real[np.ndarray, "*batch *shape"]:
+    def to_env(self, indices: Int[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch *shape"]:
         values = self._values[self.heads.starts + indices]
         # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
         return values.reshape(indices.shape[:-1] + self.space.shape)[()]
@@ -197,8 +193,8 @@ class ChoiceTransform:
         return self._values[self.heads.starts + self.to_network(raw).astype(int)]
 
 
-def action_transform(space: Box | Discrete) -> ActionTransform | ChoiceTransform:
-    return ActionTransform(space) if isinstance(space, Box) else ChoiceTransform(space)
+def action_transform(space: Box | Discrete) -> ActionTransform | DiscreteActionTransform:
+    return ActionTransform(space) if isinstance(space, Box) else DiscreteActionTransform(space)
 
 
 def binned(space: Box, bins: int) -> Discrete:
@@ -209,7 +205,7 @@ def binned(space: Box, bins: int) -> Discrete:
             f"{MOST_CHOICES:,}. Give fewer."
         )
     grid = np.linspace(-1, 1, bins)[:, None] * np.ones(space.size)
-    values = ActionTransform(space).to_plant(grid).reshape(bins, -1)
+    values = ActionTransform(space).to_env(grid).reshape(bins, -1)
     return Discrete(space.shape, tuple(tuple(np.unique(column).tolist()) for column in values.T))
 
 
@@ -238,10 +234,10 @@ class RewardTransform:
 
 
 @dataclass(frozen=True)
-class Units:
+class Scalers:
     """All the transforms of one run."""
 
     observation: ObservationTransform
-    action: ActionTransform | ChoiceTransform
+    action: ActionTransform | DiscreteActionTransform
     reward: RewardTransform
     history: History | None = None  # if so, `observation` is that of rows with history

@@ -9,17 +9,17 @@ from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PathLike, as_path
 from offbeat.base.settings import refuse_unknown
-from offbeat.core.algorithm import Algorithm
-from offbeat.core.device import choose, cores
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.envs.make import EnvSource
+from offbeat.learner.algorithm import Algorithm
+from offbeat.learner.device import choose, cores
 from offbeat.runs.config import Config, SeedSettings
 from offbeat.runs.folder import RUNS_FILE, Run
-from offbeat.sweeps.conduct import conducted, read_record, saved_crew
-from offbeat.sweeps.crew import CrewSettings
-from offbeat.sweeps.orders import Order
+from offbeat.sweeps.executors.base import CrewSettings
 from offbeat.sweeps.results import Results, interruption, write_results
+from offbeat.sweeps.runner import conducted, read_record, saved_crew
 from offbeat.sweeps.spec import read_seeds, read_sweep
+from offbeat.sweeps.trials import Order
 from offbeat.training.api import ARGUMENTS, from_arguments
 
 
@@ -74,7 +74,7 @@ def run_seeds(
     out: Path,
     overwrite: bool = False,
     progress: bool = True,
-    dataset: Dataset | None = None,
+    dataset: Episodes | None = None,
     env: EnvSource | None = None,
 ) -> Results:
     seeds = read_seeds(settings.seeds, "--seeds")

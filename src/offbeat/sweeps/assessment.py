@@ -7,10 +7,10 @@ from pathlib import Path
 import jax
 
 from offbeat.base.files import write_text
-from offbeat.core.device import choose
 from offbeat.data.formats import stored
-from offbeat.estimation.estimator import Estimator
-from offbeat.estimation.results import EstimateSettings
+from offbeat.evaluation.ope.estimator import Estimator
+from offbeat.evaluation.ope.results import EstimateSettings
+from offbeat.learner.device import choose
 from offbeat.policy.policy import Policy
 from offbeat.reports.run import keep_evidence
 from offbeat.runs.folder import Run, read_json

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offbeat.base.errors import about
-from offbeat.core.device import on_host
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
+from offbeat.learner.device import on_host
 from offbeat.runs.config import Config
-from offbeat.sweeps.orders import Order
+from offbeat.sweeps.trials import Order
 from offbeat.training.launch import check
 
 
@@ -26,7 +26,7 @@ class Checker:
     def __init__(self, out: Path, remote: bool, progress: bool) -> None:
         self._out, self._remote, self._progress = out, remote, progress
         self._findings: dict[str, Findings] = {}
-        self._last: tuple[str, Dataset | None] = "", None
+        self._last: tuple[str, Episodes | None] = "", None
 
     def findings(self, order: Order) -> Findings:
         key = _text(order.config.with_run(seed=0).to_dict())
@@ -40,7 +40,7 @@ class Checker:
         config = self.findings(order).config.with_run(seed=run.seed, device=run.device)
         return order if order.dataset else dataclasses.replace(order, config=config)
 
-    def logs(self, order: Order) -> Dataset | None:
+    def logs(self, order: Order) -> Episodes | None:
         if self._last[0] != logs_key(order):
             self._check(order)
         return self._last[1]

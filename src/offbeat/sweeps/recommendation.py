@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from offbeat.base.csv_escaping import write_csv
 from offbeat.base.errors import DivergedError, RunsFailedError
-from offbeat.base.sheets import write_csv
-from offbeat.base.words import number, span
-from offbeat.estimation.results import Estimate
-from offbeat.policy.load import load_policy
+from offbeat.base.formatting import number, span
+from offbeat.evaluation.ope.results import Estimate
+from offbeat.policy.io import load_policy
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.reports.page import Page, Section, Verdict, bars
 from offbeat.runs.folder import REPORT_FILE, read_json
 from offbeat.sweeps.assessment import ESTIMATE_FILE
-from offbeat.sweeps.orders import Outcome
 from offbeat.sweeps.results import RESULTS_FILE
+from offbeat.sweeps.trials import Outcome
 
 _METHOD = (
     "Each candidate is judged on episodes that none was trained on. They are ranked by their "

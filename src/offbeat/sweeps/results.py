@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from offbeat.base.csv_escaping import write_csv
 from offbeat.base.errors import DivergedError, Interrupted, RunsFailedError, listing
-from offbeat.base.sheets import write_csv
-from offbeat.base.words import quoted, spelled
+from offbeat.base.formatting import quoted, spelled
 from offbeat.reports.comparison import comparison_page
 from offbeat.reports.standings import Entry, Standings, comparable, differing, rank
 from offbeat.runs.folder import REPORT_FILE, Run
-from offbeat.sweeps.orders import Order, Outcome
+from offbeat.sweeps.trials import Order, Outcome
 
 RESULTS_FILE = "results.csv"
 _SCORES = "return_mean", "return_std", "normalized_score", "logged_return_mean", "train_seconds"

@@ -15,8 +15,8 @@ import numpy as np
 
 from offbeat.algorithms.registry import algorithm_class, reference
 from offbeat.base.errors import InputError, about, suggest
+from offbeat.base.formatting import spelled
 from offbeat.base.settings import Field, Settings, refuse_unknown, setting
-from offbeat.base.words import spelled
 from offbeat.base.yaml_file import read_yaml
 from offbeat.importers.config_file import with_paths_beside, with_underscores
 from offbeat.runs.config import (
@@ -26,8 +26,8 @@ from offbeat.runs.config import (
     config_fields,
     idle_settings,
 )
-from offbeat.sweeps.conduct import INCIDENTAL
-from offbeat.sweeps.orders import Order
+from offbeat.sweeps.runner import INCIDENTAL
+from offbeat.sweeps.trials import Order
 
 MOST_RUNS = 100_000
 _SECTIONS = "base", "grid", "random", "seeds"

@@ -5,17 +5,18 @@ from typing import Any
 
 from offbeat.base.errors import InputError
 from offbeat.base.files import PathLike, as_path
-from offbeat.core.algorithm import Algorithm
-from offbeat.data.dataset import Dataset
-from offbeat.data.load import is_frame, load_dataset
+from offbeat.data.dataset import Dataset, episodes_of, load_dataset
+from offbeat.data.episodes import Episodes
+from offbeat.data.load import is_frame
 from offbeat.data.options import DataOptions
 from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.learner.algorithm import Algorithm
 from offbeat.runs.config import Config, LoggerSettings, OnlineSettings, RunSettings, SkillSettings
 from offbeat.runs.folder import Run
 from offbeat.runs.loggers import Callback
-from offbeat.training.host import Host
-from offbeat.training.launch import go_on, start
+from offbeat.training.host import RunContext
+from offbeat.training.launch import resume_run, start
 
 # Those of `train` that go into its config.
 ARGUMENTS = {"history", "action_bounds"}.union(
@@ -116,12 +117,12 @@ def resume(
             Without it, a run on logs alone goes on without evaluations.
         device: by default as the run was started.
     """
-    return go_on(Run(run), env, device, _host(progress, callback))
+    return resume_run(Run(run), env, device, _host(progress, callback))
 
 
 def from_arguments(
     algorithm: Algorithm, arguments: Mapping[str, Any], progress: bool
-) -> tuple[Config, Dataset | None]:
+) -> tuple[Config, Episodes | None]:
     """The config for some of `train`'s arguments, and the logs if they came as an object."""
     if not isinstance(algorithm, Algorithm):
         raise InputError(f"algorithm must be an instance such as offbeat.IQL(), not {algorithm!r}.")
@@ -130,7 +131,7 @@ def from_arguments(
         data = load_dataset(
             data, env=with_kwargs(env, arguments.get("env_kwargs")), progress=progress
         )
-    dataset = data if isinstance(data, Dataset) else None
+    dataset = episodes_of(data) if isinstance(data, Dataset) else None
     if dataset and arguments.get("action_bounds") is not None:
         raise InputError("the data is read already. Give action_bounds to load_dataset instead.")
     values = {
@@ -150,7 +151,7 @@ def from_arguments(
     ), dataset
 
 
-def _host(progress: bool, callback: Callback | None) -> Host:
+def _host(progress: bool, callback: Callback | None) -> RunContext:
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a row of metrics, not {callback!r:.60}.")
-    return Host(progress, callback)
+    return RunContext(progress, callback)

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float
 
 from offbeat.algorithms.dpc import Basis
-from offbeat.core.state import to_arrays
 from offbeat.dynamics.controller import (
     controller_lags,
     controller_regressors,
@@ -19,15 +18,16 @@ from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.regression import spread
 from offbeat.dynamics.trajectories import Trajectories, sample
+from offbeat.learner.state import to_arrays
 from offbeat.spaces.kinds import column_choices
-from offbeat.spaces.transforms import ActionTransform, Units
+from offbeat.spaces.transforms import ActionTransform, Scalers
 
 T = TypeVar("T")
 
 _LEAST_MOVE = 0.01  # of the actions' range
 
 
-def first_weights(diagnosis: Diagnosis, units: Units) -> dict[str, np.ndarray]:
+def first_weights(diagnosis: Diagnosis, units: Scalers) -> dict[str, np.ndarray]:
     """The basis, with a fit of the present controller, named as in the state."""
     logs, structure = diagnosis.logs, diagnosis.structure
     assert units.history is not None and isinstance(units.action, ActionTransform)
@@ -89,7 +89,7 @@ def _only_tracks(diagnosis: Diagnosis) -> bool:
 
 
 def stacking(
-    logs: Trajectories, units: Units
+    logs: Trajectories, units: Scalers
 ) -> tuple[Float[np.ndarray, "window stacked"], Float[np.ndarray, "stacked"]]:
     """The policy's stacked observation is a window without its newest action, in other units."""
     assert units.history is not None
@@ -99,7 +99,7 @@ def stacking(
     return np.eye(steps * logs.width)[:, kept] * scale / own.scale, (mean - own.mean) / own.scale
 
 
-def _from_inputs(units: Units) -> Float[np.ndarray, "inputs stacked"]:
+def _from_inputs(units: Scalers) -> Float[np.ndarray, "inputs stacked"]:
     """It turns each one-hot vector back into its column's standardised value."""
     own, rows = units.observation, []
     for column, choices in enumerate(column_choices(own.space)):

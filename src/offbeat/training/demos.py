@@ -3,11 +3,11 @@
 import numpy as np
 
 from offbeat.base.errors import count
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.spaces.kinds import Box
 
 
-def as_demonstrations(data: Dataset, limit_given: bool) -> Dataset:
+def as_demonstrations(data: Episodes, limit_given: bool) -> Episodes:
     lengths, terminated = data.episode_lengths, data.episode_terminated
     # A time limit taken for an ending would teach the policy to end its episodes. The simulator's
     # own limit has been allowed for, but the demonstrations may have had another.

@@ -18,7 +18,7 @@ from offbeat.algorithms.meta import MetaAlgorithm
 Kind = Literal["initial", "prior", "posterior", "extra", "skill", "reason", "adapt"]
 
 
-class Chore(NamedTuple):
+class Phase(NamedTuple):
     kind: Kind
     amount: int  # updates; or steps, which are rounded up to whole episodes
     owner: int = 0  # the task or the skill
@@ -45,30 +45,30 @@ def reasons(algorithm: MetaAlgorithm) -> bool:
     return isinstance(algorithm, Kant) and algorithm.skill_reasoning
 
 
-def chores(algorithm: Any, epoch: int, tasks: int, seed: int) -> list[Chore]:
+def chores(algorithm: Any, epoch: int, tasks: int, seed: int) -> list[Phase]:
     """Those of a resolved MetaAlgorithm. Epoch 0 fills the buffers, and each ends by adapting."""
     updates, skills = algorithm.num_steps_per_epoch, algorithm.skills * reasons(algorithm)
     if epoch == 0:
         steps = algorithm.num_initial_steps
         return [
-            *(Chore("initial", steps, task) for task in range(tasks)),
-            *(Chore("skill", steps, skill) for skill in range(skills)),
-            Chore("adapt", updates),
+            *(Phase("initial", steps, task) for task in range(tasks)),
+            *(Phase("skill", steps, skill) for skill in range(skills)),
+            Phase("adapt", updates),
         ]
     rng, result = np.random.default_rng([seed, epoch, 0]), []
     if skills:
         steps = algorithm.num_skills_reason_steps or algorithm.num_steps_prior
         result += [
-            Chore("skill", steps, k) for k in _some(skills, algorithm.num_skills_sample, rng)
+            Phase("skill", steps, k) for k in _some(skills, algorithm.num_skills_sample, rng)
         ]
-        result.append(Chore("reason", updates))
+        result.append(Phase("reason", updates))
     for task in _some(tasks, algorithm.num_tasks_sample, rng):
         result += [
-            Chore("prior", algorithm.num_steps_prior, task),
-            Chore("posterior", algorithm.num_steps_posterior, task),
-            Chore("extra", algorithm.num_extra_rl_steps_posterior, task),
+            Phase("prior", algorithm.num_steps_prior, task),
+            Phase("posterior", algorithm.num_steps_posterior, task),
+            Phase("extra", algorithm.num_extra_rl_steps_posterior, task),
         ]
-    return [*(chore for chore in result if chore.amount), Chore("adapt", updates)]
+    return [*(chore for chore in result if chore.amount), Phase("adapt", updates)]
 
 
 def _some(total: int, count: int, rng: np.random.Generator) -> list[int]:

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, Real
 
 from offbeat.base.store import nest, under
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.ring import Ring, Steps
-from offbeat.spaces.transforms import Units
+from offbeat.replay.ring import ReplayBuffer, Steps
+from offbeat.spaces.transforms import Scalers
 
 
 class Step(NamedTuple):
@@ -32,7 +32,7 @@ class Experience:
     So the warm-up can decide the units, and a checkpoint between two rounds changes nothing.
     """
 
-    def __init__(self, ring: Ring, round_length: int) -> None:
+    def __init__(self, ring: ReplayBuffer, round_length: int) -> None:
         self.ring = ring
         self.waiting: list[Step] = []
         self._chunk = min(round_length, ring.capacity)
@@ -48,7 +48,7 @@ class Experience:
         return Step(*map(np.array, zip(*self.waiting, strict=True)))
 
     def flush(
-        self, raw: Step, units: Units, discount: float, priorities: Priorities | None
+        self, raw: Step, units: Scalers, discount: float, priorities: Priorities | None
     ) -> Priorities | None:
         """Move the waiting steps, given as `raw`, into the ring. Returns the priorities anew."""
         count = len(self.waiting)
@@ -88,7 +88,7 @@ class Experience:
 
 @functools.partial(jax.jit, donate_argnums=(0, 1))
 def _add(
-    ring: Ring, priorities: Priorities | None, steps: Steps, count: Int[Array, ""]
-) -> tuple[Ring, Priorities | None]:
+    ring: ReplayBuffer, priorities: Priorities | None, steps: Steps, count: Int[Array, ""]
+) -> tuple[ReplayBuffer, Priorities | None]:
     ring, slots = ring.add(steps, count)
     return ring, priorities and priorities.admit(slots)

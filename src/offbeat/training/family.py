@@ -13,7 +13,7 @@ from offbeat.envs.family import Family, fingerprints
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, opened
 from offbeat.policy.adaptive import AdaptivePolicy
-from offbeat.policy.load import load_policy
+from offbeat.policy.io import load_policy
 from offbeat.policy.skills import SkillPolicy
 from offbeat.runs.config import Config, RunSettings
 from offbeat.spaces.kinds import Box, knows_values, same_layout, within

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import jax
 
 from offbeat.base.errors import InputError
-from offbeat.core.block import Block, Carry, Engine
-from offbeat.core.device import choose, room_for_logs
-from offbeat.replay.buffer import Replay
-from offbeat.replay.parts import Part, Stream, size_of
+from offbeat.learner.compiled import Block, Carry, Learner
+from offbeat.learner.device import choose, room_for_logs
+from offbeat.replay.buffer import OfflineBuffer
 from offbeat.replay.sampling import Source
+from offbeat.replay.streaming import Part, Stream, size_of
 from offbeat.runs.config import Config
 
 
@@ -18,7 +18,7 @@ def room(config: Config) -> float:
     return megabytes * 1e6 if megabytes else room_for_logs(choose(config.run.device))
 
 
-def streaming_warning(config: Config, replay: Replay | None) -> list[str]:
+def streaming_warning(config: Config, replay: OfflineBuffer | None) -> list[str]:
     if replay is None or size_of(replay) <= room(config):
         return []
     facts = (
@@ -34,7 +34,9 @@ def streaming_warning(config: Config, replay: Replay | None) -> list[str]:
 
 
 class Feed:
-    def __init__(self, config: Config, replay: Replay | None, planned: int, engine: Engine) -> None:
+    def __init__(
+        self, config: Config, replay: OfflineBuffer | None, planned: int, engine: Learner
+    ) -> None:
         algorithm, device = config.algorithm, choose(config.run.device)
         self._whole, self._stream = None, None
         if replay is not None and size_of(replay) > room(config):
@@ -47,7 +49,7 @@ class Feed:
         self._update = 0
 
     @property
-    def logs(self) -> Replay | Part | None:
+    def logs(self) -> OfflineBuffer | Part | None:
         return self._stream.part(self._update) if self._stream else self._whole
 
     def run(self, block: Block, carry: Carry, source: Callable[[], Source], stop: int) -> Carry:

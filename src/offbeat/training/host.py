@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from offbeat.core.block import Engine
+from offbeat.learner.compiled import Learner
 from offbeat.runs.loggers import Callback
 
-_ALONE = Engine()
+_ALONE = Learner()
 
 
 @dataclass(frozen=True)
-class Host:
+class RunContext:
     progress: bool = True
     callback: Callback | None = None
     on_checkpoint: Callable[[], None] | None = None
-    engine: Engine = _ALONE
+    engine: Learner = _ALONE

@@ -6,7 +6,7 @@ from typing import Any
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
-from offbeat.core.algorithm import Algorithm
+from offbeat.learner.algorithm import Algorithm
 from offbeat.runs.config import Config
 
 _OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"

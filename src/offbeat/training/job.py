@@ -10,9 +10,7 @@ import numpy as np
 from offbeat.algorithms.meta import MetaAlgorithm
 from offbeat.base.errors import InputError, count
 from offbeat.base.version import __version__
-from offbeat.core.algorithm import Algorithm, Spec
-from offbeat.core.state import State
-from offbeat.data.dataset import Dataset, Origin
+from offbeat.data.episodes import Episodes, Origin
 from offbeat.data.limits import check_network
 from offbeat.data.recut import thinned
 from offbeat.dynamics.diagnosis import Diagnosis
@@ -20,18 +18,20 @@ from offbeat.dynamics.model import PlantModel
 from offbeat.envs.family import overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
+from offbeat.learner.algorithm import Algorithm, Spec
+from offbeat.learner.state import State
 from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.policy import Policy
 from offbeat.policy.reward import Reward
 from offbeat.policy.skills import SkillPolicy
-from offbeat.replay.buffer import Replay
+from offbeat.replay.buffer import OfflineBuffer
 from offbeat.runs.config import Config
-from offbeat.spaces.transforms import Units, first_part
+from offbeat.spaces.transforms import Scalers, first_part
 from offbeat.training import labels, lessons, model_based
 from offbeat.training.family import Tasks, with_skills
 from offbeat.training.feed import streaming_warning
-from offbeat.training.plan import Plan, make_plan
+from offbeat.training.plan import Schedule, make_plan
 from offbeat.training.task import Task
 from offbeat.training.units import (
     SHORTEST_WARMUP,
@@ -50,11 +50,11 @@ class Job:
     """Unless it is model-based, it holds no Dataset, so a file's arrays can be freed."""
 
     config: Config
-    plan: Plan
+    plan: Schedule
     spec: Spec
-    units: Units
+    units: Scalers
     unfitted: tuple[str, ...]  # the units that the warm-up in the simulator is yet to fit
-    replay: Replay | None  # the logs
+    replay: OfflineBuffer | None  # the logs
     demos: Task | None  # kept, because the warm-up changes the units that they are held in
     weights: dict[str, np.ndarray]  # saved weights to start from
     env: EnvSource | None
@@ -106,10 +106,10 @@ class Job:
 
 def prepare(
     config: Config,
-    data: Dataset | None,
+    data: Episodes | None,
     env: EnvSource | None,
     info: EnvInfo | None = None,
-    units: Units | None = None,
+    units: Scalers | None = None,
     reward: Reward | None = None,
     skills: SkillPolicy | None = None,
     model: PlantModel | None = None,
@@ -220,7 +220,7 @@ def prepare(
     )
 
 
-def _start(config: Config, task: Task, plan: Plan) -> Start:
+def _start(config: Config, task: Task, plan: Schedule) -> Start:
     algorithm = config.algorithm
     if config.run.init_from:
         start = warm_start(config, task)
@@ -241,7 +241,7 @@ def _start(config: Config, task: Task, plan: Plan) -> Start:
 
 
 def _online_warnings(
-    algorithm: Algorithm, plan: Plan, units: Units, info: EnvInfo | None
+    algorithm: Algorithm, plan: Schedule, units: Scalers, info: EnvInfo | None
 ) -> list[str]:
     if not plan.online or info is None:
         return []

@@ -6,8 +6,8 @@ import numpy as np
 
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, about
-from offbeat.core.algorithm import Algorithm, ValueAlgorithm
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
+from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
 from offbeat.policy.reward import Reward, check_fit, of_rows
 from offbeat.training.task import Task
 
@@ -39,7 +39,7 @@ def check_use(reward: Reward, algorithm: Algorithm, task: Task) -> None:
             raise InputError("it pays for ever after a termination. Give a --discount below 1.")
 
 
-def labelled(data: Dataset, reward: Reward) -> Dataset:
+def labelled(data: Episodes, reward: Reward) -> Episodes:
     rewards, terminated = np.empty(data.num_steps, np.float32), data.terminal_rows()
     for rows in chunks(data.num_steps, _WIDTH):
         following = data.next_observations(np.arange(rows.start, rows.stop))

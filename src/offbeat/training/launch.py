@@ -14,8 +14,8 @@ from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.base.signals import stop_requests
 from offbeat.base.yaml_file import read_yaml
-from offbeat.core.device import choose, unused_gpu_warning
-from offbeat.data.dataset import Dataset
+from offbeat.data.checks import find_warnings
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats import stored
 from offbeat.data.load import load
 from offbeat.dynamics.model import PlantModel, load_model
@@ -23,6 +23,7 @@ from offbeat.dynamics.settings import MODEL_FILE
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, with_kwargs
 from offbeat.envs.simulator import EnvironmentFailure
+from offbeat.learner.device import choose, unused_gpu_warning
 from offbeat.policy.policy import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE, load_reward
 from offbeat.policy.skills import SkillPolicy
@@ -37,7 +38,7 @@ from offbeat.runs.folder import CONFIG_FILE, DATA_FILE, SKILLS, Run
 from offbeat.runs.loggers import check_loggers
 from offbeat.training.discovery import DiscoveryLoop
 from offbeat.training.family import discovery_config, given_skills
-from offbeat.training.host import Host
+from offbeat.training.host import RunContext
 from offbeat.training.job import Job, prepare
 from offbeat.training.logs import gather_logs, with_saved_reward
 from offbeat.training.loop import Loop, resume_hint
@@ -55,12 +56,12 @@ logger = logging.getLogger(__name__)
 class Checked:
     config: Config  # as it was given, but with whole paths to the logs and any other runs
     job: Job
-    data: Dataset | None
+    data: Episodes | None
 
 
 @reading_once()
 def check(
-    config: Config, out: Path, dataset: Dataset | None, env: EnvSource | None, progress: bool
+    config: Config, out: Path, dataset: Episodes | None, env: EnvSource | None, progress: bool
 ) -> Checked:
     """All that can be refused without compiling or writing anything."""
     choose(config.run.device)
@@ -94,11 +95,11 @@ def check(
 def start(
     config: Config,
     out: Path,
-    dataset: Dataset | None = None,
+    dataset: Episodes | None = None,
     env: EnvSource | None = None,
     notes: Sequence[str] = (),
     overwrite: bool = False,
-    host: Host = Host(),
+    host: RunContext = RunContext(),
 ) -> Run:
     """Run `config`. A `dataset` or `env` stands in for the config's own."""
     folder.check_free(out, overwrite)
@@ -107,7 +108,7 @@ def start(
         job = checked.job
         job.warnings[:0] = notes
         for warning in job.warnings:
-            if not (dataset and warning in dataset.warnings):  # loading it has shown those
+            if not (dataset and warning in find_warnings(dataset)):  # loading it has shown those
                 logger.warning(warning)
 
         with stop_requests() as stop, folder.locked(out):
@@ -125,12 +126,12 @@ def start(
     return run
 
 
-def go_on(
+def resume_run(
     run: Run,
     env: EnvSource | None,
     device: str | None,
-    host: Host,
-    data: Dataset | None = None,
+    host: RunContext,
+    data: Episodes | None = None,
     checkpoint_every: int | None = None,
 ) -> Run:
     """Finish the run. `data` is the logs that its config names, if they are read already."""
@@ -202,7 +203,7 @@ def _with_whole_paths(config: Config, out: Path) -> Config:
     return config
 
 
-def _with_found_skills(job: Job, run: Run, env: EnvSource | None, host: Host) -> Job:
+def _with_found_skills(job: Job, run: Run, env: EnvSource | None, host: RunContext) -> Job:
     """If Kant was given no skills, start or finish the DIAYN run inside its folder."""
     if job.skills or not job.config.algorithm.picks_skills:
         return job
@@ -210,7 +211,7 @@ def _with_found_skills(job: Job, run: Run, env: EnvSource | None, host: Host) ->
     hint, host = resume_hint(job, run), dataclasses.replace(host, callback=None)
     try:
         if (place / CONFIG_FILE).exists():
-            found = go_on(Run(place), env, job.config.run.device, host)
+            found = resume_run(Run(place), env, job.config.run.device, host)
         else:
             found = start(discovery_config(job.config), place, env=env, host=host)
     except Interrupted:

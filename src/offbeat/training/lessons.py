@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.core.algorithm import Algorithm, ValueAlgorithm
-from offbeat.core.device import on_host
-from offbeat.data.checks import FIXED_RULE, NO_REWARDS
-from offbeat.data.dataset import Dataset
+from offbeat.data.checks import FixedRuleWarning, NoRewardsWarning, find_warnings
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats.stored import fingerprint
 from offbeat.data.history import stacked
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.envs.info import EnvInfo
+from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
+from offbeat.learner.device import on_host
 from offbeat.policy.reward import Reward
-from offbeat.replay.buffer import Replay
-from offbeat.replay.fill import fill_replay, value_range
+from offbeat.replay.buffer import OfflineBuffer
+from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Discrete
-from offbeat.spaces.transforms import ChoiceTransform, Units
+from offbeat.spaces.transforms import DiscreteActionTransform, Scalers
 from offbeat.training import labels
 from offbeat.training.demos import as_demonstrations
 from offbeat.training.task import Task
@@ -42,19 +42,21 @@ def ready(task: Task, config: Config, info: EnvInfo | None, reward: Reward | Non
     return dataclasses.replace(task, data=data, rows=drawn if subset else task.rows)
 
 
-def warnings(algorithm: Algorithm, data: Dataset, units: Units, warm: bool) -> list[str]:
+def warnings(algorithm: Algorithm, data: Episodes, units: Scalers, warm: bool) -> list[str]:
     if warm and data.action_source == "data":
         # Saved weights bring their own bounds, so the warnings must be about those.
         data = dataclasses.replace(data, action_space=units.action.space, action_source="file")
     # A fixed rule is just what cloning and imitation want.
     # A model learns from set-point changes under any rule, and tests its own excitation.
     explores = algorithm.needs_rewards and not algorithm.model_based
-    idle = (NO_REWARDS,) if explores else (NO_REWARDS, FIXED_RULE)
-    found = [w for w in data.warnings if not w.startswith(idle)] + _rounding_warning(data, units)
+    idle = (NoRewardsWarning,) if explores else (NoRewardsWarning, FixedRuleWarning)
+    found = [w for w in find_warnings(data) if not isinstance(w, idle)] + _rounding_warning(
+        data, units
+    )
     return found + _hidden_state_warning(algorithm, data, units)
 
 
-def _hidden_state_warning(algorithm: Algorithm, data: Dataset, units: Units) -> list[str]:
+def _hidden_state_warning(algorithm: Algorithm, data: Episodes, units: Scalers) -> list[str]:
     if algorithm.model_based or algorithm.imitates:
         return []
     hidden = hidden_state_of(data, units.history.steps if units.history else 0)
@@ -74,25 +76,27 @@ def _hidden_state_warning(algorithm: Algorithm, data: Dataset, units: Units) -> 
 
 @on_host()
 def fill(
-    algorithm: Algorithm, data: Dataset, units: Units, drawn: np.ndarray
-) -> tuple[Replay, tuple[float, float] | None]:
+    algorithm: Algorithm, data: Episodes, units: Scalers, drawn: np.ndarray
+) -> tuple[OfflineBuffer, tuple[float, float] | None]:
     """The logs in network units, and the range of Q that their rewards allow."""
     if units.history:
         data = stacked(data, units.history, units.action.nearest(data.actions))
     if not isinstance(algorithm, ValueAlgorithm) or algorithm.imitates:
-        return fill_replay(data, units, drawn, discount=None), None
-    replay = fill_replay(data, units, drawn, algorithm.discount, algorithm.needs_returns)
+        return offline_buffer(data, units, drawn, discount=None), None
+    replay = offline_buffer(data, units, drawn, algorithm.discount, algorithm.needs_returns)
     paid = data.paid_rows()
     rewards, terminated = np.asarray(replay.rewards)[paid], data.terminal_rows()[paid]
     return replay, value_range(rewards, terminated, algorithm.discount)
 
 
-def _rounding_warning(data: Dataset, units: Units) -> list[str]:
+def _rounding_warning(data: Episodes, units: Scalers) -> list[str]:
     """Continuous logs are learned from as if each action had been its nearest choice."""
-    if not isinstance(units.action, ChoiceTransform) or isinstance(data.action_space, Discrete):
+    if not isinstance(units.action, DiscreteActionTransform) or isinstance(
+        data.action_space, Discrete
+    ):
         return []
     logged = data.actions[:: -(-data.num_steps // 10_000)]
-    nearest = units.action.to_plant(units.action.to_network(logged).astype(int))
+    nearest = units.action.to_env(units.action.to_network(logged).astype(int))
     spans = np.ptp(units.action.space.ends, axis=0)
     moved = (np.abs(nearest.reshape(logged.shape) - logged) > 0.01 * spans).any(axis=1)
     if not moved.any():
@@ -103,7 +107,7 @@ def _rounding_warning(data: Dataset, units: Units) -> list[str]:
     ]
 
 
-def drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
+def drawn_steps(algorithm: Algorithm, data: Episodes, seed: int) -> np.ndarray:
     """Which steps the algorithm can learn from; an error if it can use none."""
     drawn = np.ones(data.num_steps, bool)
     if isinstance(algorithm, ValueAlgorithm):
@@ -127,7 +131,7 @@ def drawn_steps(algorithm: Algorithm, data: Dataset, seed: int) -> np.ndarray:
     return drawn
 
 
-def facts(data: Dataset, config: Config) -> dict[str, Any]:
+def facts(data: Episodes, config: Config) -> dict[str, Any]:
     scores, options = data.origin.reference_scores, config.data.to_dict()
     return {
         "sha256": fingerprint(data),

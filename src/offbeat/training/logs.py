@@ -9,7 +9,7 @@ from typing import Any
 from offbeat.base.errors import InputError, listing
 from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.load import load
 from offbeat.data.options import TABLE_OPTIONS, DataOptions, UnknownRolesError
 from offbeat.dynamics.model import PlantModel
@@ -25,12 +25,12 @@ logger = logging.getLogger(__name__)
 
 def gather_logs(
     config: Config,
-    dataset: Dataset | None,
+    dataset: Episodes | None,
     env: EnvSource | None,
     info: EnvInfo | None,
     progress: bool,
     model: PlantModel | None = None,
-) -> tuple[Config, Dataset | None]:
+) -> tuple[Config, Episodes | None]:
     """Any logs, and a config that finds them again: in their file if possible, else in the run."""
     algorithm = config.algorithm
     fine_tuning = config.run.init_from and config.online.online_steps is not None
@@ -71,7 +71,7 @@ def gather_logs(
 
 def _load(
     config: Config, info: EnvInfo | None, progress: bool, model: PlantModel | None
-) -> Dataset:
+) -> Episodes:
     """A table whose columns nothing names is read as `--model` or `--init-from` read its own."""
     try:
         return load(config.run.data, config.data, info, progress)

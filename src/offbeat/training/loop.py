@@ -16,27 +16,27 @@ import gymnasium as gym
 import numpy as np
 
 from offbeat.base.errors import DivergedError, InputError, Interrupted
-from offbeat.base.progress import Reporter
-from offbeat.base.words import quoted
-from offbeat.core.algorithm import ValueAlgorithm
-from offbeat.core.block import Block, first_carry
-from offbeat.core.cache import enable_compilation_cache, healing_cache
-from offbeat.core.device import choose, describe
-from offbeat.core.state import to_arrays, with_arrays
+from offbeat.base.formatting import quoted
+from offbeat.base.progress import ProgressBar
 from offbeat.envs.make import opened
 from offbeat.envs.simulator import EnvironmentFailure, Episode, Simulator
 from offbeat.evaluation.rollout import Evaluation, roll_out
-from offbeat.policy.familiar import Familiarity
+from offbeat.learner.algorithm import ValueAlgorithm
+from offbeat.learner.cache import enable_compilation_cache, healing_cache
+from offbeat.learner.compiled import Block, init_carry
+from offbeat.learner.device import choose, describe
+from offbeat.learner.state import to_arrays, with_arrays
+from offbeat.policy.ood import OODDetector
 from offbeat.policy.policy import POLICY_FILE, Policy
 from offbeat.policy.reward import REWARD_FILE, of_rows
 from offbeat.replay.sampling import Source
 from offbeat.reports.run import run_page
 from offbeat.runs import folder
-from offbeat.runs.checkpoints import Checkpoint, Ledger, save_best, save_latest
+from offbeat.runs.checkpoints import Checkpoint, Progress, save_best, save_latest
 from offbeat.runs.folder import Run
 from offbeat.runs.loggers import logging_to
 from offbeat.training import samples, watch
-from offbeat.training.host import Host
+from offbeat.training.host import RunContext
 from offbeat.training.job import Job
 
 logger = logging.getLogger(__name__)
@@ -48,12 +48,12 @@ EVALUATION_SEED = 1_000_000
 class Loop(ABC):
     unit = "updates"  # what a step is
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: RunContext) -> None:
         """Compile, and restore the checkpoint if there is one."""
         self.job, self.run, self.settings = job, run, job.config.run
         self.host, self.device = host, choose(self.settings.device)
         self.figures: dict[str, Any] = {}  # what the evaluations leave for the report
-        self.ledger = checkpoint.ledger if checkpoint else Ledger(warnings=list(job.warnings))
+        self.ledger = checkpoint.ledger if checkpoint else Progress(warnings=list(job.warnings))
         self.saved: Path | None = None
         self.episodes = self.settings.eval_episodes or 0
         self.simulators: list[Simulator] = []
@@ -62,7 +62,7 @@ class Loop(ABC):
         enable_compilation_cache()
         with healing_cache():
             algorithm, seed = job.config.algorithm, self.settings.seed
-            carry = first_carry(algorithm, job.spec, self.source(), seed, self.other_sources())
+            carry = init_carry(algorithm, job.spec, self.source(), seed, self.other_sources())
             if checkpoint:
                 self.carry = with_arrays(carry, checkpoint.arrays)
             else:
@@ -80,7 +80,7 @@ class Loop(ABC):
         return []
 
     @abstractmethod
-    def familiarity(self) -> Familiarity | None:
+    def familiarity(self) -> OODDetector | None:
         """The observations that it has learned from so far, if any."""
 
     def compile_block(self, source: Source) -> Block:
@@ -135,7 +135,9 @@ class Loop(ABC):
             self.publish = stack.enter_context(
                 logging_to(config.loggers, self.run, self.host.callback)
             )
-            reporter = stack.enter_context(Reporter(name, self.unit, ledger.step, steps, progress))
+            reporter = stack.enter_context(
+                ProgressBar(name, self.unit, ledger.step, steps, progress)
+            )
             every = settings.log_every, settings.checkpoint_every, settings.eval_every if env else 0
             advanced = False
             while True:

@@ -10,21 +10,21 @@ import numpy as np
 
 from offbeat.algorithms.meta import MetaAlgorithm
 from offbeat.base.errors import InputError, Interrupted, count
-from offbeat.core.block import BLOCK_SECONDS
 from offbeat.envs.family import Family
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Simulator, episode_seed
 from offbeat.envs.wrappers import on_training_tasks
 from offbeat.evaluation.rollout import Evaluation, meta_test
+from offbeat.learner.compiled import BLOCK_SECONDS
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.encoder import Belief
-from offbeat.policy.familiar import Familiarity
+from offbeat.policy.ood import OODDetector
 from offbeat.policy.policy import Policy
 from offbeat.replay.sampling import Source
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
 from offbeat.training import watch
-from offbeat.training.epochs import Chore, Position, chores, reasons
-from offbeat.training.host import Host
+from offbeat.training.epochs import Phase, Position, chores, reasons
+from offbeat.training.host import RunContext
 from offbeat.training.job import Job
 from offbeat.training.loop import EVALUATION_SEED, Loop
 from offbeat.training.samples import seen_inputs
@@ -40,7 +40,7 @@ class MetaLoop(Loop):
 
     unit = "steps"
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: RunContext) -> None:
         assert job.tasks is not None
         self.algorithm, self.tasks = cast(MetaAlgorithm, job.config.algorithm), job.tasks
         self.buffers = TaskBuffers(
@@ -90,15 +90,15 @@ class MetaLoop(Loop):
     def policy(self) -> Policy:
         return self.adapted or super().policy()
 
-    def familiarity(self) -> Familiarity | None:
+    def familiarity(self) -> OODDetector | None:
         rows, size = self.buffers.rings["rl"].filled(), self.job.spec.observation_size
-        return Familiarity.fit(seen_inputs(rows, (0,) * size)) if len(rows) else None
+        return OODDetector.fit(seen_inputs(rows, (0,) * size)) if len(rows) else None
 
     def acting(self) -> AdaptivePolicy:
         self.actor = self.actor or cast(AdaptivePolicy, super().policy())
         return self.actor
 
-    def plan_epoch(self) -> list[Chore]:
+    def plan_epoch(self) -> list[Phase]:
         tasks = len(self.tasks.training)
         return chores(self.algorithm, self.position.epoch, tasks, self.settings.seed)
 
@@ -118,7 +118,7 @@ class MetaLoop(Loop):
                 except Interrupted:  # resuming plays the episode again
                     return
 
-    def count_toward(self, chore: Chore, amount: int) -> None:
+    def count_toward(self, chore: Phase, amount: int) -> None:
         position = self.position
         position.done += amount
         spent = position.steps == self.job.plan.steps and not chore.learns
@@ -132,7 +132,7 @@ class MetaLoop(Loop):
             self.chores = self.plan_epoch()
         self.uploaded = None
 
-    def learn(self, chore: Chore) -> None:
+    def learn(self, chore: Phase) -> None:
         if self.uploaded is None:
             if self.job.unfitted:
                 self.fit_units()
@@ -169,7 +169,7 @@ class MetaLoop(Loop):
         self.actor = None
         self.buffers.flush(self.acting(), units)
 
-    def collect(self, chore: Chore) -> None:
+    def collect(self, chore: Phase) -> None:
         """Play one episode of the chore."""
         position, units = self.position, self.job.units
         policy = self.acting()
@@ -213,14 +213,14 @@ class MetaLoop(Loop):
         self.count_toward(chore, len(skills))
 
     def behaviour(
-        self, chore: Chore, policy: AdaptivePolicy, rng: np.random.Generator
+        self, chore: Phase, policy: AdaptivePolicy, rng: np.random.Generator
     ) -> Callable[[Any], np.ndarray]:
         """A function from an observation to the action to take, for one episode."""
         position, encoder, skills = self.position, policy._encoder, self.job.skills
         if chore.kind == "skill" or (chore.kind == "initial" and not self.job.spec.warm):
             if not skills:
-                size, to_plant = self.job.spec.action_size, self.job.units.action.to_plant
-                return lambda _: to_plant(rng.uniform(-1, 1, size))
+                size, to_env = self.job.spec.action_size, self.job.units.action.to_env
+                return lambda _: to_env(rng.uniform(-1, 1, size))
             # One skill for the whole episode, since a new one at each step would go nowhere.
             skill = chore.owner if chore.kind == "skill" else int(rng.integers(skills.num_skills))
             policy.skill = skill

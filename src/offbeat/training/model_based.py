@@ -17,7 +17,7 @@ from offbeat.dynamics.rollouts import Plant, RolloutSampler
 from offbeat.dynamics.simulation import FARTHEST, TRAINING
 from offbeat.dynamics.trajectories import Trajectories, sample
 from offbeat.runs.config import Config
-from offbeat.spaces.transforms import Units
+from offbeat.spaces.transforms import Scalers
 from offbeat.training.basis import on_device, stacking
 from offbeat.training.task import Task
 from offbeat.training.units import with_history
@@ -44,7 +44,7 @@ def diagnose(config: Config, task: Task, model: PlantModel | None) -> Diagnosis:
         return model._on(data)._diagnosis
 
 
-def with_memory(units: Units, diagnosis: Diagnosis) -> Units:
+def with_memory(units: Scalers, diagnosis: Diagnosis) -> Scalers:
     """Unless it has a history, the policy looks as far back as the model does.
 
     It must know what is still on its way. After a reset, it starts from the logs' mean action.
@@ -62,7 +62,7 @@ def with_memory(units: Units, diagnosis: Diagnosis) -> Units:
     return dataclasses.replace(units, history=dataclasses.replace(units.history, rest=rest))
 
 
-def rollout_sampler(algorithm: DPC, model: PlantModel, units: Units) -> RolloutSampler:
+def rollout_sampler(algorithm: DPC, model: PlantModel, units: Scalers) -> RolloutSampler:
     """It holds the training members and segments alone. The others are kept for the verdict."""
     ensemble, logs, segments = model._ensemble, model._diagnosis.logs, model._diagnosis.segments
     assert units.history is not None

@@ -6,18 +6,18 @@ from typing import Any, cast
 
 from offbeat.algorithms.dpc import DPC
 from offbeat.base.errors import listing
-from offbeat.base.words import printable
+from offbeat.base.formatting import printable
 from offbeat.dynamics.identification import fit
 from offbeat.dynamics.settings import MODEL_FILE, FitSettings
-from offbeat.estimation.estimator import Estimator
-from offbeat.estimation.results import EstimateSettings
+from offbeat.evaluation.ope.estimator import Estimator
+from offbeat.evaluation.ope.results import EstimateSettings
 from offbeat.replay.sampling import Source
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.folder import Run
 from offbeat.training.basis import first_weights
 from offbeat.training.feed import Feed
-from offbeat.training.host import Host
+from offbeat.training.host import RunContext
 from offbeat.training.job import Job
 from offbeat.training.model_based import rollout_sampler
 from offbeat.training.offline import OfflineLoop
@@ -26,7 +26,7 @@ _FORECAST = "verdict", "reason", "reward_per_step", "present_reward_per_step", "
 
 
 class ModelLoop(OfflineLoop):
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: RunContext) -> None:
         diagnosis, algorithm = job.diagnosis, cast(DPC, job.config.algorithm)
         assert diagnosis is not None
         if host.progress and not job.model:

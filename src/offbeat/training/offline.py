@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from offbeat.policy.familiar import Familiarity
+from offbeat.policy.ood import OODDetector
 from offbeat.replay.sampling import Source
 from offbeat.training.feed import Feed
 from offbeat.training.loop import Loop
@@ -36,7 +36,7 @@ class OfflineLoop(Loop):
             self.carry = self.feed.run(self.offline_block, self.carry, self.logs, first + updates)
             self.ledger.step = int(self.carry.state.step)
 
-    def familiarity(self) -> Familiarity | None:
+    def familiarity(self) -> OODDetector | None:
         return self._logged_familiarity
 
     @cached_property
@@ -47,5 +47,5 @@ class OfflineLoop(Loop):
         return [seen_inputs(logged_observations(self.job.replay), self.policy()._plain.widths)]
 
     @cached_property
-    def _logged_familiarity(self) -> Familiarity:
-        return Familiarity.fit(*self.logged_inputs)
+    def _logged_familiarity(self) -> OODDetector:
+        return OODDetector.fit(*self.logged_inputs)

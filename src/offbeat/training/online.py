@@ -10,21 +10,21 @@ import numpy as np
 from jaxtyping import Float, Real
 
 from offbeat.base import store
-from offbeat.core.algorithm import ValueAlgorithm
-from offbeat.core.block import BLOCK_SECONDS
-from offbeat.envs.fleet import Fleet
+from offbeat.envs.pool import EnvPool
 from offbeat.envs.simulator import EnvironmentFailure, Simulator
 from offbeat.envs.wrappers import WithHistory
-from offbeat.policy.familiar import Familiarity
+from offbeat.learner.algorithm import ValueAlgorithm
+from offbeat.learner.compiled import BLOCK_SECONDS
+from offbeat.policy.ood import OODDetector
 from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.ring import Ring
-from offbeat.replay.sampling import Mixture
+from offbeat.replay.ring import ReplayBuffer
+from offbeat.replay.sampling import MixedBuffer
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.folder import Run
 from offbeat.training import lessons, watch
 from offbeat.training.experience import Experience, Step
-from offbeat.training.host import Host
+from offbeat.training.host import RunContext
 from offbeat.training.job import Job
 from offbeat.training.labels import NO_ENDING
 from offbeat.training.offline import OfflineLoop
@@ -39,10 +39,10 @@ class OnlineLoop(OfflineLoop):
 
     unit = "steps"
 
-    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: Host) -> None:
+    def __init__(self, job: Job, run: Run, checkpoint: Checkpoint | None, host: RunContext) -> None:
         self.algorithm, self.plan = cast(ValueAlgorithm, job.config.algorithm), job.plan
         self.restored = checkpoint.online if checkpoint else None
-        ring = Ring.empty(
+        ring = ReplayBuffer.empty(
             self.plan.capacity,
             job.units.observation.widths,
             job.spec.action_size,
@@ -55,11 +55,11 @@ class OnlineLoop(OfflineLoop):
             job = dataclasses.replace(job, unfitted=tuple(self.restored.info["unfitted"]))
         super().__init__(job, run, checkpoint, host)
 
-    def logs(self) -> Mixture:
-        return Mixture(self.experience.ring, self.feed.logs, self.algorithm.batch_size)
+    def logs(self) -> MixedBuffer:
+        return MixedBuffer(self.experience.ring, self.feed.logs, self.algorithm.batch_size)
 
-    def source(self) -> Mixture:
-        return Mixture(self.experience.ring, self.feed.logs, self.plan.from_logs)
+    def source(self) -> MixedBuffer:
+        return MixedBuffer(self.experience.ring, self.feed.logs, self.plan.from_logs)
 
     def compile(self) -> None:
         super().compile()
@@ -73,7 +73,7 @@ class OnlineLoop(OfflineLoop):
 
     def open(self, stack: ExitStack) -> None:
         simulators = [self.open_player(stack) for _ in range(self.job.config.online.num_envs)]
-        self.fleet = Fleet(simulators, self.settings.seed)
+        self.fleet = EnvPool(simulators, self.settings.seed)
         if self.restored:
             arrays = store.under("fleet", self.restored.arrays)
             if self.fleet.restore(self.restored.info["fleet"], arrays):
@@ -133,7 +133,7 @@ class OnlineLoop(OfflineLoop):
     def take_step(self, index: int, choice: Real[np.ndarray, "action"]) -> None:
         episode = self.fleet.episode(index)
         observation, follows = episode.observation, episode.length > 0
-        outcome = self.fleet.step(index, self.job.units.action.to_plant(choice))
+        outcome = self.fleet.step(index, self.job.units.action.to_env(choice))
         self.experience.waiting.append(
             Step(
                 observation,
@@ -165,7 +165,7 @@ class OnlineLoop(OfflineLoop):
     def label(self, steps: Step, reward: Reward) -> Float[np.ndarray, "steps"]:
         if steps.terminated.any() and reward.absorbing_reward is None:
             self.warn_once(NO_ENDING, NO_ENDING)
-        actions = self.job.units.action.to_plant(steps.actions).reshape(steps.actions.shape)
+        actions = self.job.units.action.to_env(steps.actions).reshape(steps.actions.shape)
         own = slice(reward.observation_space.size)  # without any history
         rows, following = steps.observations[:, own], steps.next_observations[:, own]
         return of_rows(reward, rows, actions, following, steps.terminated)
@@ -190,11 +190,11 @@ class OnlineLoop(OfflineLoop):
         for stale in "feed", "logged_inputs":
             vars(self).pop(stale, None)
 
-    def familiarity(self) -> Familiarity | None:
+    def familiarity(self) -> OODDetector | None:
         ring, inputs = self.experience.ring, self.logged_inputs
         if len(played := np.asarray(ring.steps.observations)[: int(ring.added)]):
             inputs = [*inputs, seen_inputs(played, self.policy()._plain.widths)]
-        return Familiarity.fit(np.concatenate(inputs)) if inputs else None
+        return OODDetector.fit(np.concatenate(inputs)) if inputs else None
 
     def take_metrics(self) -> dict[str, float]:
         counted = {"updates": int(self.carry.state.step)}

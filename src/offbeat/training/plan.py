@@ -7,7 +7,7 @@ from functools import cached_property
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
-from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.runs.config import MOST_STEPS, Config
 
 # Enough that a call into the compiled block costs little beside its updates.
@@ -16,7 +16,7 @@ USUAL_LOGS_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """A run's steps are its updates on logs alone, and then its steps in a simulator."""
 
     offline_steps: int
@@ -57,7 +57,7 @@ def learns_online(config: Config, has_logs: bool) -> bool:
     return by_nature or config.online.online_steps is not None
 
 
-def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
+def make_plan(config: Config, has_logs: bool) -> tuple[Config, Schedule]:
     """The plan, and the config with the settings that were left open filled in."""
     algorithm, run, online = config.algorithm, config.run, config.online
     steps = algorithm.usual_steps if run.steps is None else run.steps
@@ -67,9 +67,9 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
                 f"{flag(idle[0])} does nothing while {algorithm.name} learns from logs alone. "
                 "Add --online-steps N, or leave it out."
             )
-        return config.with_run(steps=steps), Plan(steps)
+        return config.with_run(steps=steps), Schedule(steps)
     if algorithm.given == "task":
-        return config.with_run(steps=steps), Plan(0, steps, online=True, epochs=True)
+        return config.with_run(steps=steps), Schedule(0, steps, online=True, epochs=True)
     if not isinstance(algorithm, ValueAlgorithm):
         raise InputError(
             f"{algorithm.name} does not learn from rewards, so it cannot go on online. "
@@ -100,7 +100,7 @@ def make_plan(config: Config, has_logs: bool) -> tuple[Config, Plan]:
     # Random steps belong to no skill, so they only confuse a discriminator of skills.
     usual_warmup = min(env_steps // (20 if algorithm.given else 10), 5000)
     whole_turns = -(-USUAL_ROUND // online.num_envs) * online.num_envs
-    plan = Plan(
+    plan = Schedule(
         offline_steps=offline_steps,
         env_steps=env_steps,
         online=True,

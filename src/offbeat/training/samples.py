@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from offbeat.base.chunks import chunks
 from offbeat.policy.policy import Policy
-from offbeat.replay.buffer import Replay
+from offbeat.replay.buffer import OfflineBuffer
 from offbeat.spaces.kinds import column_names
 from offbeat.spaces.transforms import one_hot_columns
 
@@ -31,7 +31,7 @@ def seen_inputs(
     return one_hot_columns(np.concatenate([*parts, extremes]), widths, np)
 
 
-def logged_observations(replay: Replay) -> Float[np.ndarray, "rows columns"]:
+def logged_observations(replay: OfflineBuffer) -> Float[np.ndarray, "rows columns"]:
     """Without those of the episodes that the algorithm has left out."""
     table = np.asarray(replay.observations)
     return table if replay.size > 0.9 * len(replay.actions) else table[np.asarray(replay.rows)]
@@ -42,13 +42,13 @@ def spread(rows: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
 
 
-def action_pairs(policy: Policy, replay: Replay) -> list[dict[str, Any]]:
+def action_pairs(policy: Policy, replay: OfflineBuffer) -> list[dict[str, Any]]:
     """For the first knobs, logged actions and the policy's own in the same states."""
     rows, units = np.asarray(replay.rows)[spread(replay.size, _DOTS)], policy._action_transform
     inputs = one_hot_columns(np.asarray(replay.observations)[rows], replay.widths, np)
     logged = np.asarray(replay.actions)[rows].astype(int if units.heads else float)
     theirs, ours = (
-        units.to_plant(actions).reshape(len(rows), -1).T
+        units.to_env(actions).reshape(len(rows), -1).T
         for actions in (logged, policy._actor.act(inputs))
     )
     names = policy.action_names or column_names(policy.action_space, "action")

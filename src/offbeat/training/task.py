@@ -6,11 +6,11 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
-from offbeat.core.algorithm import Algorithm
 from offbeat.data.adapt import with_bounds
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
+from offbeat.learner.algorithm import Algorithm
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 
@@ -20,12 +20,12 @@ class Task:
     action_space: Box | Discrete
     action_source: str  # as in Dataset
     owner: str  # whose spaces they are, for messages
-    data: Dataset | None
+    data: Episodes | None
     # The logged steps that the units are fitted to. Demonstrations left out must not help.
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
     @classmethod
-    def of_data(cls, data: Dataset) -> "Task":
+    def of_data(cls, data: Episodes) -> "Task":
         return cls(data.observation_space, data.action_space, data.action_source, "the data", data)
 
     @classmethod

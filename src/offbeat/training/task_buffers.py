@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 
 from offbeat.algorithms.meta import USUAL_EPISODE, MetaAlgorithm
 from offbeat.base.store import nest, under
-from offbeat.core.algorithm import Spec
 from offbeat.envs.simulator import Episode
+from offbeat.learner.algorithm import Spec
 from offbeat.policy.adaptive import AdaptivePolicy
-from offbeat.replay.tasks import HostRings, Shape, SkillPaths, TaskReplay
-from offbeat.spaces.transforms import Units
+from offbeat.replay.multitask import HostTaskBuffers, MultiTaskBuffer, Shape, SkillBuffer
+from offbeat.spaces.transforms import Scalers
 from offbeat.training.epochs import Kind, reasons
 
 
@@ -53,10 +53,10 @@ class TaskBuffers:
         # Each count of steps is rounded up to whole episodes.
         recent = max(initial, prior + posterior) + 2 * (spec.time_limit or 5 * USUAL_EPISODE)
 
-        def rings(owners: int, width: int, most: int = replay_size) -> HostRings:
+        def rings(owners: int, width: int, most: int = replay_size) -> HostTaskBuffers:
             # Twice an owner's share of the run is room enough.
             capacity = min(most, replay_size // owners, recent + 2 * spec.env_steps // owners)
-            return HostRings(owners, max(1, min(capacity, spec.env_steps)), width)
+            return HostTaskBuffers(owners, max(1, min(capacity, spec.env_steps)), width)
 
         context = algorithm.context_width(spec)
         transition = 2 * spec.observation_size + (algorithm.skills or spec.action_size) + 3
@@ -64,19 +64,19 @@ class TaskBuffers:
         if reasons(algorithm):
             self.rings["skills"] = rings(algorithm.skills, context + 2)
 
-    def task_replay(self) -> TaskReplay:
+    def task_replay(self) -> MultiTaskBuffer:
         contexts, transitions = self.rings["contexts"], self.rings["rl"]
-        return TaskReplay(contexts.on_device(), transitions.on_device(), self._shape)
+        return MultiTaskBuffer(contexts.on_device(), transitions.on_device(), self._shape)
 
-    def skill_paths(self) -> SkillPaths:
-        return SkillPaths(self.rings["skills"].on_device(), self._shape)
+    def skill_paths(self) -> SkillBuffer:
+        return SkillBuffer(self.rings["skills"].on_device(), self._shape)
 
     def context(self, task: int, rng: np.random.Generator) -> Float[np.ndarray, "rows width"]:
         """A context such as updates see: rows drawn at random, or the newest in order."""
         rows, size = self.rings["contexts"].in_order(task), self._shape.context
         return rows[-size:] if self._shape.in_order else rows[rng.integers(len(rows), size=size)]
 
-    def flush(self, policy: AdaptivePolicy, units: Units) -> None:
+    def flush(self, policy: AdaptivePolicy, units: Scalers) -> None:
         """Move the waiting episodes into the rings, in the units of `policy`."""
         for path in self.waiting:
             episode, rows = path.episode, path.episode.observations
@@ -96,7 +96,7 @@ class TaskBuffers:
         self.waiting = []
 
     def _transitions(
-        self, path: Path, policy: AdaptivePolicy, units: Units
+        self, path: Path, policy: AdaptivePolicy, units: Scalers
     ) -> Float[np.ndarray, "decisions width"]:
         """One row for each decision, however many steps its skill was held."""
         algorithm, episode, hold = self._algorithm, path.episode, policy._adaptation.skill_hold

@@ -8,15 +8,15 @@ from jaxtyping import Float
 
 from offbeat.algorithms.diayn import DIAYN
 from offbeat.base.errors import InputError
-from offbeat.core.algorithm import Algorithm, ValueAlgorithm
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.limits import check_width
+from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Space
 from offbeat.spaces.transforms import (
     ObservationTransform,
     RewardTransform,
-    Units,
+    Scalers,
     action_transform,
     with_skill,
 )
@@ -29,11 +29,11 @@ LARGEST_MEAN_REWARD = 4.0
 SHORTEST_WARMUP = 100
 
 
-def fit_units(algorithm: Algorithm, task: Task) -> Units:
+def fit_units(algorithm: Algorithm, task: Task) -> Scalers:
     """Without logs, those that need statistics leave values as they are, until `fit_to_warmup`."""
     rows = task.data.observations[task.rows] if task.data else None
     observation = _fit_observation(algorithm, task.observation_space, rows)
-    return Units(
+    return Scalers(
         with_skill(observation, algorithm.num_skills)
         if isinstance(algorithm, DIAYN)
         else observation,
@@ -42,7 +42,7 @@ def fit_units(algorithm: Algorithm, task: Task) -> Units:
     )
 
 
-def with_history(units: Units, steps: int) -> Units:
+def with_history(units: Scalers, steps: int) -> Scalers:
     """Earlier observations are standardised as the present one is, and actions by their range."""
     own, space = units.observation, units.action.space
     history = History.of(steps, space)
@@ -67,12 +67,12 @@ def needing_statistics(algorithm: Algorithm) -> tuple[str, ...]:
 
 def fit_to_warmup(
     algorithm: Algorithm,
-    units: Units,
+    units: Scalers,
     unfitted: Collection[str],
     observations: Float[np.ndarray, "steps columns"],
     rewards: Float[np.ndarray, "steps"],
     terminates: bool,
-) -> Units:
+) -> Scalers:
     if "observation" in unfitted:
         transform = _fit_observation(algorithm, units.observation.space, observations)
         units = dataclasses.replace(units, observation=transform)
@@ -83,11 +83,11 @@ def fit_to_warmup(
     return units
 
 
-def with_ending(units: Units, after_end: float) -> Units:
+def with_ending(units: Scalers, after_end: float) -> Scalers:
     return dataclasses.replace(units, reward=dataclasses.replace(units.reward, after_end=after_end))
 
 
-def fit_reward(algorithm: Algorithm, data: Dataset | None) -> RewardTransform:
+def fit_reward(algorithm: Algorithm, data: Episodes | None) -> RewardTransform:
     if not isinstance(algorithm, ValueAlgorithm):
         return RewardTransform()
     factor = 1.0

@@ -14,18 +14,18 @@ import numpy as np
 from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.store import under
-from offbeat.core.algorithm import Algorithm, Spec, deciding_network
-from offbeat.core.state import shapes
 from offbeat.data.columns import check_choices
 from offbeat.importers.corl_checkpoint import read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
+from offbeat.learner.algorithm import Algorithm, Spec, deciding_network
+from offbeat.learner.state import shapes
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.policy.skills import SkillPolicy
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, Units
+from offbeat.spaces.transforms import ActionTransform, Scalers
 from offbeat.training.inherit import REWARD_SETTINGS, inherit
 from offbeat.training.plan import learns_online
 from offbeat.training.task import Task, can_learn
@@ -35,7 +35,7 @@ from offbeat.training.units import fit_reward, fit_units, needing_statistics
 @dataclass(frozen=True)
 class Start:
     algorithm: Algorithm
-    units: Units
+    units: Scalers
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # named as in the state
     notes: list[str] = field(default_factory=list)
     unfitted: tuple[str, ...] = ()  # the units that only a warm-up in the simulator can fit

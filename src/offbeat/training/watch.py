@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float
 
-from offbeat.core.algorithm import ValueAlgorithm
+from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.spaces.kinds import column_names
 from offbeat.spaces.transforms import ObservationTransform
 

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from offbeat.base.errors import InputError, about, count
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.formats import hdf5
 from offbeat.data.joining import Pieces
 from offbeat.data.log import Log, Tree, as_numbers, named_leaves, row_count

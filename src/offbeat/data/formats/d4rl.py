@@ -14,7 +14,7 @@ import numpy as np
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import replacing
 from offbeat.data import limits
-from offbeat.data.dataset import UNKNOWN, Dataset, Origin
+from offbeat.data.episodes import UNKNOWN, Episodes, Origin
 from offbeat.data.formats import description, hdf5
 from offbeat.data.log import Log, Tree, map_tree
 from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
@@ -100,25 +100,25 @@ def npz_array(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
         ) from None
 
 
-def write_hdf5(data: Dataset, path: Path) -> None:
+def write_hdf5(data: Episodes, path: Path) -> None:
     with replacing(path) as temporary, h5py.File(temporary, "w") as file:
         for name, array in _arrays(data).items():
             file[name] = array
         file.attrs[description.KEY] = _description(data)
 
 
-def write_npz(data: Dataset, path: Path) -> None:
+def write_npz(data: Episodes, path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         text = np.frombuffer(_description(data).encode(), np.uint8)
         np.savez(file, allow_pickle=False, **_arrays(data) | {description.KEY: text})
 
 
-def _description(data: Dataset) -> str:
+def _description(data: Episodes) -> str:
     unknown = np.flatnonzero(data.successors == UNKNOWN).tolist()
     return description.to_text(data, steps=data.num_steps, unknown_next=unknown)
 
 
-def _arrays(data: Dataset) -> dict[str, np.ndarray]:
+def _arrays(data: Episodes) -> dict[str, np.ndarray]:
     arrays = {
         **named_arrays("observations", data.observation_space, data.observations),
         **named_arrays("actions", data.action_space, data.actions),

@@ -9,7 +9,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, about, listing
 from offbeat.base.pickles import unpickle_plain
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.formats import d4rl
 from offbeat.data.formats.damage import polars_errors
 from offbeat.data.joining import Pieces

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.data.dataset import Dataset, Origin
+from offbeat.data.episodes import Episodes, Origin
 from offbeat.data.log import Log, Tree
 from offbeat.spaces.kinds import Group, Space, from_json
 
@@ -21,7 +21,7 @@ FACTS = "observation_source", "action_source", "has_ids", "has_timeouts", "time_
 _SPACES = "observation_space", "action_space"
 
 
-def describe(data: Dataset) -> dict[str, Any]:
+def describe(data: Episodes) -> dict[str, Any]:
     info = {name: getattr(data, name) for name in FACTS}
     info |= {name: getattr(data, name).to_json() for name in _SPACES}
     origin = dataclasses.asdict(data.origin)
@@ -43,7 +43,7 @@ def fields_of(info: Mapping[str, Any], format: str) -> dict[str, Any]:
     return fields | {"origin": Origin(**origin)}
 
 
-def to_text(data: Dataset, **more: Any) -> str:
+def to_text(data: Episodes, **more: Any) -> str:
     """The description for a file in another library's layout."""
     # The notes were about reading another file.
     plain = dataclasses.replace(data, origin=dataclasses.replace(data.origin, notes=()))

@@ -12,7 +12,7 @@ import h5py
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import as_path, in_number_order
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats import d3rlpy, d4rl, demos, minari, minari_download, rllib, stored
 from offbeat.data.formats.damage import polars_errors, reading
 from offbeat.data.limits import LONGEST_ROW, check_archive
@@ -112,7 +112,7 @@ def parts_of(path: Path, as_table: bool, notes: list[str]) -> list[tuple[Path, s
         return found
 
 
-def read(path: Path, kind: str, env: EnvInfo | None) -> Log | Dataset:
+def read(path: Path, kind: str, env: EnvInfo | None) -> Log | Episodes:
     """Read anything but plain tables and RLlib's logs, which may span several files."""
     if kind == "safetensors":
         return stored.read(path)

@@ -13,7 +13,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, about, count
 from offbeat.data import limits
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.formats import arrow, description, hdf5
 from offbeat.data.joining import Pieces, Stack
 from offbeat.data.log import Log, Tree, as_numbers, map_tree, named_leaves, row_count

@@ -14,7 +14,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, count
 from offbeat.base.files import PARTIAL, replacing, write_text
-from offbeat.data.dataset import UNKNOWN, Dataset
+from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.data.formats import description, minari
 from offbeat.data.formats.d4rl import named_arrays
 from offbeat.data.formats.minari_writer import metadata
@@ -23,7 +23,7 @@ from offbeat.spaces.kinds import MOST_CHOICES, Discrete, Group, Space
 logger = logging.getLogger(__name__)
 
 
-def write(data: Dataset, path: Path) -> None:
+def write(data: Episodes, path: Path) -> None:
     """The episodes go into a hidden folder, which is renamed once it is whole."""
     if path.resolve().is_relative_to(minari.root().resolve()) and not re.search(
         r".-v[0-9]+$", path.name
@@ -89,7 +89,7 @@ def write(data: Dataset, path: Path) -> None:
         shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _write_episodes(data: Dataset, file: h5py.File) -> None:
+def _write_episodes(data: Episodes, file: h5py.File) -> None:
     finals, terminated, truncated = (
         data.next_observations(data.last_rows()),
         data.terminal_rows(),

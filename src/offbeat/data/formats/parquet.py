@@ -11,7 +11,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import replacing
 from offbeat.base.names import name_key
 from offbeat.data import limits
-from offbeat.data.dataset import UNKNOWN, Dataset, Origin
+from offbeat.data.episodes import UNKNOWN, Episodes, Origin
 from offbeat.data.formats import description
 from offbeat.data.formats.damage import polars_errors
 from offbeat.data.log import Log
@@ -23,7 +23,7 @@ from offbeat.spaces.kinds import Box, column_choices, from_json, unflatten
 _SINGLES = "reward", "terminated", "truncated", "episode"
 
 
-def write(data: Dataset, path: Path) -> None:
+def write(data: Episodes, path: Path) -> None:
     origin, taken = data.origin, set[str]()
 
     def unique(*names: str) -> list[str]:

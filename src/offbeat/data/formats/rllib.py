@@ -17,7 +17,7 @@ from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import in_number_order
 from offbeat.base.pickles import unpickle_array
 from offbeat.data import limits
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.formats import arrow
 from offbeat.data.joining import Pieces
 from offbeat.data.log import Log, Tree, as_numbers

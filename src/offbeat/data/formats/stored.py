@@ -3,26 +3,26 @@
 from pathlib import Path
 
 from offbeat.base import store
-from offbeat.data.dataset import Dataset
+from offbeat.data.episodes import Episodes
 from offbeat.data.formats.description import describe, fields_of
 
 
-def write(data: Dataset, path: Path) -> None:
+def write(data: Episodes, path: Path) -> None:
     store.write(path, pack(data))
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path) -> Episodes:
     return unpack(store.read(path, "dataset"))
 
 
-def pack(data: Dataset) -> store.Stored:
+def pack(data: Episodes) -> store.Stored:
     return store.Stored("dataset", describe(data), data.arrays())
 
 
-def unpack(stored: store.Stored) -> Dataset:
-    return Dataset(**{"rewards": None, **stored.arrays, **fields_of(stored.info, "offbeat")})
+def unpack(stored: store.Stored) -> Episodes:
+    return Episodes(**{"rewards": None, **stored.arrays, **fields_of(stored.info, "offbeat")})
 
 
-def fingerprint(data: Dataset) -> str:
+def fingerprint(data: Episodes) -> str:
     """A checksum of the steps and episodes."""
     return store.checksum({}, data.arrays())

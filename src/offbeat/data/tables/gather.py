@@ -15,7 +15,7 @@ import polars as pl
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
-from offbeat.base.progress import Reporter
+from offbeat.base.progress import ProgressBar
 from offbeat.data import limits
 from offbeat.data.formats.damage import reading
 from offbeat.data.joining import Stack
@@ -80,7 +80,7 @@ def gather(
     sizes = [path.stat().st_size if isinstance(path, Path) else 0 for path, _ in tables]
     shown, done = progress and sum(sizes) >= _SHOWN_FROM, 0
     gatherer = None
-    with Reporter("reading", "MB", 0, sum(sizes) >> 20, shown) as reporter:
+    with ProgressBar("reading", "MB", 0, sum(sizes) >> 20, shown) as reporter:
         for given, size in zip(tables, sizes, strict=True):
             with reading(given[0]) if len(tables) > 1 else nullcontext():
                 source = open_table(given, options)

@@ -13,7 +13,7 @@ from offbeat.base.errors import InputError, count, listing
 from offbeat.base.names import name_key
 from offbeat.data import limits
 from offbeat.data.columns import MOST_INFERRED_CHOICES, logged_choices
-from offbeat.data.dataset import Origin
+from offbeat.data.episodes import Origin
 from offbeat.data.log import Log
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.expression import keeping_holes

@@ -1,0 +1,127 @@
+"""Parallel environments that take turns, and can be brought back to the middle of an episode.
+
+Gymnasium's vector environments step all together, so a run could neither stop at any step nor
+tell which environment had failed.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from offbeat.envs.simulator import (
+    LONGEST_EPISODE,
+    EnvironmentFailure,
+    Outcome,
+    Simulator,
+    episode_seed,
+)
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Real
+
+
+@dataclass
+class Episode:
+    observation: Float[np.ndarray, "columns"]
+    # What replays it: the actions, and a checksum of each observation from the first.
+    checksums: list[int]
+    actions: list[np.ndarray] = field(default_factory=list)
+    length: int = 0
+    reward: float = 0.0
+
+
+class EnvPool:
+    def __init__(self, simulators: Sequence[Simulator], seed: int) -> None:
+        self._simulators, self._seed = simulators, seed
+        self._episodes: list[Episode | None] = [None] * len(simulators)
+        self._begun = [0] * len(simulators)
+        # Sums over the episodes that have ended since the last `take_metrics`.
+        self._ended = {"episodes": 0, "reward": 0.0, "length": 0}
+
+    def __len__(self) -> int:
+        return len(self._simulators)
+
+    def episode(self, index: int) -> Episode:
+        """The episode that an environment is in. Between two, this begins the next."""
+        episode = self._episodes[index]
+        if episode is None:
+            self._begun[index] += 1
+            episode = self._episodes[index] = self._reset(index)
+        return episode
+
+    def step(self, index: int, action: Real[np.ndarray, "*action"]) -> Outcome:
+        episode = self.episode(index)
+        # If the environment fails, the episode is given up, or resuming would fail the same way.
+        self._episodes[index] = None
+        outcome = self._step(index, episode, action)
+        if outcome.terminated or outcome.truncated:
+            self._ended["episodes"] += 1
+            self._ended["reward"] += episode.reward
+            self._ended["length"] += episode.length
+        else:
+            self._episodes[index] = episode
+        return outcome
+
+    def take_metrics(self) -> dict[str, float]:
+        ended, self._ended = self._ended, dict.fromkeys(self._ended, 0)
+        if not ended["episodes"]:
+            return {}
+        return {
+            "episode_return": ended["reward"] / ended["episodes"],
+            "episode_length": ended["length"] / ended["episodes"],
+        }
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """JSON and arrays for `restore`."""
+        arrays = {}
+        for index, episode in enumerate(self._episodes):
+            if episode:
+                arrays[f"{index}/checksums"] = np.array(episode.checksums, np.uint32)
+                arrays[f"{index}/actions"] = np.array(episode.actions)
+        lengths = [episode and episode.length for episode in self._episodes]
+        return {"begun": self._begun, "lengths": lengths, "ended": self._ended}, arrays
+
+    def restore(self, info: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+        """Replay each unfinished episode from its seed. Returns how many could not be."""
+        self._begun, self._ended, lost = list(info["begun"]), dict(info["ended"]), 0
+        for index, length in enumerate(info["lengths"]):
+            if length is not None:
+                actions, checksums = arrays[f"{index}/actions"], arrays[f"{index}/checksums"]
+                if len(actions) == length:
+                    self._episodes[index] = self._replay(index, actions, checksums)
+                lost += self._episodes[index] is None
+        return lost
+
+    def _replay(self, index: int, actions: np.ndarray, checksums: np.ndarray) -> Episode | None:
+        # It stops at the first observation that differs, so no real plant is driven blind.
+        try:
+            episode = self._reset(index)
+            for action in actions:
+                if episode.checksums[-1] != checksums[episode.length]:
+                    return None
+                outcome = self._step(index, episode, action)
+                if outcome.terminated or outcome.truncated:
+                    return None
+        except EnvironmentFailure:
+            return None  # if the fault lasts, the next episode reports it
+        return episode if episode.checksums[-1] == checksums[-1] else None
+
+    def _reset(self, index: int) -> Episode:
+        seed = episode_seed(self._seed, index, self._begun[index])
+        observation = self._simulators[index].reset(seed)
+        return Episode(observation, [zlib.crc32(observation.data)])
+
+    def _step(self, index: int, episode: Episode, action: np.ndarray) -> Outcome:
+        outcome = self._simulators[index].step(action)
+        if episode.length < LONGEST_EPISODE:  # an endless episode must not fill the memory
+            episode.actions.append(action)
+            episode.checksums.append(zlib.crc32(outcome.observation.data))
+        episode.observation = outcome.observation
+        episode.length += 1
+        episode.reward += outcome.reward
+        return outcome

@@ -1,0 +1,1 @@
+"""Batch inference: a policy's actions for the rows of a table."""

@@ -1,0 +1,64 @@
+"""Whether an observation is like those that a policy learned from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+_MOST_ANCHORS, _MOST_STORED = 512, 1 << 16
+# New observations from the same plant reach a little further than the sample did.
+_RADIUS_MARGIN, _RANGE_MARGIN = 1.2, 0.05
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class OODDetector:
+    """A box, and balls around a few hundred anchors that together cover the observations seen.
+
+    It takes the network's inputs, and scales them again, since training may not have.
+    """
+
+    low: Float[np.ndarray, "inputs"]
+    high: Float[np.ndarray, "inputs"]
+    scale: Float[np.ndarray, "inputs"]
+    anchors: Float[np.ndarray, "anchors inputs"]  # as (inputs - low) / scale
+    radius: Float[np.ndarray, ""]
+
+    @classmethod
+    def fit(cls, inputs: Float[np.ndarray, "rows inputs"]) -> OODDetector:
+        """Each anchor is the row that lies farthest from those before it."""
+        low, high = inputs.min(axis=0), inputs.max(axis=0)
+        margin = _RANGE_MARGIN * (high - low) + _ROUNDING * np.where(high > low, 0, 1 + abs(low))
+        low, high = low - margin, high + margin
+        # A rare label's spread is tiny, and would make it seem far from everything.
+        scale = np.maximum(inputs.std(axis=0), 0.1 * (high - low))
+        rows = (inputs - low) / scale
+        most = min(_MOST_ANCHORS, max(1, len(rows) // 8), max(16, _MOST_STORED // rows.shape[1]))
+        lengths, gaps = np.square(rows).sum(axis=1), np.full(len(rows), np.inf, rows.dtype)
+        chosen: list[int] = []
+        while len(chosen) < most and gaps.max() > _ROUNDING:
+            chosen.append(row := int(gaps.argmax()))
+            np.minimum(gaps, lengths - 2 * (rows @ rows[row]) + lengths[row], out=gaps)
+        radius = _RADIUS_MARGIN * np.sqrt(
+            max(gaps.max(), 0) + _ROUNDING * (1 + lengths.max() / 100)
+        )
+        return cls(*(np.asarray(x, np.float32) for x in (low, high, scale, rows[chosen], radius)))
+
+    def __call__(self, inputs: Float[np.ndarray, "*batch inputs"]) -> Bool[np.ndarray, "*batch"]:
+        inside = np.asarray(((inputs >= self.low) & (inputs <= self.high)).all(axis=-1))
+        rows = (np.where(inside[..., None], inputs, self.low) - self.low) / self.scale
+        nearest = (np.square(self.anchors).sum(axis=1) - 2 * rows @ self.anchors.T).min(axis=-1)
+        return inside & (nearest + np.square(rows).sum(axis=-1) <= self.radius**2)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> OODDetector | None:
+        return cls(**arrays) if arrays else None

@@ -1,0 +1,1 @@
+"""Executors run trials: in processes, under `vmap`, or on a Ray cluster."""

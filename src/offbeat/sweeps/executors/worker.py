@@ -1,0 +1,62 @@
+"""A worker process: orders come on standard input, and events go back on standard output.
+
+It saves its run and ends when its input closes, and so also when the driver is killed.
+"""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from offbeat.base.garbage import collect_less
+from offbeat.base.signals import stop_requests
+
+GRACE = 20  # seconds in which to write a checkpoint
+
+
+def main() -> None:
+    collect_less()
+    if sys.argv[1:] and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, map(int, sys.argv[1:]))  # before any library starts its threads
+    # An environment may print or read, and must not do so in the driver's pipes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    dismissed = threading.Event()
+
+    def send(event: Any) -> None:
+        with suppress(OSError):
+            replies.write(pickle.dumps(event))
+
+    with stop_requests() as stop:
+
+        def listen() -> None:
+            with suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    inbox.put(pickle.load(requests))
+            dismissed.set()
+            stop.set()
+            inbox.put(None)
+            time.sleep(GRACE)
+            os._exit(1)  # a simulator hangs
+
+        threading.Thread(target=listen, daemon=True).start()
+        from offbeat.sweeps.trials import Event, carry_out
+        from offbeat.training.host import RunContext
+
+        while (request := inbox.get()) is not None:
+            order, place = pickle.loads(request)
+            host = RunContext(False, lambda row, name=order.name: send(Event(name, row["step"])))  # type: ignore[misc]
+            send(Event(order.name, outcome=carry_out(order, place, host)))
+            stop.clear()  # a signal to this worker alone stops one run, not all that follow
+            if dismissed.is_set():
+                stop.set()
+
+
+if __name__ == "__main__":
+    main()
