@@ -62,7 +62,7 @@ def untrained_skills(folder, env=TANKS, **settings):
 
 
 def untrained(algorithm, folder, **settings):
-    skills = {"skills": untrained_skills(folder)} if algorithm.picks_skills else {}
+    skills = {"skills": untrained_skills(folder)} if isinstance(algorithm, offbeat.Kant) else {}
     return offbeat.train(
         algorithm, env=TANKS, steps=0, out=folder / "run", **skills, **QUIET, **settings
     )

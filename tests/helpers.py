@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import offbeat
-from offbeat.data.options import DataOptions
+from offbeat.data.dataset import episodes_of
 from offbeat.learner.compiled import compile_block, init_carry
 from offbeat.nn.mlp import MLP, Linear
-from offbeat.replay.buffer import Batch
+from offbeat.policy.load import make_policy
+from offbeat.replay.transition import Transition
 from offbeat.runs.checkpoints import load_latest
-from offbeat.runs.config import Config, RunSettings
-from offbeat.training.job import prepare
+from offbeat.training.configs import make_config
+from offbeat.training.setup import set_up
 
 TESTS = Path(__file__).parent
 SMALL = {"hidden": (16, 16), "batch_size": 32}
@@ -143,14 +144,24 @@ def warned(data, words):
     return any(words in warning for warning in data.warnings)
 
 
+def set_up_run(algorithm, data, env=None, **settings):
+    """A run's set-up, which writes nothing."""
+    config = make_config(algorithm, settings, frozenset())
+    return set_up(config, Path("unwritten"), episodes_of(data), env)
+
+
+def policy_of(job, state):
+    return make_policy(job.policy(state, job.scalers))
+
+
 def fit(algorithm, data, steps, seed=0):
     """Train on the compiled core with no run folder. Returns the job, the state and the metrics."""
-    job = prepare(Config(algorithm, RunSettings(steps=steps), DataOptions()), data, None)
+    job = set_up_run(algorithm, data, steps=steps).job
     algorithm = job.config.algorithm
-    carry = init_carry(algorithm, job.spec, job.replay, seed)
-    block = compile_block(algorithm, carry, job.replay, seed)
-    carry = block(carry, job.replay, steps - max(1, steps // 10))
-    carry = block(carry.take_metrics()[0], job.replay, steps)
+    carry = init_carry(algorithm, job.spec, job.dataset, seed)
+    block = compile_block(algorithm, carry, job.dataset, seed)
+    carry = block(carry, job.dataset, steps - max(1, steps // 10))
+    carry = block(carry.take_metrics()[0], job.dataset, steps)
     assert carry.is_finite()
     return job, carry.state, carry.take_metrics()[1]
 
@@ -165,16 +176,18 @@ def same_arrays(first, second):
     )
 
 
-def make_batch(observations, actions, rewards, next_observations, discounts, **rest):
+def make_batch(
+    observations, actions, rewards, next_observations, discounts, weights=None, **extras
+):
     size = len(rewards)
-    defaults = {
-        "weights": jnp.ones(size),
-        "next_actions": jnp.zeros(np.shape(actions)),
-        "has_next_action": jnp.ones(size, bool),
+    weights = np.ones(size) if weights is None else weights
+    given = observations, actions, rewards, next_observations, discounts, weights
+    usual = {
+        "next_actions": np.zeros(np.shape(actions), "f"),
+        "has_next_action": np.ones(size, bool),
     }
-    given = observations, actions, rewards, next_observations, discounts
-    rest = {name: jnp.asarray(value) for name, value in rest.items()}
-    return Batch(*(jnp.asarray(x, jnp.float32) for x in given), **defaults | rest)
+    extras = {name: jnp.asarray(value) for name, value in (usual | extras).items()}
+    return Transition(*(jnp.asarray(x, jnp.float32) for x in given), extras)
 
 
 def linear(weights, bias=0.0):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from offbeat import Dataset, Policy
-from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import DiscreteActor
+from offbeat.policy.actors import ContinuousActor, DiscreteActor
+from offbeat.policy.params import PolicyParams
 from offbeat.spaces.kinds import Box, discrete
 from offbeat.spaces.transforms import ObservationTransform, action_transform
 
@@ -52,8 +52,8 @@ def constant_chooser(*choices):
     bias = np.eye(2, dtype=np.float32)[list(choices)].reshape(1, -1)
     units = action_transform(space)
     layers = ((np.zeros((1, STATES, bias.size), np.float32), bias),)
-    chooser = DiscreteActor("categorical", units.heads, layers, ())
-    return Policy(chooser, ObservationTransform.identity(discrete(STATES)), units)
+    chooser = DiscreteActor("categorical", units.spec.heads, layers, ())
+    return Policy(PolicyParams(chooser, ObservationTransform.identity(discrete(STATES)), units))
 
 
 def drift_logs(episodes=100, steps=20, actions=(-1, 1)):
@@ -79,4 +79,10 @@ def drift_value(push, discount):
 def constant_actor(push):
     layers = ((np.zeros((1, 1), np.float32), np.arctanh([push], dtype=np.float32)),)
     units = action_transform(Box((1,), (-1,), (1,)))
-    return Policy(Actor("deterministic", layers), ObservationTransform.identity(Box((1,))), units)
+    return Policy(
+        PolicyParams(
+            ContinuousActor("deterministic", layers),
+            ObservationTransform.identity(Box((1,))),
+            units,
+        )
+    )

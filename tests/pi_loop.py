@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 
 import offbeat
+from offbeat.policy.actors import IncrementalActor
 from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.params import PolicyParams
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
 
 GAIN, POLE, WEATHER_GAIN = 0.5, 0.8, 0.4  # the time constant is 4.5 steps
 KC, TI = 0.6, 6
@@ -103,12 +105,14 @@ def linear_policy(gain=1.0, leak=0.0, push=0.0):
     skip = np.array([-kc - kc / TI, 0, kc + kc / TI, kc, 0, -kc, 1 - leak])[:, None] / 50
     network = ResidualMLP(skip, ((0 * skip, np.array([(push + 50 * leak) / 50 - 1])),))
     return HistoryPolicy(
-        IncrementalActor(network),
-        ObservationTransform.identity(history.space(Box((3,)), space)),
-        ActionTransform(space),
-        NAMES,
-        ("valve",),
-        history=history,
+        PolicyParams(
+            IncrementalActor(network),
+            ObservationTransform.identity(history.space(Box((3,)), space)),
+            ContinuousActionTransform(space),
+            history,
+            observation_names=NAMES,
+            action_names=("valve",),
+        )
     )
 
 

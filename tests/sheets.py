@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 
-HEADER = ["Time", "Batch", "Temp °C", "Flow", "Mode", "Valve", "Cost", "Trip"]
+HEADER = ["Time", "Transition", "Temp °C", "Flow", "Mode", "Valve", "Cost", "Trip"]
 START = datetime.datetime(2026, 3, 13, 23, 59, 20)
 ROWS = [
     [START + datetime.timedelta(seconds=10 * step), *cells]
@@ -91,7 +91,9 @@ TEXTS = {
     ),
     "remarks with line breaks": csv(end=',"see\nlog, p. 2"\n'),
     "columns reversed": "".join(",".join(x.split(",")[::-1]) + "\n" for x in csv().splitlines()),
-    "names in capitals and spaces": csv().replace("Batch", " BATCH ").replace("Valve", "VALVE"),
+    "names in capitals and spaces": csv()
+    .replace("Transition", " BATCH ")
+    .replace("Valve", "VALVE"),
     "decomposed accents": csv().replace("ê", "e\u0302", 1),
     "TRUE": csv(flag=lambda x: str(x).upper()),
     "yes": csv(flag=lambda x: "yes" if x else "no"),

@@ -8,7 +8,10 @@ from helpers import HIGH, LOW, PLANT, TESTS, assert_close, finish, spawn
 
 import offbeat
 from offbeat import PEARL, InputError, Kant
+from offbeat.base.ops import NUMPY
 from offbeat.envs.family import Family
+from offbeat.policy.policy import params_of
+from offbeat.policy.step import context
 
 KINDS = {"pearl": PEARL(**TINY), "kant": Kant(**TINY, skill_hold=3, use_next_obs_in_context=True)}
 
@@ -58,9 +61,14 @@ def test_kant_holds_a_skill_and_knows_it_again_by_its_action(runs):
         chosen.append(policy.skill)
     assert len(set(chosen)) == 3 and np.ptp(np.reshape(chosen, (-1, 3)), axis=1).max() == 0
     np.testing.assert_allclose(actions, skills(rows, chosen), atol=1e-5)
-    assert policy._likeliest_skills(rows, np.array(actions)).tolist() == chosen
-    context = policy._context(rows[:1], HIGH[None], np.array([7.0]), rows[1:2], np.array([2]))
-    np.testing.assert_allclose(context, [[*rows[0], 1, 1, 7, *rows[1], 0, 0, 1]], rtol=1e-6)
+    params = params_of(policy)
+    steps = {"observation": rows, "action": np.array(actions), "reward": np.full((60, 1), 7.0)}
+    steps["next_observation"] = np.roll(rows, -1, axis=0)
+    assert context(NUMPY, params, steps)[:, -3:].argmax(axis=1).tolist() == chosen
+    told = {name: x[0] for name, x in steps.items()} | {"action": HIGH, "skill": np.array([2])}
+    np.testing.assert_allclose(
+        context(NUMPY, params, told), [*rows[0], 1, 1, 7, *rows[1], 0, 0, 1], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from safetensors.numpy import save_file
 
 from offbeat import InputError, Policy, load_policy
 from offbeat.base import store
-from offbeat.policy.actor import Actor
+from offbeat.policy.actors import ContinuousActor
+from offbeat.policy.params import PolicyParams
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
 
 PLAIN = ObservationTransform(Box((2,)), np.array([100.0, 0]), np.array([10.0, 1]))
 
@@ -20,8 +21,12 @@ def hand_policy(head="deterministic", observation=PLAIN, weight=None, **options)
     """One linear layer, the identity unless another weight is given."""
     weight = np.array(np.eye(2) if weight is None else weight, np.float32)
     log_std = np.log([0.05, 0.2], dtype=np.float32) if head == "gaussian" else None
-    actor = Actor(head, ((weight, np.zeros(weight.shape[1], np.float32)),), log_std)
-    return Policy(actor, observation, ActionTransform(kinds.box((2,), LOW, HIGH)), **options)
+    actor = ContinuousActor(head, ((weight, np.zeros(weight.shape[1], np.float32)),), log_std)
+    return Policy(
+        PolicyParams(
+            actor, observation, ContinuousActionTransform(kinds.box((2,), LOW, HIGH)), **options
+        )
+    )
 
 
 def test_raw_observations_in_and_plant_units_out():

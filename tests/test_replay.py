@@ -5,21 +5,22 @@ import pytest
 from helpers import assert_close, counting_logs, fit, flags
 
 from offbeat import IQL, Dataset
+from offbeat.data.dataset import episodes_of
 from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.replay.priorities import Priorities
-from offbeat.training.task import Task
-from offbeat.training.units import fit_units
+from offbeat.training.problem import Problem
+from offbeat.training.scalers import fit_scalers
 
 RAW = IQL(normalize_observations=False, reward_normalization="none")
 KEY = jax.random.key(0)
 
 
 def gather_all(discount=0.5, n_step=1, **columns):
-    data = Dataset.from_arrays(**columns, action_bounds=(-100, 100))
+    data = episodes_of(Dataset.from_arrays(**columns, action_bounds=(-100, 100)))
     replay = offline_buffer(
         data,
-        fit_units(RAW, Task.of_data(data)),
-        data._episodes.usable(),
+        fit_scalers(RAW, Problem.of_data(data)),
+        data.usable(),
         discount,
         with_returns=True,
     )
@@ -36,8 +37,8 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(flag, factors):
     assert batch.rewards.tolist() == [2, 4, 4] * 2
     assert batch.discounts.tolist() == factors * 2
     assert batch.next_observations[:, 0].tolist() == [2, 50, 50, 5, 60, 60]
-    assert batch.has_next_action.tolist() == [True, False, False] * 2
-    assert_close(batch.next_actions[::3, 0], np.array([0.02, 0.05]))
+    assert batch.extras["has_next_action"].tolist() == [True, False, False] * 2
+    assert_close(batch.extras["next_actions"][::3, 0], np.array([0.02, 0.05]))
 
 
 def test_n_step_stops_before_a_step_with_no_known_successor():
@@ -46,7 +47,7 @@ def test_n_step_stops_before_a_step_with_no_known_successor():
     assert batch.next_observations[:, 0].tolist() == [2, 2, 5, 5]
     assert batch.rewards.tolist() == [0.5, 1, 5, 4]
     assert batch.discounts.tolist() == [0.25, 0.5, 0.25, 0.5]
-    assert batch.has_next_action.all()
+    assert batch.extras["has_next_action"].all()
 
 
 def test_n_step_stops_at_a_gap_inside_an_episode():
@@ -60,12 +61,12 @@ def test_logged_returns_give_a_truncated_episode_a_pessimistic_tail(n_step):
     logs = counting_logs(5, rewards=[-1.0, -2, -8, -2, -1], next_observations=following)
     batch = gather_all(n_step=n_step, **logs, terminals=flags(5, 1))
     # The worst of the last 1/(1 - γ) rewards is -2, which for ever is worth -4.
-    assert batch.returns.tolist() == [-2, -2, -9.75, -3.5, -3]
+    assert batch.extras["returns"].tolist() == [-2, -2, -9.75, -3.5, -3]
 
 
 def test_a_truncated_episodes_tail_allows_for_termination():
     logs = counting_logs(2, rewards=[1.0, 4], next_observations=[[8.0], [9]])
-    assert gather_all(**logs, terminals=flags(2, 0)).returns.tolist() == [1, 4.5]
+    assert gather_all(**logs, terminals=flags(2, 0)).extras["returns"].tolist() == [1, 4.5]
 
 
 def test_value_range():

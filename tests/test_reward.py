@@ -16,6 +16,7 @@ from helpers import (
     finish,
     make_batch,
     same_arrays,
+    set_up_run,
     spawn,
     tank_file,
     tank_logs,
@@ -25,14 +26,11 @@ from plants import Counter, tank_demos
 import offbeat
 from offbeat import AIRL, IQL, SAC, Dataset, InputError, LearnedRewardWrapper, load_reward
 from offbeat.base.store import under
-from offbeat.data.options import DataOptions
 from offbeat.learner.algorithm import Spec
-from offbeat.policy.reward import Reward
+from offbeat.policy.reward import Reward, RewardParams
 from offbeat.runs.checkpoints import load_latest
-from offbeat.runs.config import Config, RunSettings
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform
-from offbeat.training.job import prepare
+from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}
 # The expert's pumps are often at a bound, where the default clip on log π makes learning swing.
@@ -56,8 +54,8 @@ def untrained(inputs="state", absorbing=True):
     state = algorithm.init(jax.random.key(0), Spec(2, 1, 1))
     state.networks["reward"] = jax.tree.map(lambda w: w + 0.01, state.networks["reward"])
     observation = ObservationTransform(Box((2,)), np.array([5.0, 1]), np.array([4.0, 2]))
-    action = ActionTransform(Box((1,), (-2,), (2,)))
-    return Reward(algorithm.reward(state), observation, action), algorithm, state
+    action = ContinuousActionTransform(Box((1,), (-2,), (2,)))
+    return Reward(RewardParams(algorithm._reward(state), observation, action)), algorithm, state
 
 
 def test_imitates_and_recovers_the_reward(airl):
@@ -92,7 +90,7 @@ def test_it_labels_logs_that_have_no_rewards(airl, tmp_path):
     assert offbeat.evaluate(run, env=PLANT, episodes=50).return_mean > -4.5
     assert run.summary["logged_return_mean"] is None and run.summary["warnings"] == []
     tuned = train(IQL(), tmp_path / "b", init_from=run, online_steps=0, logs_share=0)
-    assert load_latest(tuned.path).units.reward == load_latest(run.path).units.reward
+    assert load_latest(tuned.path).scalers.reward == load_latest(run.path).scalers.reward
     assert tuned.config["reward_from"] == str(run.path / "reward.safetensors")
 
 
@@ -153,11 +151,9 @@ def test_terminations_are_paid_the_absorbing_reward_at_the_new_runs_discount(sou
         found = under("experience/ring", load_latest(run.path).online.arrays)["rewards"]
     else:
         algorithm = IQL(discount=0.9, reward_normalization="none")
-        job = prepare(
-            Config(algorithm, RunSettings(), DataOptions()), expected, None, reward=reward
-        )
-        found = job.replay.rewards
-        assert any("give way to --reward-from" in warning for warning in job.warnings)
+        setup = set_up_run(algorithm, expected, reward_from=tmp_path / "reward")
+        found = setup.job.dataset.rewards
+        assert any("give way to --reward-from" in warning for warning in setup.warnings)
     assert_close(found, expected.rewards)
 
 

@@ -6,18 +6,27 @@ import numpy as np
 import pytest
 from helpers import assert_close
 
-from offbeat.replay.buffer import OfflineBuffer
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.mixed import MixedBuffer
+from offbeat.replay.offline import OfflineBuffer
+from offbeat.replay.online import ReplayBuffer
 from offbeat.replay.priorities import Priorities
-from offbeat.replay.ring import ReplayBuffer, Steps
-from offbeat.replay.sampling import MixedBuffer, Sampler, first_priorities
+from offbeat.replay.transition import Transition
 
 
 def filled(rewards, capacity, num_envs=1, firsts=(), terminals=()):
     """Step t observes t and then t + 0.5. `firsts` are the steps that begin later episodes."""
-    ring, t = ReplayBuffer.empty(capacity, (0,), 1, num_envs), np.arange(len(rewards))
+    t = np.arange(len(rewards))
     follows = (t >= num_envs) & ~np.isin(t, firsts)
     column = np.float32(t)[:, None]
-    steps = Steps(column, column, np.float32(rewards), column + 0.5, np.isin(t, terminals), follows)
+    discounts, extras = (
+        np.float32(~np.isin(t, terminals)),
+        {"follows": follows, "cost": np.float32(-t)},
+    )
+    steps = Transition(
+        column, column, np.float32(rewards), column + 0.5, discounts, np.ones(len(t), "f"), extras
+    )
+    ring = ReplayBuffer.empty(capacity, jax.tree.map(lambda x: x[0], steps), (0,), num_envs)
     for start in range(0, len(t), 2):
         # Two rows at a time, and padding after an odd one out.
         chunk = jax.tree.map(lambda x, i=start: jnp.array(np.concatenate([x, x])[i : i + 2]), steps)
@@ -31,7 +40,7 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(terminals, factors):
     batch = ring.gather(jnp.arange(3), 0.5, 2)
     assert_close([batch.rewards, batch.discounts], [np.array([2, 4, 4]), np.array(factors)])
     assert batch.next_observations[:, 0].tolist() == [1.5, 2.5, 2.5]
-    assert batch.has_next_action.tolist() == [True, False, False]
+    assert batch.extras["has_next_action"].tolist() == [True, False, False]
 
 
 def test_the_newest_step_does_not_run_on_into_the_oldest():
@@ -62,13 +71,23 @@ def test_new_steps_get_the_largest_priority_so_far_and_empty_slots_none():
 def test_a_mixture_takes_its_share_from_each_part_and_keeps_their_priorities_apart():
     rows, no = jnp.arange(4), jnp.zeros(4, bool)
     logs = OfflineBuffer(
-        -jnp.ones((4, 1)), jnp.zeros((4, 1)), -jnp.ones(4), rows, no, no, rows, None, (0,)
+        -jnp.ones((4, 1)), jnp.zeros((4, 1)), -jnp.ones(4), rows, no, no, rows, {}, (0,)
     )
-    source, sampler = MixedBuffer(filled([1, 1, 1], capacity=50), logs, 25), Sampler(100, 0.5)
-    batch, slots = sampler.draw(source, None, jax.random.key(0))
+    buffer = MixedBuffer(filled([1, 1, 1], capacity=50), logs, 25)
+    batch = buffer.sample(jax.random.key(0), Sampling(100, 0.5))
     assert batch.rewards.tolist() == [-1] * 25 + [1] * 75
 
     values = jnp.where(batch.rewards < 0, 3.0, 5.0)
-    priorities = sampler.prioritize(source, first_priorities(source), slots, values)
+    priorities = buffer.update_priorities(buffer.init_priorities(), batch.extras["slots"], values)
     assert priorities["logs"].sums[0][:5].tolist() == [3, 3, 3, 3, 0]
     assert priorities["ring"].sums[0][:5].tolist() == [5, 5, 5, 0, 0]
+
+
+def test_any_extra_reaches_the_batch_from_either_buffer():
+    rows, no, zeros = jnp.arange(4), jnp.zeros(4, bool), jnp.zeros((4, 1))
+    extras = {"cost": 10.0 + rows, "mask": jnp.ones((4, 2), bool)}
+    dataset = OfflineBuffer(zeros, zeros, zeros[:, 0], rows, no, no, rows, extras, (0,))
+    buffer = MixedBuffer(filled([1, 1, 1], capacity=50), dataset, 25)
+    found = buffer.sample(jax.random.key(0), Sampling(100, 0.5)).extras
+    assert_close(found["cost"], np.where(found["logged"], 10 + found["slots"], -found["slots"]))
+    assert found["mask"].tolist() == [[True] * 2] * 25 + [[False] * 2] * 75

@@ -7,6 +7,7 @@ import pytest
 from helpers import TESTS
 
 import offbeat
+from offbeat.policy.policy import params_of
 from offbeat.sweeps import tune
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
@@ -104,7 +105,7 @@ def test_converted_datasets_and_policies_with_labels_and_history_open(folder, tm
         drawn = [policy.sample(row, rng) for row in rows for _ in range(8)]
         assert (
             drawn == np.load(folder / "expected.npz")["drawn"].tolist()
-            and policy._history.steps == 2
+            and params_of(policy).history.steps == 2
         )
         (run.path / "policy.safetensors").unlink()
         offbeat.resume(run, progress=False)
@@ -134,7 +135,7 @@ def test_a_sweep_and_a_search_go_on(folder, tmp_path, monkeypatch):
 def test_a_plant_model_opens_and_its_dpc_run_resumes(folder, tmp_path):
     expected, model = np.load(folder / "expected.npz"), offbeat.load_model(folder / "dpc")
     assert model.summary["responses"][0]["gain"] == pytest.approx(expected["gain"], rel=1e-3)
-    assert model.summary["reward"] == "learned" and model._ensemble.termination
+    assert model.summary["reward"] == "learned" and model._fitted.ensemble.termination
     run = offbeat.Run(shutil.copytree(folder / "dpc", tmp_path / "run"))
     assert "How well the model predicts" in offbeat.report(run).read_text()
     for tolerance in 1e-6, 1e-3:

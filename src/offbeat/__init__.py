@@ -23,10 +23,9 @@ if TYPE_CHECKING:
     from offbeat.algorithms.revalued import REValueD
     from offbeat.algorithms.sac import SAC
     from offbeat.api.evaluate import evaluate
-    from offbeat.api.model import fit_model
-    from offbeat.base.errors import DivergedError, InputError
+    from offbeat.api.model import PlantModel, fit_model, load_model
+    from offbeat.base.errors import DivergedError, InputError, RunsFailedError
     from offbeat.data.dataset import Dataset, load_dataset
-    from offbeat.dynamics.model import PlantModel, load_model
     from offbeat.envs.family import TaskFamily
     from offbeat.evaluation.collect import collect
     from offbeat.evaluation.ope.results import Estimate
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
     from offbeat.learner.algorithm import Algorithm
     from offbeat.policy.adaptive import AdaptivePolicy
     from offbeat.policy.history import HistoryPolicy
-    from offbeat.policy.io import load_policy
+    from offbeat.policy.load import load_policy
     from offbeat.policy.policy import Policy
     from offbeat.policy.reward import Reward, load_reward
     from offbeat.policy.skills import SkillPolicy
@@ -76,6 +75,7 @@ __all__ = [
     "Recommendation",
     "Reward",
     "Run",
+    "RunsFailedError",
     "SkillPolicy",
     "TaskFamily",
     "__version__",
@@ -105,6 +105,7 @@ _MODULES = {
     "REValueD": "algorithms.revalued",
     "DivergedError": "base.errors",
     "InputError": "base.errors",
+    "RunsFailedError": "base.errors",
     "Dataset": "data.dataset",
     "load_dataset": "data.dataset",
     "Evaluation": "evaluation.rollout",
@@ -113,7 +114,7 @@ _MODULES = {
     "collect": "evaluation.collect",
     "PathBuffer": "replay.path_buffer",
     "Policy": "policy.policy",
-    "load_policy": "policy.io",
+    "load_policy": "policy.load",
     "HistoryPolicy": "policy.history",
     "SkillPolicy": "policy.skills",
     "AdaptivePolicy": "policy.adaptive",
@@ -136,9 +137,9 @@ _MODULES = {
     "report": "reports.api",
     "export": "exporters.api",
     "DPC": "algorithms.dpc",
-    "PlantModel": "dynamics.model",
+    "PlantModel": "api.model",
     "fit_model": "api.model",
-    "load_model": "dynamics.model",
+    "load_model": "api.model",
 }
 
 # Importing Gymnasium for the sake of the offbeat/ ids would slow down every deployed policy.

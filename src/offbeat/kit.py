@@ -14,7 +14,7 @@ from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor
 from offbeat.nn.critics import init_critics, lowest_q, q_values
 from offbeat.nn.mlp import MLP
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition as Batch
 
 __all__ = [
     "MLP",

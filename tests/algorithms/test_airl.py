@@ -15,12 +15,13 @@ from helpers import (
     linear,
     make_batch,
     same_arrays,
+    set_up_run,
 )
 from plants import tank_demos
 
 import offbeat
 from offbeat import AIRL, BC, Dataset, InputError
-from offbeat.algorithms.discriminator import Discriminator, Transitions
+from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs
 from offbeat.base.store import under
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
@@ -30,7 +31,6 @@ from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
 from offbeat.runs.checkpoints import load_latest
 from offbeat.runs.config import Config, RunSettings
-from offbeat.training.job import prepare
 
 KEY = jax.random.key(0)
 # Two steps from s = 1 to s = 2, with the action 0. The second terminates.
@@ -40,7 +40,7 @@ LOG_DENSITY = -0.5 * np.log(2 * np.pi)
 
 def transitions(log_densities=(0, 0)):
     parts = BATCH.observations, BATCH.actions + 4, BATCH.next_observations, BATCH.discounts
-    return Transitions(*parts, jnp.array(log_densities, jnp.float32))
+    return DiscriminatorInputs(*parts, jnp.array(log_densities, jnp.float32))
 
 
 def state_with(algorithm, **networks):
@@ -83,7 +83,7 @@ def test_the_penalty_of_a_linear_logit(norm, expected):
     # ∂logit/∂s is the reward's slope less the shaping's: (3, 4), of length 5.
     algorithm = AIRL(absorbing=False, penalty_norm=norm)
     state = state_with(algorithm, reward=linear([4, 4]), shaping=linear([1, 0]))
-    x = Transitions(
+    x = DiscriminatorInputs(
         jnp.ones((2, 2)), BATCH.actions, jnp.ones((2, 2)), BATCH.discounts, jnp.zeros(2)
     )
     assert_close(algorithm.move_discriminator(state, x, x, KEY)[1]["penalty_loss"], expected)
@@ -167,20 +167,19 @@ def test_empowerment_is_trained_by_its_own_loss_alone_and_costs_the_generator():
 
 
 def job_of(algorithm, data, seed=0, **options):
-    config = Config(algorithm, RunSettings(steps=10, seed=seed), DataOptions(**options))
-    return prepare(config, data, PLANT, EnvInfo.probe(PLANT))
+    return set_up_run(algorithm, data, PLANT, steps=10, seed=seed, **options).job
 
 
 def test_bc_and_airl_take_the_same_whole_transitions_from_the_first_episodes():
     logs = tank_demos()
     data, chosen = Dataset.from_arrays(**logs, env=PLANT), {"num_demos": 8, "subsample": 5}
     job = job_of(AIRL(**chosen), data)
-    rows = np.array(job.replay.rows).reshape(8, 2)
+    rows = np.array(job.dataset.rows).reshape(8, 2)
     assert (rows // 10 == np.arange(8)[:, None]).all() and (np.diff(rows) == 5).all()
     assert len(set(rows[:, 0] % 10)) > 1
-    batch = job.replay.gather(jnp.arange(16), 0.9)
+    batch = job.dataset.gather(jnp.arange(16), 0.9)
     assert_close(
-        batch.next_observations, job.units.observation(logs["next_observations"][rows.ravel()])
+        batch.next_observations, job.scalers.observation(logs["next_observations"][rows.ravel()])
     )
     # What was left out has not helped with the units either.
     assert_close(batch.observations.mean(axis=0), np.zeros(2))
@@ -239,7 +238,7 @@ def test_the_units_weigh_the_demonstrations_and_the_warm_up_alike_and_survive_a_
     run = offbeat.train(AIRL(**SMALL), data=data, env=PLANT, out=tmp_path, **schedule)
     checkpoint = load_latest(tmp_path)
     warm_up = checkpoint.online.arrays["experience/ring/observations"][:300]
-    both = np.concatenate([warm_up, checkpoint.units.observation(data.observations)])
+    both = np.concatenate([warm_up, checkpoint.scalers.observation(data.observations)])
     assert_close([both.mean(axis=0), both.std(axis=0)], [np.zeros(2), np.ones(2)])
 
     (tmp_path / "summary.json").unlink()

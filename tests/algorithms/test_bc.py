@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import HIGH, LOW, assert_close, fit, linear
+from helpers import HIGH, LOW, assert_close, fit, linear, policy_of
 
 from offbeat import BC, Dataset, InputError
 from offbeat.nn.actors import TanhActor
@@ -30,7 +30,7 @@ def test_clones_a_controller_in_the_plants_units_without_rewards(deterministic):
     observations, actions = 1e6 + 0.01 * unit, LOW + (HIGH - LOW) * (0.5 + 0.4 * unit[:, ::-1])
     data = Dataset.from_arrays(observations, actions, action_bounds=np.c_[LOW, HIGH])
     job, state, _ = fit(BC(hidden=(32,), batch_size=64, deterministic=deterministic), data, 3000)
-    assert np.abs((job.policy(state)(observations) - actions) / (HIGH - LOW)).mean() < 0.01
+    assert np.abs((policy_of(job, state)(observations) - actions) / (HIGH - LOW)).mean() < 0.01
 
 
 @pytest.mark.parametrize(("fraction", "action"), [(1.0, -0.25), (0.25, 0.5)])
@@ -44,15 +44,15 @@ def test_best_fraction_clones_the_best_episodes(fraction, action):
         action_bounds=(-1, 1),
     )
     job, state, _ = fit(BC(hidden=(8,), best_fraction=fraction), data, 1500)
-    assert job.policy(state)([0.0])[0] == pytest.approx(action, abs=0.03)
+    assert policy_of(job, state)([0.0])[0] == pytest.approx(action, abs=0.03)
 
 
 def test_best_fraction_counts_episodes():
     def chosen(returns, **settings):
-        return BC(**settings).choose_steps(np.ones(len(returns), int), np.array(returns), 0)
+        return BC(**settings)._choose_steps(np.ones(len(returns), int), np.array(returns), 0)
 
     assert chosen(range(100), best_fraction=0.07).sum() == 7
     assert chosen([1, 3, 2], best_fraction=0.01).tolist() == [0, 1, 0]
     assert chosen([2, 1, 3], best_fraction=0.5, num_demos=2).tolist() == [1, 0, 0]
     with pytest.raises(InputError, match="no rewards"):
-        BC(best_fraction=0.5).choose_steps(np.ones(3, int), None, 0)
+        BC(best_fraction=0.5)._choose_steps(np.ones(3, int), None, 0)

@@ -13,6 +13,7 @@ from helpers import (
     SMALL,
     final_arrays,
     fit,
+    policy_of,
     same_arrays,
     tank_data,
     tank_logs,
@@ -22,12 +23,12 @@ from runtime import assert_exports
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.learner.algorithm import ValueAlgorithm
-from offbeat.training.loop import EVALUATION_SEED
+from offbeat.training.regimes.base import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}
 # Policies that take a skill or infer a task meet the same terms in test_diayn.py and
 # test_meta_runs.py, and dpc, whose batches come from a plant model, in test_dpc.py.
-PLAIN = [n for n in ALGORITHMS if not (algorithm_class(n).given or algorithm_class(n).model_based)]
+PLAIN = [n for n in ALGORITHMS if algorithm_class(n)._regime in (None, "imitation")]
 # The others' learning tests, which need a simulator or discrete actions, are in their own files.
 OFFLINE = [name for name in PLAIN if algorithm_class(name).learns_from == "logs"]
 LEARNERS = [name for name in OFFLINE if issubclass(algorithm_class(name), ValueAlgorithm)]
@@ -63,7 +64,7 @@ class InterruptAtFirstEvaluation(gym.Wrapper):
 
 def test_contract(algorithm, tmp_path):
     data = tank_data()
-    logs = data if algorithm.learns_from == "logs" or algorithm.imitates else None
+    logs = data if algorithm.learns_from == "logs" or name == "airl" else None
 
     def train(name, env=PLANT, **changes):
         return offbeat.train(
@@ -110,10 +111,10 @@ def test_contract(algorithm, tmp_path):
 def test_policy_file_acts_like_the_trained_actor(name):
     job, state, _ = fit(algorithm_class(name)(**SMALL), tank_data(), 50)
     observations = tank_logs()["observations"]
-    output = state.networks["actor"](job.units.observation(observations))
+    output = state.networks["actor"](job.scalers.observation(observations))
     unit = np.tanh(output.mean) if name == "cql" else np.asarray(output)
     expected = LOW[None] + (unit + 1) / 2 * (HIGH - LOW)[None]
-    assert np.abs((job.policy(state)(observations) - expected) / (HIGH - LOW)).max() < 1e-5
+    assert np.abs((policy_of(job, state)(observations) - expected) / (HIGH - LOW)).max() < 1e-5
 
 
 @pytest.mark.parametrize("name", OFFLINE)
@@ -134,4 +135,4 @@ def test_learns_to_beat_random_logs(name):
     algorithm = algorithm_class(name)(hidden=(32, 32), batch_size=64, discount=0.8, tau=0.02)
     job, state, _ = fit(algorithm, data, 3000)
     assert data.episode_returns.mean() < -10
-    assert offbeat.evaluate(job.policy(state), env=PLANT, episodes=50).return_mean > -4
+    assert offbeat.evaluate(policy_of(job, state), env=PLANT, episodes=50).return_mean > -4

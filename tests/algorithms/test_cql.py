@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS, assert_close, fit, linear, make_batch, recorded_network
+from helpers import TESTS, assert_close, fit, linear, make_batch, policy_of, recorded_network
 
 from offbeat import CQL, Dataset
 from offbeat.algorithms import cql_penalty
@@ -184,11 +184,11 @@ def test_warm_up_ends_inside_one_compiled_program():
 
 
 def test_warm_up_follows_the_length_of_the_run():
-    assert [CQL().resolved(Spec(3, 1, n)).bc_iters for n in (5000, 10**6)] == [500, 20_000]
-    assert CQL(bc_iters=0).resolved(Spec(3, 1, 5000)).bc_iters == 0
-    assert CQL().resolved(Spec(3, 1, 5000, warm=True, warm_critics=True)).bc_iters == 0
-    assert "only clone" in CQL(bc_iters=5000).cautions(Spec(3, 1, 5000))[0]
-    assert CQL(bc_iters=4999).cautions(Spec(3, 1, 5000)) == []
+    assert [CQL()._resolved(Spec(3, 1, n)).bc_iters for n in (5000, 10**6)] == [500, 20_000]
+    assert CQL(bc_iters=0)._resolved(Spec(3, 1, 5000)).bc_iters == 0
+    assert CQL()._resolved(Spec(3, 1, 5000, warm=True, warm_critics=True)).bc_iters == 0
+    assert "only clone" in CQL(bc_iters=5000)._cautions(Spec(3, 1, 5000))[0]
+    assert CQL(bc_iters=4999)._cautions(Spec(3, 1, 5000)) == []
 
 
 def test_noise_is_independent_and_covers_the_box():
@@ -234,7 +234,7 @@ def test_penalty_lowers_q_outside_the_data(gradient):
         cql = CQL(min_q_weight=weight, penalty_gradient=gradient, **BANDIT)
         job, state, _ = fit(cql, narrow_bandit(), 1200)
         q = q_values(state.networks["critics"], jnp.zeros((2, 1)), jnp.array([[-0.3], [0.7]]))
-        return *np.asarray(q).mean(axis=0), job.policy(state)([0.0])[0]
+        return *np.asarray(q).mean(axis=0), policy_of(job, state)([0.0])[0]
 
     inside, outside, action = q_and_action(1.0)
     plain_inside, plain_outside, plain_action = q_and_action(0.0)

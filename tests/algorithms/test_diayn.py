@@ -51,7 +51,7 @@ def test_the_classifier_sees_only_the_chosen_columns_and_never_the_skill():
         classifier = algorithm.init(jax.random.key(0), spec).networks["discriminator"]
         assert classifier.seen == seen and classifier.net.layers[0].weight.shape == (len(seen), 7)
     with pytest.raises(InputError, match="has 3, but the observation's columns are 0 to 2"):
-        DIAYN(num_skills=4, discriminator_dims=(3,)).resolved(spec)
+        DIAYN(num_skills=4, discriminator_dims=(3,))._resolved(spec)
 
 
 def test_skills_part_ways_in_the_chosen_column(tmp_path):

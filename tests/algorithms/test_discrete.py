@@ -11,6 +11,7 @@ from helpers import (
     assert_close,
     fit,
     linear,
+    policy_of,
     tank_file,
     tank_logs,
     warned,
@@ -21,7 +22,8 @@ import offbeat
 from offbeat import BC, CQL, IQL, Dataset, DecQN, InputError
 from offbeat.nn.critics import FactoredCritic, q_value
 from offbeat.nn.discrete import CategoricalActor
-from offbeat.spaces.heads import Heads
+from offbeat.policy.policy import params_of
+from offbeat.spaces.actions import Heads
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}
 
@@ -34,7 +36,7 @@ def logs(tmp_path_factory):
 
 def score(algorithm, data):
     job, state, _ = fit(algorithm, data, 2000)
-    return offbeat.evaluate(job.policy(state), env=VALVES, episodes=50).return_mean
+    return offbeat.evaluate(policy_of(job, state), env=VALVES, episodes=50).return_mean
 
 
 def test_the_actor_is_a_product_of_categoricals_and_q_a_mean_of_utilities():
@@ -92,7 +94,7 @@ def test_the_penalty_keeps_cql_off_a_choice_that_the_logs_never_make():
         job, state, _ = fit(
             CQL(**SMALL, min_q_weight=weight, reward_normalization="none"), data, 1500
         )
-        return np.median(job.policy(state)(data.observations)[:, 0])
+        return np.median(policy_of(job, state)(data.observations)[:, 0])
 
     assert (first_knob(0), first_knob(1)) == (11, 12)
 
@@ -103,12 +105,12 @@ def test_the_penalty_keeps_cql_off_a_choice_that_the_logs_never_make():
 def test_the_policy_file_scores_choices_as_the_trained_network_does(algorithm):
     data = Dataset.from_arrays(**valve_logs())
     job, state, _ = fit(algorithm, data, 50)
-    inputs = job.units.observation(data.observations)
+    inputs = job.scalers.observation(data.observations)
     if algorithm.name == "bc":
         expected = state.networks["actor"].net(inputs)
     else:
         expected = jax.jit(lambda critics: critics(inputs).mean(axis=0))(state.networks["critics"])
-    assert_close(job.policy(state)._actor.scores(inputs), expected)
+    assert_close(params_of(policy_of(job, state)).actor.scores(inputs), expected)
 
 
 def test_what_was_assumed_is_said_and_can_be_changed():

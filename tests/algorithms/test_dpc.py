@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 import polars as pl
 import pytest
-from helpers import PLANT, final_arrays, same_arrays, tank_data
+from helpers import PLANT, final_arrays, policy_of, same_arrays, set_up_run, tank_data
 from pi_loop import FLAGS, GAIN, NAMES, POLE, ROLES, TRUTH, Loop, model_of
 from plants import valve_logs
 from runtime import session_of
 
 import offbeat
 from offbeat.algorithms.dpc import DPC
-from offbeat.data.options import DataOptions
+from offbeat.data.dataset import episodes_of
+from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.learner.state import with_arrays
-from offbeat.runs.config import Config, RunSettings
-from offbeat.training.basis import first_weights
-from offbeat.training.job import prepare
-from offbeat.training.model_based import rollout_sampler
+from offbeat.policy.policy import params_of
+from offbeat.training.regimes.model_basis import first_weights
+from offbeat.training.regimes.model_rollouts import rollout_sampler
 
 LOOP = Loop(episodes=36, manual=0.002)
 SMALL = {"hidden": (8, 8), "batch_size": 24, "horizon": 25}
@@ -31,11 +31,11 @@ SMALL = {"hidden": (8, 8), "batch_size": 24, "horizon": 25}
 def begun(reward=ROLES["reward"], **settings):
     """The job, the state before any update, and the sampler."""
     data, algorithm = LOOP.data(reward=reward), DPC(**SMALL | settings)
-    model = model_of(LOOP)._on(data)
-    job = prepare(Config(algorithm, RunSettings(steps=9), DataOptions()), data, None, model=model)
+    model = model_of(LOOP)._fitted.with_data(episodes_of(data))
+    job = set_up_run(algorithm, data, steps=9).job
     state = algorithm.init(jax.random.key(0), job.spec)
-    state = with_arrays(state, first_weights(job.diagnosis, job.units))
-    return job, state, rollout_sampler(algorithm, model, job.units)
+    state = with_arrays(state, first_weights(model.diagnosis, job.scalers))
+    return job, state, rollout_sampler(algorithm, model, job.scalers)
 
 
 def with_random_actor(state):
@@ -46,7 +46,7 @@ def with_random_actor(state):
 
 def test_it_starts_as_the_present_controller():
     job, state, _ = begun()
-    assert TRUTH.ratios(job.policy(state)) == pytest.approx([1, 1], abs=0.03)
+    assert TRUTH.ratios(policy_of(job, state)) == pytest.approx([1, 1], abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -54,11 +54,11 @@ def test_it_starts_as_the_present_controller():
 )
 def test_whatever_its_weights_a_tracking_policy_rests_only_at_zero_error(reward, rests):
     job, state, _ = begun(reward)
-    policy = job.policy(with_random_actor(state))
+    policy = policy_of(job, with_random_actor(state))
 
     def move(level, valve):
         policy.reset()
-        for _ in range(policy._history.steps + 1):
+        for _ in range(params_of(policy).history.steps + 1):
             action = policy([level, 1.0, 48.0])[0]
             policy.applied([valve])
         return abs(action - valve)
@@ -69,7 +69,7 @@ def test_whatever_its_weights_a_tracking_policy_rests_only_at_zero_error(reward,
 
 def test_a_rollout_follows_the_plant():
     _, _, sampler = begun()
-    batch = sampler.draw(jax.random.key(0))
+    batch = sampler.sample(jax.random.key(0), None)
     batch = dataclasses.replace(batch, noise=0 * batch.noise, gains=jnp.ones_like(batch.gains))
     scale = np.asarray(batch.plant.scale)
 
@@ -89,16 +89,16 @@ def test_a_rollout_follows_the_plant():
 
 
 def test_rollouts_start_in_the_training_segments_only():
-    job, _, sampler = begun()
-    held_out = job.diagnosis.segments.held_out_rows(job.diagnosis.logs)
+    sampler, diagnosis = begun()[2], model_of(LOOP)._fitted.diagnosis
+    held_out = diagnosis.segments.held_out_rows(diagnosis.logs)
     assert held_out.any() and not held_out[np.asarray(sampler.starts)].any()
 
 
 def test_the_horizon_follows_the_dead_time():
     def horizon(loop, **settings):
-        data, algorithm, model = loop.data(), DPC(**settings), model_of(loop)
-        job = prepare(Config(algorithm, RunSettings(), DataOptions()), data, None, model=model)
-        return rollout_sampler(algorithm, model, job.units).horizon, job.units.history.steps
+        data, algorithm, model = loop.data(), DPC(**settings), model_of(loop)._fitted
+        job = set_up_run(algorithm, data).job
+        return rollout_sampler(algorithm, model, job.scalers).horizon, job.scalers.history.steps
 
     assert horizon(LOOP)[0] == 40 and horizon(LOOP, horizon=7)[0] == 7
     slow, history = horizon(Loop(dead_time=18))
@@ -110,13 +110,13 @@ def test_categories_reach_the_policy_as_they_were_trained():
         grade=pl.Series(["a", "b", "c"]).gather(np.arange(7200) // 70 % 3)
     )
     data = offbeat.load_dataset(frame, **ROLES | {"observations": [*NAMES, "grade"]})
-    job = prepare(Config(DPC(**SMALL), RunSettings(), DataOptions()), data, None)
+    job, diagnosis = set_up_run(DPC(**SMALL), data).job, Diagnosis.of(episodes_of(data))
     state = DPC(**SMALL).init(jax.random.key(0), job.spec)
-    policy = job.policy(with_arrays(state, first_weights(job.diagnosis, job.units)))
+    policy = policy_of(job, with_arrays(state, first_weights(diagnosis, job.scalers)))
     for row in frame[:60].iter_rows(named=True):
         action = policy(row)[0]
         policy.applied([row["valve"]])
-    assert "grade" in job.diagnosis.exogenous and action == pytest.approx(row["valve"], abs=0.1)
+    assert "grade" in diagnosis.exogenous and action == pytest.approx(row["valve"], abs=0.1)
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +151,7 @@ def test_it_beats_the_pi_within_its_budget_and_forecasts_that(train, cli, tmp_pa
     [exported] = offbeat.export(run, tmp_path / "dpc.onnx", double=True)
     assert 0 < exported.largest_error < 1e-5
     session, state = session_of(tmp_path / "dpc.onnx"), {"reset": np.ones(18, bool)}
-    state["history"] = np.zeros((18, 4 * policy._history.steps))
+    state["history"] = np.zeros((18, 4 * params_of(policy).history.steps))
 
     def step(observation):
         found = session(observation=observation, **state)

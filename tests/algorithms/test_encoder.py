@@ -57,9 +57,9 @@ def test_padding_changes_nothing_and_order_matters_only_when_recurrent(bottlenec
 def test_the_numpy_twin_agrees_row_by_row_and_starts_from_the_prior(bottleneck, recurrent):
     encoder = make(bottleneck, recurrent)
     twin, prior = encoder.export(), (np.zeros(2), np.full(2, float(bottleneck)))
-    memory = twin.empty()
+    memory = np.zeros(twin.memory_size)
     assert_close(tuple(twin.belief(memory)), prior)
     assert_close(tuple(belief(encoder, ROWS, [False] * 6)), prior)
     for rows in ROWS[:1], ROWS[1:]:
-        memory = twin.read(memory, rows)
+        memory = twin.read_all(memory, rows)
     assert_close(twin.belief(memory), belief(encoder, ROWS), 1e-5)

@@ -17,7 +17,8 @@ from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import State
 from offbeat.nn.discrete import FactoredQEnsemble
 from offbeat.nn.mlp import MLP, Linear
-from offbeat.spaces.heads import Heads
+from offbeat.policy.policy import params_of
+from offbeat.spaces.actions import Heads
 
 RECORDED = np.load(TESTS / "oracle" / "factored.npz")
 HEADS = Heads(tuple(RECORDED["sizes"].tolist()))
@@ -185,7 +186,7 @@ def test_values_converge_to_q_star_though_episodes_are_cut_after_two_steps(algor
     run = offbeat.train(
         learner, env="plants:Rooms-v0", steps=4000, eval_episodes=0, out=tmp_path, progress=False
     )
-    utilities = run.policy._actor.scores(np.eye(3, dtype=np.float32))
+    utilities = params_of(run.policy).actor.scores(np.eye(3, dtype=np.float32))
     q, optimal = (utilities[:, :2, None] + utilities[:, None, 2:]) / 2, Rooms.optimal_q(0.8)
     # Taking the time limit for an ending would leave every value under 2.6.
     assert optimal.min() > 4

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS, assert_close, fit, make_batch, recorded_network
+from helpers import TESTS, assert_close, fit, make_batch, policy_of, recorded_network
 
 from offbeat import BC, IQL, Dataset
 from offbeat.algorithms.iql import advantage_weights, expectile_costs
@@ -67,7 +67,7 @@ def test_value_learns_the_expectile_of_zero_and_one():
     iql = IQL(expectile=0.8, hidden=(16,), tau=0.05, reward_normalization="none")
     job, state, _ = fit(iql, data, 2000)
     assert float(state.networks["value"](jnp.zeros((1, 1)))[0, 0]) == pytest.approx(0.8, abs=0.03)
-    assert job.policy(state)([0.0])[0] > 0.7
+    assert policy_of(job, state)([0.0])[0] > 0.7
 
 
 @pytest.mark.parametrize("deterministic", [True, False])

@@ -20,7 +20,8 @@ from offbeat.nn.critics import FactoredCritic
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.nn.encoder import ContextEncoder, kl_from_prior
 from offbeat.replay.multitask import SkillBatch, TaskBatch
-from offbeat.spaces.heads import Heads
+from offbeat.replay.transition import Transition
+from offbeat.spaces.actions import Heads
 
 KEY, SPEC = jax.random.key(0), Spec(observation_size=1, action_size=1, steps=1)
 SMALL = {"hidden": (6,), "latent_dim": 1}
@@ -34,18 +35,20 @@ def make(kind, **settings):
 def task_batch(algorithm, tasks=2):
     rng, rows = np.random.default_rng(0), 3 * tasks
     actions = np.eye(2)[np.arange(rows) % 2] if algorithm.skills else rng.uniform(-1, 1, (rows, 1))
-    batch = TaskBatch(
-        rng.normal(size=(tasks, 4, algorithm.context_width(SPEC))),
-        np.ones((tasks, 4), bool),
-        *(rng.normal(size=(rows, 1)), actions, rng.normal(size=(rows, 1))),
-        *(rng.normal(size=rows), np.arange(rows) % 2 * 0.9, rng.normal(size=rows)),
-    )
+    context = rng.normal(size=(tasks, 4, algorithm.context_width(SPEC)))
+    observations, following = rng.normal(size=(2, rows, 1))
+    rewards, standard = rng.normal(size=(2, rows))
+    fields = observations, actions, rewards, following, np.arange(rows) % 2 * 0.9, np.ones(rows)
+    steps = Transition(*fields, {"standard_rewards": standard})
+    batch = TaskBatch(context, np.ones((tasks, 4), bool), steps)
     return jax.tree.map(jnp.array, batch)
 
 
 def skill_batch(algorithm):
     tasks = task_batch(algorithm)
-    return SkillBatch(tasks.context, tasks.present, tasks.observations, jnp.array([0, 1]))
+    return SkillBatch(
+        tasks.context, tasks.present, tasks.transitions.observations, jnp.array([0, 1])
+    )
 
 
 def reached(gradients):

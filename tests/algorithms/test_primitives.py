@@ -8,17 +8,19 @@ from helpers import PLANT, SMALL, assert_close, final_arrays
 
 import offbeat
 from offbeat import SAC, InputError
+from offbeat.base.ops import NUMPY
 from offbeat.learner.algorithm import Spec
-from offbeat.policy.actor import multiply
+from offbeat.nn.ops import JAX
+from offbeat.policy.actors import multiply_gaussians
 
 
 def test_one_primitive_is_itself():
-    product = multiply(np.array([0.3, -2, -1, 0.5]), np.array([7.0]), True, np)
+    product = multiply_gaussians(NUMPY, np.array([0.3, -2, -1, 0.5]), np.array([7.0]), True)
     assert_close(product, (np.array([0.3, -2]), np.array([-1, 0.5])))
 
 
 def test_two_unit_gaussians_at_full_weight():
-    mean, log_std = multiply(np.array([0.0, 0, 2, 0]), np.array([50.0, 50]), False, np)
+    mean, log_std = multiply_gaussians(NUMPY, np.array([0.0, 0, 2, 0]), np.array([50.0, 50]), False)
     assert_close([mean[0], np.exp(2 * log_std[0])], [1, 0.5])
 
 
@@ -30,14 +32,14 @@ def test_the_product_agrees_with_numerical_integration(softmax):
     density = np.prod(np.exp(-(((x[:, None] - means) / stds) ** 2) / 2) ** weights, axis=1)
     mean = np.average(x, weights=density)
     variance = np.average((x - mean) ** 2, weights=density)
-    found = multiply(np.column_stack([means, np.log(stds)]).ravel(), gate, softmax, np)
+    found = multiply_gaussians(NUMPY, np.column_stack([means, np.log(stds)]).ravel(), gate, softmax)
     assert_close([found[0][0], np.exp(2 * found[1][0])], [mean, variance])
 
 
 @pytest.mark.parametrize("softmax", [True, False])
 def test_extreme_spreads_and_gates_give_finite_values_and_gradients(softmax):
     def total(primitives, gate):
-        return sum(part.sum() for part in multiply(primitives, gate, softmax, jnp))
+        return sum(part.sum() for part in multiply_gaussians(JAX, primitives, gate, softmax))
 
     arguments = jnp.array([1.0, -500, 2, 500]), jnp.array([-1e4, -9e3])
     found = jax.value_and_grad(total, (0, 1))(*arguments)

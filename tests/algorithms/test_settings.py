@@ -6,16 +6,12 @@ import functools
 import jax
 import numpy as np
 import pytest
-from helpers import PLANT, tank_data
+from helpers import PLANT, policy_of, set_up_run, tank_data
 
 from offbeat import BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
-from offbeat.data.options import DataOptions
-from offbeat.envs.info import EnvInfo
 from offbeat.learner.compiled import _sample_and_update
 from offbeat.replay.priorities import Priorities
-from offbeat.runs.config import Config, OnlineSettings, RunSettings
-from offbeat.training.job import prepare
 
 PRIORITIZED = {"prioritized_replay": True}
 # For each setting: another value, and any settings that it needs beside it.
@@ -52,7 +48,7 @@ NEEDS = {
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
 # own code must pass it on.
 # DPC's, DIAYN's, PEARL's and Kant's need other batches, and are tried beside their other tests.
-PLAIN = [n for n in ALGORITHMS if not (algorithm_class(n).given or algorithm_class(n).model_based)]
+PLAIN = [n for n in ALGORITHMS if algorithm_class(n)._regime in (None, "imitation")]
 OWNERS = {field: name for name in reversed(PLAIN) for field in algorithm_class(name).fields()}
 del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
 REPEATS = [
@@ -69,18 +65,12 @@ logs = functools.cache(tank_data)
 
 
 def begin(algorithm, online):
-    data = logs()
-    config = Config(algorithm, RunSettings(steps=4), DataOptions())
-    if online:
-        config = Config(
-            algorithm, RunSettings(), DataOptions(), online=OnlineSettings(online_steps=4)
-        )
-    job = prepare(config, data, PLANT, EnvInfo.probe(PLANT))
+    job = set_up_run(algorithm, logs(), PLANT, **{"online_steps" if online else "steps": 4}).job
     algorithm = job.config.algorithm
     state = algorithm.init(jax.random.key(0), job.spec)
     state = dataclasses.replace(state, first_online=np.int32(0) if online else None)
     prioritized = getattr(algorithm, "prioritized_replay", False)
-    priorities = Priorities.uniform(job.replay.size) if prioritized else None
+    priorities = Priorities.uniform(job.dataset.size) if prioritized else None
     return job, state, priorities
 
 
@@ -90,7 +80,7 @@ def advanced(algorithm, online, updates):
         return begin(algorithm, online)
     job, *carried = advanced(algorithm, online, updates - 1)
     with jax.disable_jit():  # each case would need a program of its own, for a few updates
-        return job, *_sample_and_update(job.config.algorithm, *carried, job.replay, np.uint32(0))[
+        return job, *_sample_and_update(job.config.algorithm, *carried, job.dataset, np.uint32(0))[
             :2
         ]
 
@@ -100,9 +90,9 @@ def learned(algorithm, online, updates):
     algorithm, observations = job.config.algorithm, logs().observations
     # A change that reaches the actor only through the critics is still too small to see there.
     critic = jax.tree.leaves(state.networks.get("critics"))[:4]
-    inputs, rng = job.units.observation(observations), np.random.default_rng(0)
+    inputs, rng = job.scalers.observation(observations), np.random.default_rng(0)
     tried = algorithm.explore(algorithm.policy(state), inputs, 4, rng)
-    return np.concatenate([job.policy(state)(observations), tried, *critic], axis=None)
+    return np.concatenate([policy_of(job, state)(observations), tried, *critic], axis=None)
 
 
 @pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])

@@ -14,7 +14,7 @@ from runtime import assert_exports, session_of
 
 import offbeat
 from offbeat import PEARL, Kant
-from offbeat.exporters import parts
+from offbeat.exporters.onnx import OnnxOps
 
 QUIET = {"steps": 0, "eval_episodes": 0, "progress": False}
 ROWS = tank_logs()["observations"]
@@ -52,8 +52,7 @@ def test_the_command(plain, cli, tmp_path):
 
 def test_a_graph_that_disagrees_is_not_kept(plain, cli, tmp_path, monkeypatch):
     (file := tmp_path / "policy.onnx").write_text("the one before")
-    forward = parts.forward
-    monkeypatch.setattr(parts, "forward", lambda layers, x: forward(layers, x) + 1e-4)
+    monkeypatch.setattr(OnnxOps, "dense", lambda _, x, weight, bias: x @ weight + bias + 1e-4)
     cli("export", plain.path, file, "--double").assert_refused("differs from NumPy")
     assert file.read_text() == "the one before" and len(list(tmp_path.iterdir())) == 1
 
@@ -122,7 +121,9 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
         noise, fixed, skill = draws.standard_normal((1, 2)).astype(np.float32), belief, None
         for number, (row, action, reward, following, _) in enumerate(play(policy, env, episode)):
             held = (
-                {"skill": skill if number % 3 else np.array([-1])} if algorithm.picks_skills else {}
+                {"skill": skill if number % 3 else np.array([-1])}
+                if isinstance(algorithm, offbeat.Kant)
+                else {}
             )
             found = act(observation=row[None], belief=fixed, noise=noise, **held)
             assert_same_actions(found["action"][0], action)
@@ -132,9 +133,11 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
                 "action": action[None],
                 "reward": np.float32([reward]),
             }
-            step |= {"next_observation": following[None]} if algorithm.picks_skills else {}
+            step |= (
+                {"next_observation": following[None]} if isinstance(algorithm, offbeat.Kant) else {}
+            )
             belief = observe(belief=belief, **step)["next_belief"]
-    assert belief[0, 0] == policy._memory.rows > 3
+    assert belief[0, 0] == 3 * (number + 1) > 3
 
 
 @pytest.mark.parametrize("inputs", ["state", "state-action", "state-next-state"])

@@ -13,6 +13,7 @@ from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.segments import Segments
 from offbeat.dynamics.trajectories import Trajectories
 from offbeat.envs.demo_logs import pendulum_logs
+from offbeat.training.trainer import Trainer
 
 
 def test_trajectories_end_where_the_next_row_does_not_follow():
@@ -154,12 +155,10 @@ def test_inspect_recognises_a_pi_and_asks_for_a_step_test(cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["iql", "cql", "rebrac", "bc"])
 def test_training_warns_of_hidden_state(name, cli, tmp_path, monkeypatch):
-    from offbeat.training.loop import Loop as TrainingLoop
-
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(TrainingLoop, "__init__", stop)  # the warning comes before any compiling
+    monkeypatch.setattr(Trainer, "__init__", stop)  # the warning comes before any compiling
     Loop().frame().write_csv(tmp_path / "pi.csv")
     train = "train", name, *SMALL_FLAGS, "--overwrite", "--out", tmp_path / "run", "--data"
     warned = cli(*train, tmp_path / "pi.csv", *FLAGS).err

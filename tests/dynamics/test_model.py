@@ -10,6 +10,7 @@ from mdps import chain_logs
 from pi_loop import FLAGS, GAIN, KC, ROLES, TI, Loop, model_of
 
 import offbeat
+from offbeat.data.dataset import episodes_of
 from offbeat.dynamics.controller import controller_regressors, fit_linear_controller
 from offbeat.dynamics.present import fit_present_controller
 from offbeat.dynamics.responses import plant_responses
@@ -29,7 +30,7 @@ def test_gain_dead_time_and_time_constant_from_a_closed_loop(loop):
 
 
 def test_replay_gives_back_the_log():
-    simulator = model_of(Loop())._simulator()
+    simulator = model_of(Loop())._fitted.simulator()
     scenario = simulator.replay(np.array([0, 230]), 150)
     run = simulator.run(logged_actions(simulator.logs), scenario)
     assert np.abs(run.rows - scenario.rows[:-1, None]).max() < 1e-3
@@ -44,13 +45,15 @@ def test_each_half_of_the_members_sees_only_its_own_segments():
     model = offbeat.fit_model(
         offbeat.load_dataset(frame, **ROLES | {"action_bounds": None}), steps=0
     )
-    gains = [plant_responses(model._simulator(half))[0].gain for half in (TRAINING, HELD_OUT)]
+    gains = [
+        plant_responses(model._fitted.simulator(half))[0].gain for half in (TRAINING, HELD_OUT)
+    ]
     assert gains == pytest.approx([GAIN, GAIN / 2], rel=0.1)
     assert not model.reliable and "explains too little" in model.summary["warnings"][0]
 
 
 def test_the_present_controller_is_found_behind_manual_spells():
-    diagnosis = model_of(Loop(manual=0.005))._diagnosis
+    diagnosis = model_of(Loop(manual=0.005))._fitted.diagnosis
     logs = diagnosis.logs
     matrix = controller_regressors(logs, diagnosis.structure, 10)
     fitted = fit_linear_controller(logs, diagnosis.structure, matrix, logs.known)
@@ -64,7 +67,7 @@ def test_the_present_controller_is_found_behind_manual_spells():
 def test_a_saturating_pi_keeps_its_clamped_integral():
     frame = Loop(dead_time=0).frame(gain=12)
     assert frame["valve"].is_in([0.0, 100.0]).mean() > 0.01
-    simulator = offbeat.fit_model(offbeat.load_dataset(frame, **ROLES), steps=0)._simulator()
+    simulator = offbeat.fit_model(offbeat.load_dataset(frame, **ROLES), steps=0)._fitted.simulator()
     scenario, counted = simulator.replay(np.arange(0, 3600, 200), 199), np.ones((199, 18), bool)
     present = fit_present_controller(simulator, scenario, simulator.logs.known, counted, False)
     assert present.fits[0].controller.clamped_integral and present.fits[0].misfit < 0.02
@@ -96,7 +99,7 @@ def test_a_reward_and_a_termination_are_learned():
     )
     model = offbeat.fit_model(data, hidden=(8, 8))
     assert model.reliable and model.summary["reward"] == "learned"
-    simulator = model._simulator()
+    simulator = model._fitted.simulator()
     scenario = simulator.replay(np.array([0]), 12)
     run = simulator.run(lambda starts: lambda rows: np.full((len(rows), 1), 0.5), scenario)
     places, alive = run.table[2:, 0, 0, 0], simulator.survival(run)[:, 0, 0]
@@ -107,7 +110,10 @@ def test_a_reward_and_a_termination_are_learned():
     assert alive[inside].min() > 0.8 and alive[-1] < 0.1
 
     noise = dataclasses.replace(data, rewards=rng.normal(size=data.num_steps))
-    assert "learned reward explains only" in model._on(noise).summary["warnings"][0]
+    assert (
+        "learned reward explains only"
+        in model._fitted.with_data(episodes_of(noise)).summary["warnings"][0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import linear, make_batch
@@ -21,19 +20,19 @@ from offbeat.algorithms.fqe import FQE, QNetwork
 from offbeat.data.recut import in_stretches, only_episodes
 from offbeat.evaluation.ope.support import Neighbourhoods
 from offbeat.learner.state import State
-from offbeat.replay.bootstrap import ResampledBatch
+from offbeat.spaces.actions import ActionSpec
 
 QUICK = {"steps": 2000, "hidden": (16, 16), "batch_size": 64, "progress": False}
 
 
 def test_the_update_in_closed_form():
     # Q = s + 2a for the logs as they are, and 0 for one resampling.
-    state = State.init({"q": QNetwork(linear([[1, 0], [2, 0]]), None)}, 10, targets=["q"])
-    steps = make_batch(
+    state = State.init({"q": QNetwork(linear([[1, 0], [2, 0]]), ActionSpec(1))}, 10, targets=["q"])
+    batch = make_batch(
         [[1], [0], [0]], [[0], [1], [0]], [1, 1, 1], [[2], [9], [90]], [0.5, 0, 0.5],
         next_actions=np.ones((3, 1), np.float32),
+        counts=[[1.0, 2], [1, 0], [1, 3]], bounds=[-10.0, 10],
     )  # fmt: skip
-    batch = ResampledBatch(steps, jnp.array([[1.0, 2], [1, 0], [1, 3]]), jnp.array([-10.0, 10]))
     moved, metrics = FQE(critic_lr=0.1, tau=0.5).update(state, batch, jax.random.key(0))
     # The targets are 1 + 4/2, 1 after a termination, and 1 + 10/2 since 92 is impossible.
     assert metrics["q_loss"] == pytest.approx((2**2 + 1**2 + 6**2 + 2 * 1 + 0 + 3 * 1) / 6)

@@ -9,12 +9,15 @@ from mdps import constant_actor, drift_logs
 from pi_loop import FLAGS, TRUTH, Loop, linear_policy, model_of
 
 import offbeat
+from offbeat.data.dataset import episodes_of
 from offbeat.dynamics.simulation import HELD_OUT
 from offbeat.evaluation.ope.closed_loop import as_controller
 from offbeat.evaluation.ope.estimator import Estimator, _with_forecast
 from offbeat.evaluation.ope.results import EstimateSettings
-from offbeat.policy.actor import Actor
-from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.policy.actors import ContinuousActor, IncrementalActor
+from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.params import PolicyParams
+from offbeat.policy.policy import params_of
 from offbeat.spaces.transforms import ObservationTransform, action_transform
 
 USUAL = Loop(episodes=36, dither=1, manual=0.005)
@@ -23,7 +26,13 @@ FQE = {"steps": 300, "hidden": (16, 16), "batch_size": 64, "discount": 0.5, "pro
 
 @functools.cache
 def estimator(loop):
-    return Estimator(linear_policy(), loop.data(), EstimateSettings(), 0, model=model_of(loop))
+    return Estimator(
+        linear_policy(),
+        episodes_of(loop.data()),
+        EstimateSettings(),
+        0,
+        model=model_of(loop)._fitted,
+    )
 
 
 def judged(policy, loop=USUAL):
@@ -62,7 +71,9 @@ def test_a_model_is_tested_on_the_logs_that_it_is_given():
     def verdict(loop):
         policy, model = linear_policy(2), model_of(USUAL)
         settings = EstimateSettings(steps=10, hidden=(16, 16), batch_size=64, discount=0.5)
-        return Estimator(policy, loop.data(), settings, 0, model=model)(policy).estimate
+        return Estimator(policy, episodes_of(loop.data()), settings, 0, model=model)(
+            policy
+        ).estimate
 
     assert verdict(Loop(episodes=36, seed=3)).verdict == "better"
     changed = verdict(Loop(episodes=36, dead_time=12))
@@ -80,13 +91,16 @@ def test_fqe_does_not_call_a_pi_better_than_its_own_dithered_logs():
 
 def test_a_policy_from_a_model_is_judged_by_the_other_members_and_segments():
     judged(linear_policy())
-    forecaster, segments = estimator(USUAL)._forecasters[True], model_of(USUAL)._diagnosis.segments
+    forecaster, segments = (
+        estimator(USUAL)._model_based[True],
+        model_of(USUAL)._fitted.diagnosis.segments,
+    )
     assert forecaster._simulator.members.tolist() == HELD_OUT.tolist()
     assert forecaster._scenario.starts.tolist() == segments.starts[segments.held_out].tolist()
 
 
 def test_a_policy_watches_the_log_before_it_takes_over():
-    policy, logs = linear_policy(2), model_of(USUAL)._diagnosis.logs
+    policy, logs = linear_policy(2), model_of(USUAL)._fitted.diagnosis.logs
     for start, watched in (0, [0]), (50, range(45, 50)):
         policy.reset()
         for row in watched:
@@ -100,9 +114,9 @@ def test_a_policy_watches_the_log_before_it_takes_over():
 def test_leaving_the_known_region_is_unclear_even_where_it_pays():
     # The reward is the level itself, so the model rightly forecasts a large gain.
     data = USUAL.data(reward="next(level)")
-    found = Estimator(linear_policy(), data, EstimateSettings(), 0, model=model_of(USUAL))(
-        linear_policy(0, push=5)
-    ).estimate
+    found = Estimator(
+        linear_policy(), episodes_of(data), EstimateSettings(), 0, model=model_of(USUAL)._fitted
+    )(linear_policy(0, push=5)).estimate
     assert found.gain_per_step_interval[0] > 10 and not found.trusted
     assert found.verdict == "unclear" and "leaves the region" in found.reason
 
@@ -111,9 +125,10 @@ def test_a_policy_that_a_lasting_load_defeats_is_not_called_better():
     # It opens the valve wherever the level is far above what the valve accounts for. That never
     # happens for long in the logs, but under a large load it does, and then it only gets worse.
     policy, mismatch = linear_policy(2), np.array([2.0, 0, 0, 0, 0, 0, -1])[:, None]
-    skip, [(_, bias)] = policy._actor.network
+    skip, [(_, bias)] = params_of(policy).actor.network
     layers = (3 * mismatch, np.array([-3 * (40 + 19.0)])), (np.array([[0.2]]), bias + 0.2)
-    policy._actor = IncrementalActor(ResidualMLP(skip, layers))
+    actor = IncrementalActor(ResidualMLP(skip, layers))
+    policy = offbeat.HistoryPolicy(dataclasses.replace(params_of(policy), actor=actor))
     found = judged(policy)
     assert found.gain_per_step_interval[0] > 0 and found.runs_away
     assert (
@@ -163,7 +178,9 @@ def test_fqe_is_not_trusted_under_hidden_state_and_the_model_gives_the_verdict(c
 
 def test_naming_exogenous_columns_changes_the_model():
     settings = EstimateSettings(exogenous="target")
-    assert Estimator(linear_policy(), USUAL.data(), settings, 0).diagnosis.exogenous == ["target"]
+    assert Estimator(
+        linear_policy(), episodes_of(USUAL.data()), settings, 0
+    ).diagnosis.exogenous == ["target"]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +216,7 @@ def test_an_interval_stays_inside_what_the_rewards_allow(public_data):
         actions="Heater*",
         reward="-abs(next(Temperature 1 (degC)) - 40)",
     )
-    policy = offbeat.Policy(*untrained_parts(data))
+    policy = offbeat.Policy(PolicyParams(*untrained_parts(data)))
     found = offbeat.evaluate(
         policy, data=data, stretch=50, **FQE | {"discount": 0.99, "steps": 3000}
     )
@@ -208,7 +225,7 @@ def test_an_interval_stays_inside_what_the_rewards_allow(public_data):
 
 
 def untrained_parts(data):
-    actor = Actor("deterministic", ((np.zeros((2, 2)), np.zeros(2)),))
+    actor = ContinuousActor("deterministic", ((np.zeros((2, 2)), np.zeros(2)),))
     return (
         actor,
         ObservationTransform.identity(data.observation_space),

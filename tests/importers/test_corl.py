@@ -6,7 +6,17 @@ import jax
 import numpy as np
 import pytest
 import yaml
-from helpers import HIGH, LOW, PLANT, TESTS, assert_close, final_arrays, tank_file, tank_logs
+from helpers import (
+    HIGH,
+    LOW,
+    PLANT,
+    TESTS,
+    assert_close,
+    final_arrays,
+    set_up_run,
+    tank_file,
+    tank_logs,
+)
 
 import offbeat
 from offbeat.importers import corl_config
@@ -14,8 +24,6 @@ from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import with_arrays
 from offbeat.nn.critics import q_values
 from offbeat.runs.config import Config
-from offbeat.training.task import Task
-from offbeat.training.warm_start import warm_start
 
 CHECKPOINT = TESTS / "fixtures/corl/checkpoint_0.pt"
 OUTPUTS = np.load(TESTS / "fixtures/corl/outputs.npz")
@@ -149,9 +157,7 @@ def test_converted_checkpoint_acts_as_in_corl_even_with_lopsided_bounds(train, t
 
 def test_imported_critics_keep_their_values_in_offbeats_units():
     data = offbeat.Dataset.from_arrays(**tank_logs(), env=PLANT)
-    start = warm_start(
-        Config.from_dict(offbeat.IQL, {"init_from": CHECKPOINT, "steps": 1}), Task.of_data(data)
-    )
+    start = set_up_run(offbeat.IQL(), data, init_from=CHECKPOINT, steps=1).job
     state = with_arrays(start.algorithm.init(jax.random.key(0), Spec(2, 2, 10)), start.weights)
     unit = ((OUTPUTS["actions"] - LOW) / (HIGH - LOW) * 2 - 1).astype(np.float32)
     for critics in state.networks["critics"], state.targets["critics"]:

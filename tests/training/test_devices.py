@@ -13,16 +13,15 @@ from helpers import (
     final_arrays,
     finish,
     same_arrays,
+    set_up_run,
     spawn,
     tank_data,
     tank_file,
 )
 
 import offbeat
-from offbeat.data.options import DataOptions
-from offbeat.replay.streaming import Stream, size_of
-from offbeat.runs.config import Config, RunSettings
-from offbeat.training.job import prepare
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.streaming import ShardStream, size_of
 
 cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
 
@@ -54,17 +53,18 @@ def test_the_device_is_named_and_an_unused_gpu_is_noticed(cli, tmp_path, monkeyp
 def test_a_checkpoint_and_the_logs_move_to_another_device(tmp_path):
     script = """
 import sys, jax, offbeat, helpers, pathlib
-from offbeat.training import feed, launch, loop
+from offbeat.training import device_loader, launch
 out = pathlib.Path(sys.argv[1])
 algorithm = offbeat.BC(**helpers.SMALL)
 offbeat.train(algorithm, data=helpers.tank_data(), steps=40, checkpoint_every=20, out=out)
 wanted, seen = helpers.final_arrays(out), set()
 for file in out / "summary.json", max(out.glob("checkpoints/step-*")):
     file.unlink()
-feed.choose = launch.choose = loop.choose = lambda _: jax.devices()[1]
-save = loop.Loop.save
-devices = lambda self: (x.device.id for x in jax.tree.leaves((self.carry, self.source())))
-loop.Loop.save = lambda self: seen.update(devices(self)) or save(self)
+device_loader.choose = launch.choose = lambda _: jax.devices()[1]
+def run(self, block, buffer, stop, run=device_loader.DeviceLoader.run):
+    run(self, block, buffer, stop)
+    seen.update(x.device.id for x in jax.tree.leaves((self._state.carry, buffer())))
+device_loader.DeviceLoader.run = run
 offbeat.resume(out)
 assert seen == {1} and helpers.same_arrays(helpers.final_arrays(out), wanted), seen
 """
@@ -73,11 +73,10 @@ assert seen == {1} and helpers.same_arrays(helpers.final_arrays(out), wanted), s
 
 
 def test_parts_fit_their_room_and_each_pass_has_every_transition_once():
-    config = Config(offbeat.IQL(n_step=3), RunSettings(), DataOptions())
-    replay = prepare(config, tank_data(), None).replay
-    stream = Stream(replay, jax.devices()[0], 5400, 0.9, 3, batch_size=25, planned=1000, seed=0)
-    assert (stream.parts, stream.end_of_turn(0), stream.end_of_turn(5)) == (5, 2, 6)
-    parts = [stream.part(update) for update in range(0, 20, 2)]
+    replay = set_up_run(offbeat.IQL(n_step=3), tank_data()).job.dataset
+    stream = ShardStream(replay, jax.devices()[0], 5400, Sampling(25, 0.9, 3), 1000, seed=0)
+    assert (stream.shards, stream.end_of_turn(0), stream.end_of_turn(5)) == (5, 2, 6)
+    parts = [stream.shard(update) for update in range(0, 20, 2)]
     assert 2 * size_of(parts[0]) <= 5400
     rewards = np.array([part.transitions.rewards for part in parts]).reshape(2, 300)
     whole = replay.gather(np.arange(300), 0.9, 3).rewards

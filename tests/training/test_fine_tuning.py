@@ -55,8 +55,8 @@ def test_the_loaded_policy_acts_from_the_first_step_in_the_saved_units(
     settings = {"online_steps": 200, "warmup_steps": 200, "eval_episodes": 0}
     run = train(algorithm(batch_size=32), tmp_path, env=env, init_from=offline, **settings)
     before, after = load_latest(offline.path), load_latest(run.path)
-    steps, units = under("experience/ring", after.online.arrays), before.units
-    assert after.units.reward == units.reward and units.reward.center < 0
+    steps, units = under("experience/ring", after.online.arrays), before.scalers
+    assert after.scalers.reward == units.reward and units.reward.center < 0
 
     raw = steps["observations"] * units.observation.scale + units.observation.mean
     rewards = -np.abs((raw - [1000, 0]) / [0.001, 50]).sum(axis=1)

@@ -18,7 +18,9 @@ from plants import VALVES
 
 import offbeat
 from offbeat import InputError
+from offbeat.data.dataset import episodes_of
 from offbeat.data.history import stacked
+from offbeat.policy.policy import params_of
 from offbeat.runs.checkpoints import load_latest
 from offbeat.spaces.history import History
 
@@ -104,7 +106,7 @@ def test_the_config_holds_every_choice_and_repeats_the_run(cli, tmp_path):
     np.testing.assert_array_equal(policy({"level": [1000, 3]}), other([1000, 3]))
     # The last rows' stand-in zeros are no rewards.
     rewards = -np.abs(logs["observations"].reshape(30, 10, 2)[:, 1:, 1])
-    assert load_latest(run).units.reward.center == pytest.approx(rewards.mean())
+    assert load_latest(run).scalers.reward.center == pytest.approx(rewards.mean())
 
 
 def test_history_never_reaches_into_another_episode():
@@ -114,7 +116,7 @@ def test_history_never_reaches_into_another_episode():
         "timeouts": [0, 0, 1, 0, 1],
     }
     data = offbeat.Dataset.from_arrays(**logs, next_observations=[2.0, 3, 9, 5, 8])
-    result = stacked(data, History.of(2, data.action_space), data.actions)
+    result = stacked(episodes_of(data), History.of(2, data.action_space), data.actions)
     assert result.observations.tolist() == [
         [1, 1, 11, 1, 11],
         [2, 1, 11, 1, 11],
@@ -128,10 +130,12 @@ def test_history_never_reaches_into_another_episode():
 def test_the_policy_keeps_the_history_that_it_was_trained_on(tmp_path):
     data = tank_data()
     run = offbeat.train(offbeat.IQL(**SMALL), data=data, history=2, steps=5, out=tmp_path, **QUIET)
-    policy, units = run.policy, load_latest(tmp_path).units
+    policy, units = run.policy, load_latest(tmp_path).scalers
     assert isinstance(policy, offbeat.HistoryPolicy) and policy.observation_space.shape == (2,)
-    rows = stacked(data, units.history, units.action.nearest(data.actions)).observations
-    expected = units.action.to_env(policy._actor.act(units.observation(rows)))
+    rows = stacked(
+        episodes_of(data), units.history, units.action.nearest(data.actions)
+    ).observations
+    expected = units.action.to_env(params_of(policy).actor.act(units.observation(rows)))
     for step in range(20):
         if step == 10:
             policy.reset()

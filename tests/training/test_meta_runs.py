@@ -15,10 +15,11 @@ import offbeat
 from offbeat import PEARL, InputError, Kant
 from offbeat.base.store import under
 from offbeat.learner.algorithm import Spec
-from offbeat.replay.multitask import HostTaskBuffers, MultiTaskBuffer, Shape, SkillBuffer
+from offbeat.policy.policy import params_of
+from offbeat.replay.multitask import HostTaskBuffers, MetaBatchShape, MultiTaskBuffer, SkillBuffer
 from offbeat.runs.checkpoints import Checkpoint, load_latest
-from offbeat.training.epochs import chores
-from offbeat.training.task_buffers import TaskBuffers
+from offbeat.training.regimes.meta_buffers import TaskBuffers
+from offbeat.training.regimes.meta_epochs import phases
 
 SCHEDULE = {"steps": 400, "log_every": 50, "eval_every": 150, "progress": False}
 KANT = Kant(
@@ -36,7 +37,7 @@ def skills(tmp_path_factory):
 @pytest.fixture
 def train(skills, tmp_path):
     def run(algorithm, name="run", env=TANKS, **settings):
-        given = {"skills": skills} if algorithm.picks_skills else {}
+        given = {"skills": skills} if isinstance(algorithm, offbeat.Kant) else {}
         return offbeat.train(algorithm, env=env, out=tmp_path / name, **SCHEDULE | given | settings)
 
     return run
@@ -100,12 +101,12 @@ def test_an_epoch_has_its_chores_in_order():
     counts = {"num_steps_prior": 7, "num_steps_posterior": 0, "num_skills_reason_steps": 9}
     settings = TINY | counts | {"num_skills": 3, "num_skills_sample": 1}
     spec = Spec(2, 2, 1, time_limit=10)
-    kant = Kant(**settings).resolved(spec)
-    first, later = ([chore[:2] for chore in chores(kant, epoch, 4, 0)] for epoch in (0, 1))
+    kant = Kant(**settings)._resolved(spec)
+    first, later = ([chore[:2] for chore in phases(kant, epoch, 4, 0)] for epoch in (0, 1))
     assert first == [("initial", 25)] * 4 + [("skill", 25)] * 3 + [("adapt", 3)]
     assert later == [("skill", 9), ("reason", 3), *[("prior", 7), ("extra", 10)] * 2, ("adapt", 3)]
     plain = Kant(skill_reasoning=False, num_tasks_sample=1, num_extra_rl_steps_posterior=4)
-    kinds = [chore[:2] for chore in chores(plain.resolved(spec), 1, 4, 0)]
+    kinds = [chore[:2] for chore in phases(plain.resolved(spec), 1, 4, 0)]
     assert kinds == [("prior", 10), ("posterior", 10), ("extra", 4), ("adapt", 6)]
 
 
@@ -156,9 +157,13 @@ def test_settings_of_the_buffers_have_their_effect(train):
     assert len(buffers(train(KANT, "small", replay_size=24))["rl/rows"]) == 24
 
     spec = Spec(2, 2, 1, env_steps=9)
-    held = TaskBuffers(PEARL(**TINY).resolved(spec), spec, 4, 100)
-    batch = held.task_replay().draw(jax.random.key(0))
-    assert batch.context.shape == (3, 5, 5) and batch.observations.shape == (3 * 4, 2)
+    held = TaskBuffers(PEARL(**TINY)._resolved(spec), spec, 4, 100)
+    batch = held.task_buffer().sample(jax.random.key(0), None)
+    assert batch.context.shape == (3, 5, 5) and batch.transitions.observations.shape == (3 * 4, 2)
+
+
+def settings_of(policy):
+    return vars(params_of(policy).adaptation) | {"encoder": None}
 
 
 def numbered_rings(capacity, lengths):
@@ -174,16 +179,16 @@ def numbered_rings(capacity, lengths):
 
 @pytest.mark.parametrize("in_order", [False, True])
 def test_a_meta_batch_keeps_tasks_and_paths_together(in_order):
-    shape, key = Shape(60, 2, 4, in_order, inputs=1), jax.random.key(0)
+    shape, key = MetaBatchShape(60, 2, 4, in_order, inputs=1), jax.random.key(0)
     rings = numbered_rings(6, [[3], [5, 4]])  # the second has lost its rows 0 to 2
-    batch = MultiTaskBuffer(rings, numbered_rings(50, [[20], [20]]), shape).draw(key)
+    batch = MultiTaskBuffer(rings, numbered_rings(50, [[20], [20]]), shape).sample(key, None)
     owners, numbers = np.array(batch.context[:, 0, 0]), np.array(batch.context[:, :, 1])
     np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(owners, 2))
     for owner, kept in (0, range(3)), (1, range(3, 9)):
         assert set(numbers[owners == owner][np.array(batch.present)[owners == owner]]) == set(kept)
     assert (np.diff(numbers[owners == 1]) == 1).all() == in_order
 
-    batch = SkillBuffer(rings, shape).draw(key)
+    batch = SkillBuffer(rings, shape).sample(key, None)
     firsts = np.where(batch.present, batch.context[:, :, 2], batch.context[:, :1, 2])
     assert (firsts == firsts[:, :1]).all() and set(firsts[:, 0]) == {0, 5}
     np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(batch.skills, 2))
@@ -193,7 +198,7 @@ def test_skill_paths_come_from_the_skill_env_whose_rewards_count_for_nothing(tra
     runs = train(KANT, steps=200), train(KANT, "far", skill_env="families:FarTank-v0", steps=200)
     own, far = (under("skills", buffers(run))["rows"] for run in runs)
     assert far[:, 1].min() > 10 > own[:, 1].max() and own[:, 4].any() and not far[:, 4].any()
-    assert load_latest(runs[0].path).units.reward == load_latest(runs[1].path).units.reward
+    assert load_latest(runs[0].path).scalers.reward == load_latest(runs[1].path).scalers.reward
 
 
 def test_the_policy_is_never_the_one_that_skill_reasoning_leaves(train):
@@ -203,13 +208,13 @@ def test_the_policy_is_never_the_one_that_skill_reasoning_leaves(train):
     assert "reasoning_loss" in phases and "reasoning_loss" not in run.metrics[-1]
     midway = Checkpoint.read(min((run.path / "checkpoints").iterdir()))
     bias = midway.arrays["state/networks/actor/net/layers/1/bias"]
-    assert not np.array_equal(midway.policy._actor.layers[1][1][0], bias)
+    assert not np.array_equal(midway.policy.actor.layers[1][1][0], bias)
 
 
 def test_saved_weights_keep_the_encoders_units(train):
     run = train(KANT, steps=200)
     policy = train(Kant(reward_scale=50), "next", init_from=run, steps=0).policy
-    assert vars(policy._adaptation) == pytest.approx(vars(run.policy._adaptation))
+    assert settings_of(policy) == pytest.approx(settings_of(run.policy))
 
 
 def test_a_run_that_cannot_learn_much_is_warned(train):

@@ -149,7 +149,7 @@ def test_a_simulator_that_does_not_repeat_itself_begins_a_new_episode(tmp_path, 
 def test_a_failing_environment_leaves_a_checkpoint_to_go_on_from(fault, message, tmp_path):
     with pytest.raises(InputError, match=f"step 137: {message}.*offbeat.resume"):
         train(tmp_path, env=lambda: Faulty(gym.make(PLANT), fault, 137))
-    assert load_latest(tmp_path).ledger.step == 136
+    assert load_latest(tmp_path).progress.step == 136
     assert offbeat.resume(tmp_path, env=PLANT, progress=False).summary["updates"] == 100
     steps = stored(tmp_path)
     assert not steps["follows"][136] and all(np.isfinite(x).all() for x in steps.values())

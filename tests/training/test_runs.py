@@ -20,7 +20,7 @@ import offbeat
 from offbeat import BC, CQL, IQL, Dataset, DivergedError, InputError, ReBRAC
 from offbeat.runs.checkpoints import load_latest
 from offbeat.runs.folder import locked
-from offbeat.training.watch import value_warning
+from offbeat.training.diagnostics import value_warning
 
 
 def train(out, algorithm=None, **changes):
@@ -285,7 +285,7 @@ def test_fresh_critics_keep_their_own_architecture_and_reward_scale(tmp_path):
     larger = Dataset.from_arrays(**tank_logs() | {"rewards": 1000 * tank_logs()["rewards"]})
     run = train(tmp_path / "rebrac", ReBRAC(), data=larger, init_from=source, steps=0)
     assert run.config["layer_norm"] and run.config["reward_scale"] == 1
-    assert load_latest(run.path).units.reward.scale == pytest.approx(1 / larger.rewards.std())
+    assert load_latest(run.path).scalers.reward.scale == pytest.approx(1 / larger.rewards.std())
     arrays = final_arrays(run.path)
     name = "actor/net/layers/0/weight"
     assert np.array_equal(arrays[f"state/targets/{name}"], arrays[f"state/networks/{name}"])

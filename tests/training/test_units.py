@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-from helpers import PLANT, SMALL, counting_logs, fit, flags, tank_logs
+from helpers import PLANT, SMALL, counting_logs, fit, flags, policy_of, tank_logs
 
 from offbeat import IQL, Dataset, InputError
 from offbeat.spaces.transforms import RewardTransform
-from offbeat.training.task import Task
-from offbeat.training.units import fit_units
+from offbeat.training.problem import Problem
+from offbeat.training.scalers import fit_scalers
 
 
 def transformed(algorithm, **columns):
     data = Dataset.from_arrays(**counting_logs(4, **columns))
-    return fit_units(algorithm, Task.of_data(data)).reward(
+    return fit_scalers(algorithm, Problem.of_data(data)).reward(
         data.rewards, data.terminal_rows(), algorithm.discount
     )
 
@@ -48,10 +48,10 @@ def test_centring_moves_the_value_of_every_episode_equally():
 def test_observation_statistics():
     data = Dataset.from_arrays(**counting_logs(2, observations=[[1.0, 50, 0], [5.0, 50, 0]]))
     # A column that was constant stays a small input when it moves.
-    assert fit_units(IQL(), Task.of_data(data)).observation(
+    assert fit_scalers(IQL(), Problem.of_data(data)).observation(
         np.array([7.0, 60, 0.5])
     ).tolist() == pytest.approx([2, 0.2, 0.5])
-    corl = fit_units(IQL(observation_epsilon=1e-3), Task.of_data(data)).observation
+    corl = fit_scalers(IQL(observation_epsilon=1e-3), Problem.of_data(data)).observation
     assert corl.scale.tolist() == [2.001, 0.001, 0.001]
 
 
@@ -62,6 +62,6 @@ def test_defaults_learn_the_same_policy_in_any_units(scale, offset):
         for name in "observations", "next_observations", "rewards":
             logs[name] = (logs[name] + offset) * scale
         job, state, _ = fit(IQL(**SMALL), Dataset.from_arrays(**logs, env=PLANT), 100)
-        return job.policy(state)(logs["observations"])
+        return policy_of(job, state)(logs["observations"])
 
     np.testing.assert_allclose(actions(scale, offset), actions(1, 0), atol=0.02)

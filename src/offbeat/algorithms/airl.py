@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from offbeat.algorithms.discriminator import Discriminator, Transitions
+from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs
 from offbeat.algorithms.imitation import Imitation
 from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
@@ -22,9 +22,9 @@ from offbeat.learner.algorithm import Spec
 from offbeat.learner.metrics import Metrics, Occasional, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
-from offbeat.nn.mlp import MLP
 from offbeat.policy.reward import RewardInputs, RewardNetwork
-from offbeat.replay.buffer import Batch
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.transition import Transition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +32,12 @@ class AIRL(Imitation, RelabellingSAC):
     """Off-policy AIRL: learn a reward from demonstrations, and SAC on that reward beside it."""
 
     name: ClassVar[str] = "airl"
-    imitates: ClassVar[bool] = True
-    kin: ClassVar[tuple[str, ...]] = ()  # the others' critics have seen the true reward
-    critic_architecture: ClassVar[tuple[str, ...]] = (
+    _regime: ClassVar[str | None] = "imitation"
+    _kin: ClassVar[tuple[str, ...]] = ()  # the others' critics have seen the true reward
+    _critic_architecture: ClassVar[tuple[str, ...]] = (
         *("layer_norm", "reward_inputs", "reward_hidden", "shaping", "shaping_hidden", "absorbing"),
     )
-    steadying_advice: ClassVar[str] = "a higher --gradient-penalty, or a lower --discriminator-lr"
+    _steadying_advice: ClassVar[str] = "a higher --gradient-penalty, or a lower --discriminator-lr"
 
     reward_inputs: RewardInputs = setting(
         "state", "What the reward depends on. One of the state alone transfers best."
@@ -85,14 +85,14 @@ class AIRL(Imitation, RelabellingSAC):
             )
 
     @property
-    def batch_rows(self) -> int:
-        return 2 * self.batch_size
+    def _sampling(self) -> Sampling:
+        return Sampling(2 * self.batch_size, self.discount)
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         # Checked only now, since saved weights may have decided the shaping.
         self.require(self.shaping != "none", "--shaping learned or empowerment", "shaping_hidden")
         self.require(self.shaping == "empowerment", "--shaping empowerment", "empowerment_weight")
-        return dataclasses.replace(super().resolved(spec), reward_hidden=self._hidden(spec)[0])
+        return dataclasses.replace(super()._resolved(spec), reward_hidden=self._hidden(spec)[0])
 
     def _hidden(self, spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         reward = self.reward_hidden or (min(self.widths(spec)[0], 128),) * 2
@@ -103,7 +103,7 @@ class AIRL(Imitation, RelabellingSAC):
         state, (reward, shaping) = spec.observation_size + self.absorbing, self._hidden(spec)
         rest = {"state": 0, "state-action": spec.action_size, "state-next-state": state}
         networks = super().init(sac_key, spec).networks
-        networks["reward"] = MLP.init(reward_key, (state + rest[self.reward_inputs], *reward, 1))
+        networks["reward"] = spec.mlp(reward_key, (state + rest[self.reward_inputs], *reward, 1))
         if self.absorbing:
             # These weights stay zero until a termination is seen, which tells if one ever was.
             first = networks["reward"].layers[0].weight
@@ -111,17 +111,19 @@ class AIRL(Imitation, RelabellingSAC):
                 lambda net: net.layers[0].weight, networks["reward"], first.at[state - 1].set(0)
             )
         if self.shaping != "none":
-            networks["shaping"] = MLP.init(shaping_key, (state, *shaping, 1))
+            networks["shaping"] = spec.mlp(shaping_key, (state, *shaping, 1))
         if self.shaping != "empowerment":
             return State.init(networks, spec.steps, targets=["critics"])
-        networks["inverse"] = SquashedActor.init(inverse_key, 2 * state, shaping, spec.action_size)
+        networks["inverse"] = SquashedActor.init(
+            inverse_key, 2 * state, shaping, spec.action_size, spec.mlp
+        )
         return State.init(networks, spec.steps, targets=["critics", "shaping"])
 
-    def reward(self, state: State) -> RewardNetwork:
+    def _reward(self, state: State) -> RewardNetwork:
         layers = state.networks["reward"].to_numpy()
         return RewardNetwork(self.reward_inputs, self.absorbing, self.discount, layers)
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """The first half of the batch is the demonstrations', and the second the replay's."""
         discriminator_key, sac_key = jax.random.split(key)
         half = len(batch.rewards) // 2
@@ -156,14 +158,18 @@ class AIRL(Imitation, RelabellingSAC):
             return Discriminator(networks["reward"], *shaping, self.reward_inputs)
         return Discriminator(networks["reward"], networks.get("shaping"), None, self.reward_inputs)
 
-    def transitions(self, state: State, batch: Batch) -> Transitions:
+    def transitions(self, state: State, batch: Transition) -> DiscriminatorInputs:
         log_densities = state.networks["actor"](batch.observations).log_density(batch.actions)
         parts = batch.observations, batch.actions, batch.next_observations, batch.discounts
-        transitions = Transitions(*parts, self._bounded(log_densities))
+        transitions = DiscriminatorInputs(*parts, self._bounded(log_densities))
         return transitions.absorbed(self.discount) if self.absorbing else transitions
 
     def move_discriminator(
-        self, state: State, expert: Transitions, replay: Transitions, key: PRNGKeyArray
+        self,
+        state: State,
+        expert: DiscriminatorInputs,
+        replay: DiscriminatorInputs,
+        key: PRNGKeyArray,
     ) -> tuple[State, dict[str, Array]]:
         expert_key, replay_key, mixing_key = jax.random.split(key, 3)
         # Only real states are mixed. The absorbing one lies amid the expert's, so a limit on the
@@ -200,7 +206,7 @@ class AIRL(Imitation, RelabellingSAC):
         return state.follow("shaping", self.tau) if "shaping" in state.targets else state, metrics
 
     def empowerment_errors(
-        self, networks: dict[str, Any], x: Transitions
+        self, networks: dict[str, Any], x: DiscriminatorInputs
     ) -> tuple[Float[Array, "batch"], Float[Array, "batch"]]:
         """(log q - log π - Φ(s))², which reaches Φ alone; and the inverse model's log q."""
         inverse = networks["inverse"](jnp.concatenate([x.states, x.next_states], axis=1))
@@ -210,7 +216,7 @@ class AIRL(Imitation, RelabellingSAC):
         information = self._bounded(jax.lax.stop_gradient(log_likelihoods)) - x.log_densities
         return jnp.square(information - networks["shaping"](x.states)[:, 0]), log_likelihoods
 
-    def relabel(self, state: State, x: Transitions) -> Float[Array, "batch"]:
+    def relabel(self, state: State, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         """The generator's rewards.
 
         Nothing is chosen in the absorbing state, so its value is known: its reward, for ever. The
@@ -222,7 +228,7 @@ class AIRL(Imitation, RelabellingSAC):
         value = self._generator_rewards(state, x.loop())[0] / (1 - self.discount)
         return jnp.where(x.next_states[:, -1] == 1, rewards + self.discount * value, rewards)
 
-    def _generator_rewards(self, state: State, x: Transitions) -> Float[Array, "batch"]:
+    def _generator_rewards(self, state: State, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         discriminator = self.discriminator(state.networks, state)
         rewards = {
             "g": discriminator.g,

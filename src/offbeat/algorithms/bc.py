@@ -16,7 +16,7 @@ from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
 from offbeat.nn.discrete import CategoricalActor
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Cloning(ActorAlgorithm):
     """The actor that BC and IQL share."""
 
     discrete: ClassVar[bool] = True
-    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
+    _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
 
     deterministic: bool = setting(
         False,
@@ -34,18 +34,25 @@ class Cloning(ActorAlgorithm):
         0.0, "Dropout after each of the actor's hidden layers.", at_least=0, below=1
     )
 
-    def resolved(self, spec: Spec) -> Self:
-        self.only_continuous(spec, "deterministic")
-        return super().resolved(spec)
+    def _resolved(self, spec: Spec) -> Self:
+        self._only_continuous(spec, "deterministic")
+        return super()._resolved(spec)
 
-    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+    def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
         return without_spread_outputs(weights, action_size)
 
     def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor | CategoricalActor:
         if spec.heads:
-            return CategoricalActor.init(key, spec.observation_size, self.widths(spec), spec.heads)
+            return CategoricalActor.init(
+                key, spec.observation_size, self.widths(spec), spec.heads, spec.mlp
+            )
         return TanhActor.init(
-            key, spec.observation_size, self.widths(spec), spec.action_size, not self.deterministic
+            key,
+            spec.observation_size,
+            self.widths(spec),
+            spec.action_size,
+            not self.deterministic,
+            spec.mlp,
         )
 
 
@@ -62,7 +69,7 @@ class BC(Imitation, Cloning):
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         return State.init({"actor": self.init_actor(key, spec)}, spec.steps)
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         def loss(actor: TanhActor | CategoricalActor) -> Scalar:
             costs = actor.cloning_cost(batch.observations, batch.actions, self.actor_dropout, key)
             return costs.mean()
@@ -71,16 +78,16 @@ class BC(Imitation, Cloning):
         return self.step_actor(state, gradient), {"actor_loss": actor_loss}
 
     @property
-    def needs_rewards(self) -> bool:
+    def _needs_rewards(self) -> bool:
         return self.best_fraction < 1
 
-    def choose_steps(
+    def _choose_steps(
         self,
         lengths: Int[np.ndarray, "episodes"],
         returns: Float[np.ndarray, "episodes"] | None,
         seed: int,
     ) -> Bool[np.ndarray, "steps"] | None:
-        steps = super().choose_steps(lengths, returns, seed)
+        steps = super()._choose_steps(lengths, returns, seed)
         if self.best_fraction == 1:
             return steps
         if returns is None:

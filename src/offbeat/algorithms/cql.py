@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from offbeat.algorithms import factored
+from offbeat.algorithms import discrete_cql
 from offbeat.algorithms.cql_penalty import Candidates, exact_soft_maximum, sampled_soft_maximum
 from offbeat.algorithms.sac import SoftActorCritic
 from offbeat.base.settings import setting
@@ -26,7 +26,8 @@ from offbeat.nn.critics import lowest_q, q_values
 from offbeat.nn.discrete import FactoredQEnsemble
 from offbeat.nn.distributions import SquashedGaussian
 from offbeat.nn.mlp import MLP
-from offbeat.replay.buffer import Batch
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.transition import Transition
 
 LARGEST_MULTIPLIER = 1e6
 _CONTINUOUS_ONLY = (
@@ -60,9 +61,10 @@ class CQL(SoftActorCritic):
 
     name: ClassVar[str] = "cql"
     discrete: ClassVar[bool] = True
-    kin: ClassVar[tuple[str, ...]] = ("iql", "rebrac", "sac", "decqn")
-    critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
-    steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
+    _kin: ClassVar[tuple[str, ...]] = ("iql", "rebrac", "sac", "decqn")
+    _critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
+    _start_settings: ClassVar[tuple[str, ...]] = ("bc_iters",)
+    _steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
     min_q_weight: float = setting(
         3.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
@@ -107,26 +109,26 @@ class CQL(SoftActorCritic):
         self.require(self.discount < 1, "a --discount below 1", "cal_ql")
 
     @property
-    def needs_returns(self) -> bool:
-        return self.cal_ql
+    def _sampling(self) -> Sampling:
+        return dataclasses.replace(super()._sampling, with_returns=self.cal_ql)
 
-    def value_advice(self, too_high: bool) -> str:
+    def _value_advice(self, too_high: bool) -> str:
         if self.lagrangian:
             return f"a {'lower' if too_high else 'higher'} --lagrangian-thresh, or --layer-norm"
         if too_high:
             return "a higher --min-q-weight, or --layer-norm"
         return "a lower --min-q-weight" + ("" if self.cal_ql else ", or --cal-ql")
 
-    def resolved(self, spec: Spec) -> Self:
-        self.only_continuous(spec, *_CONTINUOUS_ONLY)
+    def _resolved(self, spec: Spec) -> Self:
+        self._only_continuous(spec, *_CONTINUOUS_ONLY)
         self.require(spec.env_steps > 0, "--online-steps", "penalty_fade")
         if spec.heads:
-            return super().resolved(spec)
+            return super()._resolved(spec)
         usual = 0 if spec.warm_critics else min(spec.steps // 10, 20_000)
         warm_up = usual if self.bc_iters is None else self.bc_iters
-        return dataclasses.replace(super().resolved(spec), bc_iters=warm_up)
+        return dataclasses.replace(super()._resolved(spec), bc_iters=warm_up)
 
-    def cautions(self, spec: Spec) -> list[str]:
+    def _cautions(self, spec: Spec) -> list[str]:
         if not 0 < spec.steps <= (self.bc_iters or 0):
             return []
         return [
@@ -139,7 +141,9 @@ class CQL(SoftActorCritic):
         if spec.heads:
             size, hidden = spec.observation_size, self.widths(spec)
             networks = {
-                "critics": FactoredQEnsemble.init(key, size, hidden, spec.heads, self.layer_norm, 1)
+                "critics": FactoredQEnsemble.init(
+                    key, size, hidden, spec.heads, self.layer_norm, 1, spec.mlp
+                )
             }
         else:
             networks = self.init_networks(key, spec, critics=2 if self.twin_q else 1)
@@ -147,7 +151,7 @@ class CQL(SoftActorCritic):
             networks["log_multiplier"] = jnp.zeros(())
         return State.init(networks, spec.steps, targets=["critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         clip = self.grad_clip
         if isinstance(state.networks["critics"], FactoredQEnsemble):
             loss = functools.partial(self.discrete_loss, state=state, batch=batch)
@@ -167,21 +171,14 @@ class CQL(SoftActorCritic):
         return state.follow("critics", self.tau), metrics
 
     def discrete_loss(
-        self, networks: dict[str, Any], state: State, batch: Batch
+        self, networks: dict[str, Any], state: State, batch: Transition
     ) -> tuple[Scalar, Metrics]:
-        """Double DQN and the penalty. Every choice is scored, so no actor or draw is needed."""
-        critics, after = networks["critics"], batch.next_observations
-        next_values = factored.double_q_values(
-            critics.heads, stop_gradient(critics)(after)[0], state.targets["critics"](after)[0]
-        )
-        targets = batch.rewards + batch.discounts * next_values
-        utilities = critics(batch.observations)[0]
-        q = factored.q_value(critics.heads, utilities, batch.actions)[None]
-        gaps = (factored.soft_value(critics.heads, utilities, self.temperature) - q[0]).mean()[None]
-        return self.critic_loss(networks, state, q, targets, gaps, batch)
+        critics = networks["critics"], state.targets["critics"]
+        terms = discrete_cql.critic_terms(*critics, batch, self.temperature)
+        return self.critic_loss(networks, state, *terms, batch)
 
     def loss(
-        self, networks: dict[str, Any], state: State, batch: Batch, noise: Noise
+        self, networks: dict[str, Any], state: State, batch: Transition, noise: Noise
     ) -> tuple[Scalar, Metrics]:
         """The sum of the losses. Each of them reaches its own weights only."""
         actor, critics, temperature = (networks[k] for k in ("actor", "critics", "temperature"))
@@ -205,8 +202,8 @@ class CQL(SoftActorCritic):
         candidates = self.candidates(stop_gradient(policy), next_policy, batch, noise)
         gaps = self.soft_maxima(critics, candidates, noise.penalty_key) - q.mean(axis=1)
         critic_loss, metrics = self.critic_loss(networks, state, q, targets, gaps, batch)
-        if self.cal_ql and batch.returns is not None:
-            metrics["below_floor"] = (policy_q < batch.returns).mean()
+        if self.cal_ql:
+            metrics["below_floor"] = (policy_q < _floors(batch)).mean()
         return actor_loss + alpha_loss + critic_loss, metrics | {
             "actor_loss": actor_loss,
             "alpha_loss": alpha_loss,
@@ -222,7 +219,7 @@ class CQL(SoftActorCritic):
         q: Float[Array, "critics batch"],
         targets: Float[Array, "batch"],
         gaps: Float[Array, "critics"],
-        batch: Batch,
+        batch: Transition,
     ) -> tuple[Scalar, dict[str, Array]]:
         """The critics' errors and penalties, and the multiplier's loss if there is one."""
         penalties = self.min_q_weight * gaps
@@ -241,7 +238,11 @@ class CQL(SoftActorCritic):
         return losses.sum() + metrics.get("alpha_prime_loss", 0.0), metrics | q_metrics(q, targets)
 
     def candidates(
-        self, policy: SquashedGaussian, next_policy: SquashedGaussian, batch: Batch, noise: Noise
+        self,
+        policy: SquashedGaussian,
+        next_policy: SquashedGaussian,
+        batch: Transition,
+        noise: Noise,
     ) -> Candidates:
         """Actions from the box, from π(·|s') and from π(·|s). All are scored at s."""
         box_density = jnp.full(noise.uniform.shape[:2], noise.uniform.shape[2] * math.log(0.5))
@@ -253,9 +254,8 @@ class CQL(SoftActorCritic):
         actions, log_densities = (jnp.concatenate(x, axis=1) for x in zip(*kinds, strict=True))
         floors = None
         if self.cal_ql:
-            assert batch.returns is not None
             from_policy = jnp.arange(3 * self.num_actions) >= self.num_actions
-            floors = jnp.where(from_policy[None], batch.returns[:, None], -jnp.inf)
+            floors = jnp.where(from_policy[None], _floors(batch)[:, None], -jnp.inf)
         return Candidates(batch.observations, actions, log_densities, floors)
 
     def soft_maxima(
@@ -283,3 +283,9 @@ class CQL(SoftActorCritic):
             "alpha_prime_value": multiplier,
             "log_alpha_prime_value": log_multiplier,
         }
+
+
+def _floors(batch: Transition) -> Float[Array, "batch"]:
+    """Cal-QL's lower bound. The policy's own steps need none, and most have no return yet."""
+    returns = batch.extras.get("returns", jnp.zeros_like(batch.rewards))
+    return jnp.where(batch.extras.get("logged", True), returns, -jnp.inf)

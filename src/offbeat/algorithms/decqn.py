@@ -18,10 +18,9 @@ from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.discrete import FactoredQEnsemble, over_members
 from offbeat.nn.mlp import MLP
-from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import DiscreteActor
-from offbeat.replay.buffer import Batch
-from offbeat.spaces.heads import Heads
+from offbeat.policy.actors import Actor, DiscreteActor
+from offbeat.replay.transition import Transition
+from offbeat.spaces.actions import Heads
 from offbeat.spaces.kinds import Box, Discrete
 from offbeat.spaces.transforms import binned
 
@@ -34,9 +33,10 @@ class DecQN(ValueAlgorithm):
     continuous: ClassVar[bool] = False
     discrete: ClassVar[bool] = True
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "either"
-    kin: ClassVar[tuple[str, ...]] = ("cql",)
-    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "bins")
-    steadying_advice: ClassVar[str] = "a lower --critic-lr, or on logs a higher --min-q-weight"
+    _kin: ClassVar[tuple[str, ...]] = ("cql",)
+    _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "bins")
+    _start_settings: ClassVar[tuple[str, ...]] = ("epsilon_steps",)
+    _steadying_advice: ClassVar[str] = "a lower --critic-lr, or on logs a higher --min-q-weight"
 
     bins: int | None = setting(
         None,
@@ -78,20 +78,20 @@ class DecQN(ValueAlgorithm):
     def ensemble_size(self) -> int:
         return 1
 
-    def actions_for(self, space: Box | Discrete) -> Box | Discrete:
+    def _actions_for(self, space: Box | Discrete) -> Box | Discrete:
         if self.bins is None:
             return space
         if isinstance(space, Discrete):
             raise InputError(f"the actions are {space} already. Leave --bins out.")
         return binned(space, self.bins)
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         self.require(spec.env_steps > 0 or not spec.steps, "learning online", *_EXPLORATION)
         usual = 0 if spec.warm or spec.offline_steps else min(spec.env_steps // 5, 20_000)
         steps = usual if self.epsilon_steps is None and spec.env_steps else self.epsilon_steps
-        return dataclasses.replace(super().resolved(spec), epsilon_steps=steps)
+        return dataclasses.replace(super()._resolved(spec), epsilon_steps=steps)
 
-    def cautions(self, spec: Spec) -> list[str]:
+    def _cautions(self, spec: Spec) -> list[str]:
         if spec.env_steps or not spec.steps or self.min_q_weight:
             return []
         return [
@@ -103,18 +103,22 @@ class DecQN(ValueAlgorithm):
         assert spec.heads is not None
         inputs, hidden = spec.observation_size, self.widths(spec)
         critics = FactoredQEnsemble.init(
-            key, inputs, hidden, spec.heads, self.layer_norm, self.ensemble_size
+            key, inputs, hidden, spec.heads, self.layer_norm, self.ensemble_size, spec.mlp
         )
         return State.init({"critics": critics}, spec.steps, targets=["critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         online, target = state.networks["critics"], state.targets["critics"]
         next_values = self.next_values(online, target, batch.next_observations, key)
         targets = batch.rewards[None] + batch.discounts[None] * next_values
 
-        def loss(net: MLP, slow: MLP, targets: Array) -> tuple[Scalar, dict[str, Array]]:
+        def loss(net: MLP, target_net: MLP, targets: Array) -> tuple[Scalar, dict[str, Array]]:
             value, parts = self.member_loss(
-                online.heads, net(batch.observations), slow(batch.observations), targets, batch
+                online.heads,
+                net(batch.observations),
+                target_net(batch.observations),
+                targets,
+                batch,
             )
             return value / online.members, parts
 
@@ -139,8 +143,10 @@ class DecQN(ValueAlgorithm):
     ) -> Float[Array, "members batch"]:
         """Each member's own double-Q value."""
 
-        def value(net: MLP, slow: MLP) -> Float[Array, "batch"]:
-            return factored.double_q_values(online.heads, net(observations), slow(observations))
+        def value(net: MLP, target_net: MLP) -> Float[Array, "batch"]:
+            return factored.double_q_values(
+                online.heads, net(observations), target_net(observations)
+            )
 
         return over_members(value, online.nets, target.nets)
 
@@ -150,7 +156,7 @@ class DecQN(ValueAlgorithm):
         utilities: Float[Array, "batch width"],
         target_utilities: Float[Array, "batch width"],  # the compiler drops them where unused
         targets: Float[Array, "batch"],
-        batch: Batch,
+        batch: Transition,
     ) -> tuple[Scalar, dict[str, Array]]:
         """One member's loss, with its terms and its Q-values."""
         q = factored.q_value(heads, utilities, batch.actions)
@@ -164,7 +170,7 @@ class DecQN(ValueAlgorithm):
 
     def explore(
         self,
-        actor: Actor | DiscreteActor,
+        actor: Actor,
         inputs: Float[np.ndarray, "envs inputs"],
         step: int,
         rng: np.random.Generator,

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -18,7 +18,7 @@ from offbeat.learner.algorithm import Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition
 
 MOST_SKILLS = 1000
 
@@ -39,14 +39,14 @@ class DIAYN(RelabellingSAC):
     """DIAYN: find skills without any reward, each paid for being easy to tell from the others."""
 
     name: ClassVar[str] = "diayn"
-    given: ClassVar[Literal["skill", "task"] | None] = "skill"
-    kin: ClassVar[tuple[str, ...]] = ()
-    usual_steps: ClassVar[int] = 20_000
-    actor_architecture: ClassVar[tuple[str, ...]] = (*SAC.actor_architecture, "num_skills")
-    critic_architecture: ClassVar[tuple[str, ...]] = (
+    _regime: ClassVar[str | None] = "skills"
+    _kin: ClassVar[tuple[str, ...]] = ()
+    _usual_steps: ClassVar[int] = 20_000
+    _actor_architecture: ClassVar[tuple[str, ...]] = (*SAC._actor_architecture, "num_skills")
+    _critic_architecture: ClassVar[tuple[str, ...]] = (
         *("layer_norm", "discriminator_dims", "discriminator_hidden"),
     )
-    steadying_advice: ClassVar[str] = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
+    _steadying_advice: ClassVar[str] = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
 
     num_skills: int = setting(8, "Skills to find.", at_least=2, at_most=MOST_SKILLS)
     discriminator_dims: tuple[int, ...] | None = setting(
@@ -65,20 +65,16 @@ class DIAYN(RelabellingSAC):
     batch_size: int = SAC.default("batch_size", 128)
 
     @property
-    def needs_rewards(self) -> bool:
-        return False
-
-    @property
-    def usual_episodes(self) -> int:
-        return -(-super().usual_episodes // self.num_skills) * self.num_skills
+    def _usual_episodes(self) -> int:
+        return -(-super()._usual_episodes // self.num_skills) * self.num_skills
 
     def widths(self, spec: Spec) -> tuple[int, ...]:
         plain = dataclasses.replace(spec, observation_size=spec.observation_size - self.num_skills)
         return super().widths(plain)
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         self._seen(spec)
-        return super().resolved(spec)
+        return super()._resolved(spec)
 
     def _seen(self, spec: Spec) -> tuple[int, ...]:
         """The inputs of the chosen columns. The last column is the skill, which is never seen."""
@@ -95,11 +91,11 @@ class DIAYN(RelabellingSAC):
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         sac_key, own_key = jax.random.split(key)
         seen, hidden = self._seen(spec), self.discriminator_hidden or self.widths(spec)
-        classifier = Classifier(MLP.init(own_key, (len(seen), *hidden, self.num_skills)), seen)
+        classifier = Classifier(spec.mlp(own_key, (len(seen), *hidden, self.num_skills)), seen)
         networks = super().init(sac_key, spec).networks | {"discriminator": classifier}
         return State.init(networks, spec.steps, targets=["critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """Each observation of the batch ends in its one-hot skill."""
         skills = batch.observations[:, -self.num_skills :]
 

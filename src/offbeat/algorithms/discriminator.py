@@ -9,7 +9,7 @@ from offbeat.nn.mlp import MLP
 from offbeat.policy.reward import RewardInputs
 
 
-class Transitions(eqx.Module):
+class DiscriminatorInputs(eqx.Module):
     """What the discriminator sees. With absorbing states, each state ends in an indicator."""
 
     states: Float[Array, "batch inputs"]
@@ -18,7 +18,7 @@ class Transitions(eqx.Module):
     discounts: Float[Array, "batch"]
     log_densities: Float[Array, "batch"]  # log π(a|s), which carries no gradient
 
-    def absorbed(self, discount: float) -> "Transitions":
+    def absorbed(self, discount: float) -> "DiscriminatorInputs":
         """With the indicator added, and each termination leading to the absorbing state."""
         ended, state = self.discounts == 0, _absorbing_state(self.states.shape[1] + 1)
         states, next_states = (
@@ -26,25 +26,29 @@ class Transitions(eqx.Module):
         )
         next_states = jnp.where(ended[:, None], state[None], next_states)
         discounts = jnp.full_like(self.discounts, discount)
-        return Transitions(states, self.actions, next_states, discounts, self.log_densities)
+        return DiscriminatorInputs(states, self.actions, next_states, discounts, self.log_densities)
 
-    def loop(self) -> "Transitions":
+    def loop(self) -> "DiscriminatorInputs":
         """A batch of one: the absorbing state's step to itself, in which nothing is chosen."""
         state = _absorbing_state(self.states.shape[1])[None]
         action = jnp.zeros_like(self.actions[:1])
-        return Transitions(state, action, state, self.discounts[:1], jnp.zeros(1))
+        return DiscriminatorInputs(state, action, state, self.discounts[:1], jnp.zeros(1))
 
-    def with_loops(self, key: PRNGKeyArray) -> "Transitions":
+    def with_loops(self, key: PRNGKeyArray) -> "DiscriminatorInputs":
         """As if the data held one such step after each termination."""
         share = self.next_states[:, -1].mean()
         return self.where(
             jax.random.bernoulli(key, share / (1 + share), self.discounts.shape), self.loop()
         )
 
-    def where(self, rows: Bool[Array, "batch"], other: "Transitions") -> "Transitions":
+    def where(
+        self, rows: Bool[Array, "batch"], other: "DiscriminatorInputs"
+    ) -> "DiscriminatorInputs":
         return jax.tree.map(lambda x, y: jnp.where(_by_row(rows, x), y, x), self, other)
 
-    def mixed(self, other: "Transitions", shares: Float[Array, "batch"]) -> "Transitions":
+    def mixed(
+        self, other: "DiscriminatorInputs", shares: Float[Array, "batch"]
+    ) -> "DiscriminatorInputs":
         """A point on the line between each pair of rows. One share serves all parts of a row."""
         return jax.tree.map(lambda x, y: x + _by_row(shares, x) * (y - x), self, other)
 
@@ -57,20 +61,20 @@ class Discriminator(eqx.Module):
     next_shaping: MLP | None  # for s', if that has a network of its own
     inputs: RewardInputs = eqx.field(static=True)
 
-    def g(self, x: Transitions) -> Float[Array, "batch"]:
+    def g(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         rest = {"state": [], "state-action": [x.actions], "state-next-state": [x.next_states]}
         return self.reward(jnp.concatenate([x.states, *rest[self.inputs]], axis=1))[:, 0]
 
-    def f(self, x: Transitions) -> Float[Array, "batch"]:
+    def f(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         if self.shaping is None:
             return self.g(x)
         after = (self.next_shaping or self.shaping)(x.next_states)[:, 0]
         return self.g(x) + x.discounts * after - self.shaping(x.states)[:, 0]
 
-    def logits(self, x: Transitions) -> Float[Array, "batch"]:
+    def logits(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         return self.f(x) - x.log_densities
 
-    def losses(self, expert: Transitions, replay: Transitions) -> dict[str, Scalar]:
+    def losses(self, expert: DiscriminatorInputs, replay: DiscriminatorInputs) -> dict[str, Scalar]:
         """The logistic loss and the accuracy on each side."""
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), expert, replay)
         for_expert, for_replay = jnp.split(self.logits(both), [len(expert.states)])
@@ -81,7 +85,7 @@ class Discriminator(eqx.Module):
             "replay_accuracy": (for_replay < 0).mean(),
         }
 
-    def penalty(self, x: Transitions, norm: float, size: int) -> Scalar:
+    def penalty(self, x: DiscriminatorInputs, norm: float, size: int) -> Scalar:
         """The mean squared distance of ‖∂logit/∂s‖ from `norm`, for the first `size` inputs."""
         # The reward would have to copy a shaping that is trained elsewhere, to cancel its slope.
         score = self.g if self.next_shaping else self.logits

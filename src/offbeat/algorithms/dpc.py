@@ -16,8 +16,9 @@ from offbeat.dynamics.rollouts import Rollouts
 from offbeat.learner.algorithm import ActorAlgorithm, Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
-from offbeat.nn.mlp import MLP
-from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.nn.ops import JAX
+from offbeat.policy.actors import IncrementalActor
+from offbeat.policy.mlp import ResidualMLP
 
 GRADIENT_NORM = 1.0
 DISAGREEMENT, EXTRAPOLATION = 0.1, 10.0  # the weights of the two penalties for leaving the logs
@@ -63,9 +64,9 @@ class DPC(ActorAlgorithm):
     """Differentiable predictive control: improve the present controller through a plant model."""
 
     name: ClassVar[str] = "dpc"
-    model_based: ClassVar[bool] = True
-    usual_steps: ClassVar[int] = 1000
-    steadying_advice: ClassVar[str] = "a lower --actor-lr or --horizon"
+    _regime: ClassVar[str | None] = "model"
+    _usual_steps: ClassVar[int] = 1000
+    _steadying_advice: ClassVar[str] = "a lower --actor-lr or --horizon"
 
     travel: float | None = setting(
         1.5,
@@ -84,13 +85,13 @@ class DPC(ActorAlgorithm):
     actor_lr: float = ActorAlgorithm.default("actor_lr", 6e-3)
 
     @property
-    def needs_rewards(self) -> bool:
+    def _needs_rewards(self) -> bool:
         return True
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         """The basis is empty until a run fills it from its logs."""
         size, actions = len(spec.columns), spec.action_size
-        *hidden, last = MLP.init(key, (size, *self.widths(spec), actions)).layers
+        *hidden, last = spec.mlp(key, (size, *self.widths(spec), actions)).layers
         # With its output at zero, the policy starts as the present controller.
         layers = [(layer.weight * 3**0.5, layer.bias) for layer in hidden]
         layers.append((jnp.zeros_like(last.weight), jnp.zeros_like(last.bias)))
@@ -122,7 +123,7 @@ class DPC(ActorAlgorithm):
             law = law.after(plant.to_policy, plant.policy_offset).scaled(
                 (high - low) / 2, bias=(high + low) / 2
             )
-            rows, disagreement = batch.run(lambda windows: law(windows, jnp))
+            rows, disagreement = batch.run(lambda windows: law(windows, JAX))
             rewards, alive = plant.rewards(rows)
             reward = (alive * rewards).mean()
 

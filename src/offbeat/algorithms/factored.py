@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
 from offbeat.nn.discrete import chosen_sum
-from offbeat.spaces.heads import Heads
+from offbeat.spaces.actions import Heads
 
 
 def q_value(

@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019; arXiv 1903.08738)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -13,8 +13,9 @@ from offbeat.learner.algorithm import Algorithm, Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP, Linear
-from offbeat.replay.bootstrap import ResampledBatch
-from offbeat.spaces.heads import Heads
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.transition import Transition
+from offbeat.spaces.actions import ActionSpec
 
 RESAMPLINGS = 40
 # A value this far outside the possible range, as a share of that range, is no rounding error.
@@ -28,14 +29,12 @@ class QNetwork(eqx.Module):
     """
 
     net: MLP
-    heads: Heads | None = eqx.field(static=True)
+    actions: ActionSpec = eqx.field(static=True)
 
     def __call__(
         self, observations: Float[Array, "batch inputs"], actions: Float[Array, "batch action"]
     ) -> Float[Array, "batch resamplings"]:
-        if self.heads:
-            actions = self.heads.one_hot(actions, jnp).astype(observations.dtype)
-        return self.net(jnp.concatenate([observations, actions], axis=-1))
+        return self.net(jnp.concatenate([observations, self.actions.encode(actions, jnp)], axis=-1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,32 +43,36 @@ class FQE(Algorithm):
 
     name: ClassVar[str] = "fqe"
 
+    discount: float = setting(0.99, "The discount factor.", at_least=0, below=1)
     # Values spread at about tau × (1 - γ) an update, so this is far faster than a learner's.
     tau: float = setting(0.05, "How fast the target network follows.", above=0, at_most=1)
     critic_lr: float = setting(3e-3, "The first learning rate, which falls to zero.", above=0)
 
+    @property
+    def _sampling(self) -> Sampling:
+        return Sampling(self.batch_size, self.discount)
+
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
-        inputs = spec.observation_size + (spec.heads.width if spec.heads else spec.action_size)
-        net = MLP.init(key, (inputs, *self.widths(spec), 1 + RESAMPLINGS), layer_norm=True)
+        inputs = spec.observation_size + spec.actions.width
+        net = spec.mlp(key, (inputs, *self.widths(spec), 1 + RESAMPLINGS), layer_norm=True)
         # The outputs start equal, so that only their data sets them apart.
         last = Linear(*map(jnp.zeros_like, (net.layers[-1].weight, net.layers[-1].bias)))
         net = MLP((*net.layers[:-1], last), net.norms)
-        return State.init({"q": QNetwork(net, spec.heads)}, spec.steps, targets=["q"])
+        return State.init({"q": QNetwork(net, spec.actions)}, spec.steps, targets=["q"])
 
-    def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        assert isinstance(batch, ResampledBatch)
-        steps, (low, high) = batch.steps, batch.bounds
-        following = state.targets["q"](steps.next_observations, steps.next_actions)
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        low, high = batch.extras["bounds"]
+        following = state.targets["q"](batch.next_observations, batch.extras["next_actions"])
         kept = jnp.clip(following, low, high)
-        targets = steps.rewards[:, None] + steps.discounts[:, None] * kept
+        targets = batch.rewards[:, None] + batch.discounts[:, None] * kept
 
         def loss(q: QNetwork) -> Scalar:
             return (
-                batch.counts * jnp.square(q(steps.observations, steps.actions) - targets)
+                batch.extras["counts"] * jnp.square(q(batch.observations, batch.actions) - targets)
             ).mean()
 
         q_loss, gradient = jax.value_and_grad(loss)(state.networks["q"])
         rate = state.falling(self.critic_lr)
         beyond = jnp.abs(following - kept)[:, 0] > IMPOSSIBLE * jnp.maximum(high - low, 1)
-        metrics = {"q_loss": q_loss, "impossible": (beyond & (steps.discounts > 0)).mean()}
+        metrics = {"q_loss": q_loss, "impossible": (beyond & (batch.discounts > 0)).mean()}
         return state.descend("q", gradient, rate).follow("q", self.tau), metrics

@@ -20,7 +20,7 @@ class Imitation(Algorithm):
         below=2**31,
     )
 
-    def choose_steps(
+    def _choose_steps(
         self,
         lengths: Int[np.ndarray, "episodes"],
         returns: Float[np.ndarray, "episodes"] | None,

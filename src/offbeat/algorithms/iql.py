@@ -14,8 +14,7 @@ from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics, squared_t
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.critics import init_critics, lowest_q, q_values
-from offbeat.nn.mlp import MLP
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition
 
 LARGEST_WEIGHT = 100.0
 
@@ -36,7 +35,7 @@ class IQL(Cloning, ValueAlgorithm):
     """Implicit Q-learning: clone the logged actions that did better than usual."""
 
     name: ClassVar[str] = "iql"
-    steadying_advice: ClassVar[str] = (
+    _steadying_advice: ClassVar[str] = (
         "--layer-norm, a lower --expectile, or lower --critic-lr and --value-lr"
     )
 
@@ -57,13 +56,13 @@ class IQL(Cloning, ValueAlgorithm):
         networks = {
             "actor": self.init_actor(actor_key, spec),
             "critics": init_critics(
-                critics_key, inputs, spec.heads or spec.action_size, hidden, self.layer_norm
+                critics_key, inputs, spec.actions, hidden, self.layer_norm, mlp=spec.mlp
             ),
-            "value": MLP.init(value_key, (inputs, *hidden, 1), self.layer_norm),
+            "value": spec.mlp(value_key, (inputs, *hidden, 1), self.layer_norm),
         }
         return State.init(networks, spec.steps, targets=["critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         # Computed outside the loss, so they carry no gradient.
         target_q = lowest_q(state.targets["critics"], batch.observations, batch.actions)
         next_values = state.networks["value"](batch.next_observations)[:, 0]

@@ -14,7 +14,7 @@ from offbeat.algorithms.meta import (
     MetaAlgorithm,
     Networks,
     Terms,
-    with_codes,
+    with_latents,
 )
 from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec
@@ -23,7 +23,7 @@ from offbeat.learner.state import State
 from offbeat.nn.critics import init_critics
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.replay.multitask import SkillBatch
-from offbeat.spaces.heads import Heads
+from offbeat.spaces.actions import ActionSpec, Heads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,9 @@ class Kant(MetaAlgorithm):
     """Kant: infer a task from a few episodes, and pick the skills that suit it."""
 
     name: ClassVar[str] = "kant"
-    picks_skills: ClassVar[bool] = True
-    actor_architecture: ClassVar[tuple[str, ...]] = (
-        *MetaAlgorithm.actor_architecture,
+    _regime: ClassVar[str | None] = "hierarchical"
+    _actor_architecture: ClassVar[tuple[str, ...]] = (
+        *MetaAlgorithm._actor_architecture,
         "num_skills",
     )
 
@@ -65,15 +65,21 @@ class Kant(MetaAlgorithm):
     def skills(self) -> int:
         return self.num_skills or DIAYN.num_skills
 
+    @property
+    def steps_per_action(self) -> int:
+        return self.skill_hold
+
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
         actor_key, critics_key = jax.random.split(key)
         heads, hidden = Heads((self.skills,)), self.widths(spec)
         return {
-            "actor": CategoricalActor.init(actor_key, inputs, hidden, heads),
-            "critics": init_critics(critics_key, inputs, heads, hidden, self.layer_norm),
+            "actor": CategoricalActor.init(actor_key, inputs, hidden, heads, spec.mlp),
+            "critics": init_critics(
+                critics_key, inputs, ActionSpec(heads=heads), hidden, self.layer_norm, mlp=spec.mlp
+            ),
         }
 
-    def judge(
+    def controller_outputs(
         self,
         networks: Networks,
         inputs: Float[Array, "batch inputs"],
@@ -105,8 +111,8 @@ class Kant(MetaAlgorithm):
     ) -> tuple[Scalar, Terms]:
         # The context's last columns are the very answer that is asked for.
         context = batch.context.at[:, :, -self.skills :].set(0)
-        codes, bottleneck, _ = self.infer(networks["encoder"], context, batch.present, key)
-        logits = networks["actor"].net(with_codes(batch.observations, codes))
+        latents, bottleneck, _ = self.infer(networks["encoder"], context, batch.present, key)
+        logits = networks["actor"].net(with_latents(batch.observations, latents))
         skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
         error = jnp.square(jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)).mean()
         loss = self.skills_reason_reward_scale * error + self._penalty(logits)

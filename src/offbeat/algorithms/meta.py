@@ -5,6 +5,7 @@ The method is Rakelly, Zhou, Quillen, Finn and Levine's (2019; arXiv 1903.08254)
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -44,14 +45,26 @@ class ControllerOutputs(NamedTuple):
 class MetaAlgorithm(ValueAlgorithm):
     """An algorithm that learns on a family of tasks, to adapt to new ones."""
 
-    given: ClassVar[Literal["skill", "task"] | None] = "task"
+    _regime: ClassVar[str | None] = "meta"
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
-    usual_steps: ClassVar[int] = 150_000
-    actor_architecture: ClassVar[tuple[str, ...]] = (
+    _usual_steps: ClassVar[int] = 150_000
+    _actor_architecture: ClassVar[tuple[str, ...]] = (
         *("hidden", "latent_dim", "encoder_hidden_sizes", "use_information_bottleneck"),
         *("use_next_obs_in_context", "is_encoder_recurrent", "reward_normalization"),
     )
-    steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+    # The names in Kant's reference of settings that other algorithms have too.
+    _aliases: ClassVar[Mapping[str, str]] = {
+        "controller_lr": "actor_lr",
+        "qf_lr": "critic_lr",
+        "vf_lr": "value_lr",
+        "soft_target_tau": "tau",
+        "tasks_adapt_reward_scale": "reward_scale",
+        "optimizer_class": "optimizer",
+        "replay_buffer_size": "replay_size",
+        "max_path_length": "max_episode_steps",
+        "num_eval_trajs": "eval_episodes",
+    }
+    _steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     batch_size: int = setting(
         32, "Transitions of each task in an update.", at_least=1, at_most=65_536
@@ -135,21 +148,21 @@ class MetaAlgorithm(ValueAlgorithm):
         optimizers.check_optimizer(self.optimizer)
         self.require(self.use_information_bottleneck, "--use-information-bottleneck", "kl_lambda")
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         counts: dict[str, Any] = {}
         for name in "num_initial_steps", *_STAGES:
             given = getattr(self, name)
             counts[name] = (spec.time_limit or USUAL_EPISODE) if given is None else given
         collected = self.num_tasks_sample * sum(counts[name] for name in _STAGES)
         counts["num_steps_per_epoch"] = self.num_steps_per_epoch or min(-(-collected // 4), 10**6)
-        return dataclasses.replace(super().resolved(spec), **counts)
+        return dataclasses.replace(super()._resolved(spec), **counts)
 
     @abstractmethod
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
         """The actor and the critics, for `inputs` that end in the code."""
 
     @abstractmethod
-    def judge(
+    def controller_outputs(
         self,
         networks: Networks,
         inputs: Float[Array, "batch inputs"],
@@ -158,13 +171,17 @@ class MetaAlgorithm(ValueAlgorithm):
     ) -> ControllerOutputs: ...
 
     @property
-    def usual_episodes(self) -> int:
+    def _usual_episodes(self) -> int:
         return META_TEST_EPISODES
 
     @property
     def skills(self) -> int:
         """How many skills the controller picks among; 0 if it gives the motor action itself."""
         return 0
+
+    @property
+    def steps_per_action(self) -> int:
+        return 1
 
     def context_width(self, spec: Spec) -> int:
         observations = spec.observation_size * (1 + self.use_next_obs_in_context)
@@ -174,7 +191,7 @@ class MetaAlgorithm(ValueAlgorithm):
         controller_key, value_key, encoder_key, decoder_key = jax.random.split(key, 4)
         inputs, hidden = spec.observation_size + self.latent_dim, self.widths(spec)
         networks = self.init_controller(controller_key, inputs, spec)
-        networks["value"] = MLP.init(value_key, (inputs, *hidden, 1), self.layer_norm)
+        networks["value"] = spec.mlp(value_key, (inputs, *hidden, 1), self.layer_norm)
         networks["encoder"] = ContextEncoder.init(
             encoder_key,
             self.context_width(spec),
@@ -182,10 +199,11 @@ class MetaAlgorithm(ValueAlgorithm):
             self.latent_dim,
             self.use_information_bottleneck,
             self.is_encoder_recurrent,
+            spec.mlp,
         )
         if self.reward_prediction_weight:
             step = inputs + (self.skills or spec.action_size) + spec.observation_size
-            networks["decoder"] = MLP.init(decoder_key, (step, *hidden, 1))
+            networks["decoder"] = spec.mlp(decoder_key, (step, *hidden, 1))
         own = {name: self._optimizer(name) for name in networks}
         return State.init(networks, spec.steps, targets=["value"], optimizers=own)
 
@@ -202,29 +220,34 @@ class MetaAlgorithm(ValueAlgorithm):
         return self.descend(state, gradients).follow("value", self.tau), metrics
 
     def losses(
-        self, networks: Networks, slow_value: MLP, batch: TaskBatch, key: PRNGKeyArray
+        self, networks: Networks, target_value: MLP, batch: TaskBatch, key: PRNGKeyArray
     ) -> tuple[Terms, Terms]:
         """The losses, each reaching only the networks that it should train; and other metrics."""
-        code_key, action_key = jax.random.split(key)
-        codes, losses, metrics = self.infer(
-            networks["encoder"], batch.context, batch.present, code_key
+        latent_key, action_key = jax.random.split(key)
+        latents, losses, metrics = self.infer(
+            networks["encoder"], batch.context, batch.present, latent_key
         )
-        inputs = with_codes(batch.observations, codes)
-        next_values = slow_value(with_codes(batch.next_observations, codes))[:, 0]
-        targets = stop_gradient(batch.rewards + batch.discounts * next_values)
-        judged = self.judge(networks, inputs, batch.actions, action_key)
-        soft_values = judged.expected_q + self.alpha * judged.entropies
+        steps = batch.transitions
+        inputs = with_latents(steps.observations, latents)
+        next_values = target_value(with_latents(steps.next_observations, latents))[:, 0]
+        targets = stop_gradient(steps.rewards + steps.discounts * next_values)
+        outputs = self.controller_outputs(networks, inputs, steps.actions, action_key)
+        soft_values = outputs.expected_q + self.alpha * outputs.entropies
         values = networks["value"](stop_gradient(inputs))[:, 0]
         losses |= {
-            "critic_loss": jnp.square(judged.q - targets[None]).mean(axis=1).sum(),
+            "critic_loss": jnp.square(outputs.q - targets[None]).mean(axis=1).sum(),
             "value_loss": jnp.square(values - stop_gradient(soft_values)).mean(),
-            "actor_loss": judged.penalty - soft_values.mean(),
+            "actor_loss": outputs.penalty - soft_values.mean(),
         }
         if self.reward_prediction_weight:
-            step = jnp.concatenate([inputs, batch.actions, batch.next_observations], axis=1)
-            error = jnp.square(networks["decoder"](step)[:, 0] - batch.standard_rewards).mean()
+            step = jnp.concatenate([inputs, steps.actions, steps.next_observations], axis=1)
+            error = jnp.square(
+                networks["decoder"](step)[:, 0] - steps.extras["standard_rewards"]
+            ).mean()
             losses["reward_prediction_loss"] = self.reward_prediction_weight * error
-        return losses, metrics | q_metrics(judged.q, targets) | {"entropy": judged.entropies.mean()}
+        return losses, metrics | q_metrics(outputs.q, targets) | {
+            "entropy": outputs.entropies.mean()
+        }
 
     def infer(
         self,
@@ -237,9 +260,9 @@ class MetaAlgorithm(ValueAlgorithm):
         belief = encoder(context, present)
         if not self.use_information_bottleneck:
             return belief.mean, {}, {}
-        codes = belief.draw(jax.random.normal(key, belief.mean.shape))
+        latents = belief.draw(jax.random.normal(key, belief.mean.shape))
         losses = {"kl_loss": self.kl_lambda * kl_from_prior(belief).sum()}
-        return codes, losses, {"code_variance": belief.variance.mean()}
+        return latents, losses, {"code_variance": belief.variance.mean()}
 
     def descend(self, state: State, gradients: Networks) -> State:
         for name, gradient in gradients.items():
@@ -251,9 +274,9 @@ class MetaAlgorithm(ValueAlgorithm):
         return optimizers.make_optimizer(self.optimizer, rates.get(network, self.context_lr))
 
 
-def with_codes(
-    observations: Float[Array, "batch inputs"], codes: Float[Array, "tasks code"]
+def with_latents(
+    observations: Float[Array, "batch inputs"], latents: Float[Array, "tasks code"]
 ) -> Float[Array, "batch inputs_and_code"]:
     """Rows that lie task after task, each followed by its task's code."""
-    repeated = jnp.repeat(codes, len(observations) // len(codes), axis=0)
+    repeated = jnp.repeat(latents, len(observations) // len(latents), axis=0)
     return jnp.concatenate([observations, repeated], axis=1)

@@ -29,11 +29,13 @@ class PEARL(MetaAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         actions, hidden = spec.action_size, self.widths(spec)
         return {
-            "actor": SquashedActor.init(actor_key, inputs, hidden, actions),
-            "critics": init_critics(critics_key, inputs, actions, hidden, self.layer_norm),
+            "actor": SquashedActor.init(actor_key, inputs, hidden, actions, spec.mlp),
+            "critics": init_critics(
+                critics_key, inputs, actions, hidden, self.layer_norm, mlp=spec.mlp
+            ),
         }
 
-    def judge(
+    def controller_outputs(
         self,
         networks: Networks,
         inputs: Float[Array, "batch inputs"],

@@ -20,7 +20,7 @@ from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     """ReBRAC: TD3, with the actor and the critics' target both held near the logged actions."""
 
     name: ClassVar[str] = "rebrac"
-    steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
+    _steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
 
     actor_beta: float = setting(
         0.2, "How strongly the actor is held near the logged action.", at_least=0
@@ -46,24 +46,26 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     tau: float = setting(0.05, "How fast target networks follow.", above=0, at_most=1)
     layer_norm: bool = setting(True, "Layer norm in the critics.")
 
-    def value_advice(self, too_high: bool) -> str:
+    def _value_advice(self, too_high: bool) -> str:
         if not too_high:
             return "a lower --critic-beta, or a lower --critic-lr"
         return "a higher --actor-beta" + ("" if self.layer_norm else ", or --layer-norm")
 
-    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+    def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
         return without_spread_outputs(weights, action_size)
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         actor_key, critics_key = jax.random.split(key)
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
         networks = {
-            "actor": TanhActor.init(actor_key, inputs, hidden, actions, gaussian=False),
-            "critics": init_critics(critics_key, inputs, actions, hidden, self.layer_norm),
+            "actor": TanhActor.init(actor_key, inputs, hidden, actions, False, spec.mlp),
+            "critics": init_critics(
+                critics_key, inputs, actions, hidden, self.layer_norm, mlp=spec.mlp
+            ),
         }
         return State.init(networks, spec.steps, targets=["actor", "critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         targets = self.td_targets(state, batch, jax.random.normal(key, batch.actions.shape))
 
         def critic_loss(critics: Critics) -> tuple[Scalar, Metrics]:
@@ -86,18 +88,18 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
         return state, {**metrics, **actor_metrics}
 
     def td_targets(
-        self, state: State, batch: Batch, noise: Float[Array, "batch action"]
+        self, state: State, batch: Transition, noise: Float[Array, "batch action"]
     ) -> Float[Array, "batch"]:
         smoothing = jnp.clip(self.policy_noise * noise, -self.noise_clip, self.noise_clip)
         actions = jnp.clip(state.targets["actor"](batch.next_observations) + smoothing, -1, 1)
-        distances = jnp.square(actions - batch.next_actions).sum(axis=-1)
+        distances = jnp.square(actions - batch.extras["next_actions"]).sum(axis=-1)
         # No action was logged after a truncated episode's last step, so there is nothing to leave.
-        penalties = jnp.where(batch.has_next_action, self.critic_beta * distances, 0.0)
+        penalties = jnp.where(batch.extras["has_next_action"], self.critic_beta * distances, 0.0)
         next_q = lowest_q(state.targets["critics"], batch.next_observations, actions)
         return batch.rewards + batch.discounts * (next_q - penalties)
 
     def actor_loss(
-        self, actor: TanhActor, critics: Critics, batch: Batch
+        self, actor: TanhActor, critics: Critics, batch: Transition
     ) -> tuple[Scalar, Metrics]:
         actions = actor(batch.observations)
         distances = jnp.square(actions - batch.actions).sum(axis=-1)

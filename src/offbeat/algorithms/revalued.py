@@ -13,8 +13,8 @@ from offbeat.algorithms.decqn import DecQN
 from offbeat.base.errors import InputError
 from offbeat.base.settings import setting
 from offbeat.nn.discrete import FactoredQEnsemble, chosen_sum
-from offbeat.replay.buffer import Batch
-from offbeat.spaces.heads import Heads
+from offbeat.replay.transition import Transition
+from offbeat.spaces.actions import Heads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +22,8 @@ class REValueD(DecQN):
     """REValueD: an ensemble of DecQNs, whose shared target varies less than any one member's."""
 
     name: ClassVar[str] = "revalued"
-    kin: ClassVar[tuple[str, ...]] = ()
-    actor_architecture: ClassVar[tuple[str, ...]] = (*DecQN.actor_architecture, "members")
+    _kin: ClassVar[tuple[str, ...]] = ()
+    _actor_architecture: ClassVar[tuple[str, ...]] = (*DecQN._actor_architecture, "members")
 
     members: int = setting(10, "Networks in the ensemble.", at_least=1, at_most=1000)
     target: Literal["mean", "redq", "independent"] = setting(
@@ -69,7 +69,7 @@ class REValueD(DecQN):
         utilities: Float[Array, "batch width"],
         target_utilities: Float[Array, "batch width"],
         targets: Float[Array, "batch"],
-        batch: Batch,
+        batch: Transition,
     ) -> tuple[Scalar, dict[str, Array]]:
         loss, parts = super().member_loss(heads, utilities, target_utilities, targets, batch)
         if not self.regularizer:

@@ -23,9 +23,8 @@ from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
 from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
-from offbeat.nn.mlp import MLP
 from offbeat.nn.temperature import Temperature
-from offbeat.replay.buffer import Batch
+from offbeat.replay.transition import Transition
 
 # For an actor that was trained with no entropy bonus. The usual 1 would soon make it random.
 ADOPTED_ALPHA = 0.02
@@ -36,8 +35,8 @@ ANCHOR_HALVED = 5000  # after this many updates
 class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
     """The actor, critics and temperature that SAC and CQL share."""
 
-    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden")
-    first_values: ClassVar[Mapping[str, str]] = {"initial_alpha": "temperature"}
+    _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "actor_hidden")
+    _first_values: ClassVar[Mapping[str, str]] = {"initial_alpha": "temperature"}
 
     actor_hidden: tuple[int, ...] | None = setting(
         None, "The actor's hidden layers, where they differ from --hidden.", at_least=1
@@ -53,12 +52,16 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
         return {
-            "actor": SquashedActor.init(actor_key, inputs, self.actor_hidden or hidden, actions),
-            "critics": init_critics(critics_key, inputs, actions, hidden, self.layer_norm, critics),
+            "actor": SquashedActor.init(
+                actor_key, inputs, self.actor_hidden or hidden, actions, spec.mlp
+            ),
+            "critics": init_critics(
+                critics_key, inputs, actions, hidden, self.layer_norm, critics, spec.mlp
+            ),
             "temperature": Temperature.init(self.initial_alpha),
         }
 
-    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+    def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
         # A lone critic becomes both: a random second one would win every minimum.
         twins = {n.replace("critics/0/", "critics/1/"): w for n, w in weights.items()}
         temperature = {
@@ -76,14 +79,15 @@ class SAC(SoftActorCritic):
 
     name: ClassVar[str] = "sac"
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
-    kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
-    actor_architecture: ClassVar[tuple[str, ...]] = (
+    _kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
+    _actor_architecture: ClassVar[tuple[str, ...]] = (
         "hidden",
         "actor_hidden",
         "actor",
         "primitives",
     )
-    steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+    _start_settings: ClassVar[tuple[str, ...]] = ("critic_warmup", "anchor", "freeze_primitives")
+    _steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     actor_schedule: Literal["cosine", "constant"] = ActorAlgorithm.default(
         "actor_schedule", "constant"
@@ -131,7 +135,7 @@ class SAC(SoftActorCritic):
                 "Give one of them."
             )
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         self.require(
             self.actor != "gaussian", "--actor mcp or mcp2", "primitives", "freeze_primitives"
         )
@@ -142,13 +146,13 @@ class SAC(SoftActorCritic):
         warm_up = usual if self.critic_warmup is None else self.critic_warmup
         # Critics of narrow logs are wrong about all other actions, until those have been tried.
         anchor = 5.0 * spec.fine_tuning if self.anchor is None else self.anchor
-        return dataclasses.replace(super().resolved(spec), critic_warmup=warm_up, anchor=anchor)
+        return dataclasses.replace(super()._resolved(spec), critic_warmup=warm_up, anchor=anchor)
 
     @property
     def _primitives(self) -> int | None:
         return self.primitives or {"mcp": 8, "mcp2": 4}.get(self.actor)
 
-    def cautions(self, spec: Spec) -> list[str]:
+    def _cautions(self, spec: Spec) -> list[str]:
         if not 0 < spec.steps <= (self.critic_warmup or 0):
             return []
         return [
@@ -163,14 +167,14 @@ class SAC(SoftActorCritic):
         if self.actor != "gaussian" and (count := self._primitives):
             sizes = spec.observation_size, *(self.actor_hidden or self.widths(spec))
             primitives_key, gate_key = jax.random.split(key, 4)[2:]
-            primitives = MLP.init(primitives_key, (*sizes, count * 2 * spec.action_size))
-            gate = MLP.init(gate_key, (*sizes, count))
+            primitives = spec.mlp(primitives_key, (*sizes, count * 2 * spec.action_size))
+            gate = spec.mlp(gate_key, (*sizes, count))
             networks["actor"] = PrimitivesActor(
                 primitives, gate, self.actor, self.freeze_primitives
             )
         return State.init(networks, spec.steps, targets=["critics"])
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         target_noise, actor_noise = jax.random.normal(key, (2, *batch.actions.shape))
         targets = self.td_targets(state, batch, target_noise)
 
@@ -195,7 +199,7 @@ class SAC(SoftActorCritic):
         return jnp.float32(self.alpha)
 
     def td_targets(
-        self, state: State, batch: Batch, noise: Float[Array, "batch action"]
+        self, state: State, batch: Transition, noise: Float[Array, "batch action"]
     ) -> Float[Array, "batch"]:
         actions, log_densities = state.networks["actor"](batch.next_observations).sample(noise)
         next_q = lowest_q(state.targets["critics"], batch.next_observations, actions)
@@ -203,7 +207,7 @@ class SAC(SoftActorCritic):
         return batch.rewards + batch.discounts * soft_value
 
     def move_actor(
-        self, state: State, batch: Batch, noise: Float[Array, "batch action"]
+        self, state: State, batch: Transition, noise: Float[Array, "batch action"]
     ) -> tuple[State, dict[str, Array]]:
         """One step of the actor, and of the temperature if that is learned."""
         alpha = self.temperature_of(state)
@@ -222,8 +226,8 @@ class SAC(SoftActorCritic):
                 # whatever the rewards' units.
                 anchor = self.anchor / (1 + state.step.astype("f") / ANCHOR_HALVED)
                 weight = anchor * jnp.linalg.norm(slopes, axis=1).mean()
-                if batch.logged is not None:  # the policy may well be better than its logs
-                    weight *= ~batch.logged / jnp.maximum((~batch.logged).mean(), 1e-6)
+                if (logged := batch.extras.get("logged")) is not None:  # it may beat the dataset
+                    weight *= ~logged / jnp.maximum((~logged).mean(), 1e-6)
                 costs += weight * jnp.square(jnp.tanh(policy.mean) - batch.actions).sum(axis=1)
             return costs.mean(), (alpha * log_densities.mean() - total / len(costs), log_densities)
 
@@ -253,3 +257,7 @@ class RelabellingSAC(SAC):
     reward_normalization: Literal["std", "return-range", "none"] = fixed("none")
     reward_scale: float = fixed(1.0)
     reward_offset: float = fixed(0.0)
+
+    @property
+    def _needs_rewards(self) -> bool:
+        return False

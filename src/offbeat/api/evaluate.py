@@ -17,8 +17,9 @@ from offbeat.evaluation.ope.alignment import check_is_fixed
 from offbeat.evaluation.ope.loading import load_for
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings, simulate, with_skill
-from offbeat.policy.io import load_policy
-from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.policy.io import POLICY_FILE
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
 from offbeat.runs import folder
 from offbeat.runs.folder import Run
 
@@ -105,10 +106,10 @@ def measure(
         else load_for(policy, data, options, progress)
     )
 
-    from offbeat.dynamics.model import load_model
+    from offbeat.dynamics.model import read_model
     from offbeat.evaluation.ope.estimator import Estimator  # rollouts need no JAX
 
-    model = load_model(settings.model) if settings.model else None
+    model = read_model(settings.model) if settings.model else None
     evidence = Estimator(policy, data, settings, rollouts.seed, progress, model)(policy)
     result = evidence.estimate
     # The bounds are the policy's, whatever was assumed about those of the data.

@@ -1,25 +1,68 @@
-"""`fit_model`."""
+"""`fit_model`, `load_model` and `PlantModel`."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from offbeat.base import store
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, listing
 from offbeat.base.files import PathLike, as_path
 from offbeat.data.checks import FixedRuleWarning, NoRewardsWarning, find_warnings
 from offbeat.data.dataset import Dataset, episodes_of, load_dataset
 from offbeat.data.episodes import Episodes
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.identification import fit
-from offbeat.dynamics.model import PlantModel
+from offbeat.dynamics.model import FittedModel, read_model
 from offbeat.dynamics.settings import MODEL_FILE, FitSettings, ModelSettings
 from offbeat.reports.model import model_page
 from offbeat.runs import folder
 
 logger = logging.getLogger(__name__)
+
+
+class PlantModel:
+    """An ensemble of a plant's dynamics. Get one from `fit_model` or `load_model`."""
+
+    def __init__(self, fitted: FittedModel, path: Path | None) -> None:
+        self._fitted, self._path = fitted, path
+
+    @property
+    def exogenous(self) -> list[str]:
+        """The observations that are replayed from the log, and never predicted."""
+        return self._fitted.diagnosis.exogenous
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the logs identify the plant, and the model predicts those held out."""
+        return not self._fitted.validation.problems
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `offbeat model --json` prints."""
+        return self._fitted.summary
+
+    def save(self, folder: PathLike) -> None:
+        """Write the model, with a copy of its logs, to `folder`/model.safetensors."""
+        self._path = as_path(folder, "the model's folder")
+        self._fitted.save(self._path)
+
+    def __fspath__(self) -> str:
+        if self._path is None:
+            raise InputError("the model is not stored. Give fit_model an out, or call its save().")
+        return os.fspath(self._path)
+
+    def __repr__(self) -> str:
+        diagnosis = self._fitted.diagnosis
+        readings = listing(diagnosis.logs.names[c] for c in diagnosis.structure.readings)
+        return f"<PlantModel of {readings}: {'reliable' if self.reliable else 'not reliable'}>"
+
+
+def load_model(path: PathLike) -> PlantModel:
+    """Open the folder that `fit_model` wrote, its file, or the model of a dpc run."""
+    return PlantModel(read_model(path), as_path(path, "the model"))
 
 
 def fit_model(
@@ -47,7 +90,7 @@ def fit_model(
     values = dict(locals())
     place = None if out is None else check_place(out, overwrite)
     logs = data if isinstance(data, Dataset) else load_dataset(data, progress=progress)
-    return fit_and_store(episodes_of(logs), place, values)
+    return PlantModel(fit_and_store(episodes_of(logs), place, values), place)
 
 
 def check_place(out: PathLike, overwrite: bool) -> Path:
@@ -67,14 +110,14 @@ def check_place(out: PathLike, overwrite: bool) -> Path:
     return place
 
 
-def fit_and_store(data: Episodes, place: Path | None, values: Mapping[str, Any]) -> PlantModel:
+def fit_and_store(data: Episodes, place: Path | None, values: Mapping[str, Any]) -> FittedModel:
     settings, exogenous = FitSettings.pick(values), ModelSettings.pick(values).exogenous
     diagnosis = Diagnosis.of(data, exogenous, data.history or None)
     with folder.locked(place) if place else nullcontext():
         model = fit(diagnosis, settings)
         options = data.recipe.options.changes() if data.recipe else {}
         options.pop("history", None)
-        model._provenance |= {"settings": settings.to_dict(), "options": options}
+        model.provenance.update(settings=settings.to_dict(), options=options)
         if place:
             model.save(place)
             model_page(str(place), model).write(place / folder.REPORT_FILE)

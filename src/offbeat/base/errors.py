@@ -1,19 +1,52 @@
 """The errors that users see, and the helpers that word them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# Messages are written with flags. Users' quoted text and whole commands are left as they are.
+_FLAG = re.compile(
+    r"(?<!\w)'[^']*'|\"[^\"]*\""
+    r"|\boffbeat (?:train|resume|evaluate|inspect|model|tune|sweep)\b.*?(?:\. |$)"
+    r"|(?<![^\s(])--(no-)?([a-z][a-z0-9]*(?:-[a-z0-9]+)*)"
+)
+_on_command_line = False
 
-class InputError(ValueError):
+
+class _NamesSettings(Exception):
+    """Its message names a setting as the caller gave it: as an argument, or else as a flag."""
+
+    def __str__(self) -> str:
+        return super().__str__() if _on_command_line else _FLAG.sub(_as_argument, super().__str__())
+
+
+def _as_argument(found: re.Match[str]) -> str:
+    if not found[2]:
+        return found[0]
+    return f"`{found[2].replace('-', '_')}{'=False' if found[1] else ''}`"
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Inside, and in every thread, errors name the command line's flags."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+class InputError(_NamesSettings, ValueError):
     """A file, setting or value that offbeat cannot use. The message names the cause and mend."""
 
 
-class DivergedError(RuntimeError):
+class DivergedError(_NamesSettings, RuntimeError):
     """Training produced NaN or infinity. The last good checkpoint is kept."""
 
 
-class RunsFailedError(RuntimeError):
+class RunsFailedError(_NamesSettings, RuntimeError):
     """Some of many runs failed. The others have finished."""
 
 

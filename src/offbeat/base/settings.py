@@ -13,7 +13,7 @@ import types
 import typing
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from offbeat.base.errors import InputError, suggest
 from offbeat.base.keywords import parse_keywords
@@ -165,6 +165,8 @@ def _fields(cls: type) -> dict[str, Field]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen dataclass whose fields are converted and checked when it is made."""
+
+    title: ClassVar[str] = ""  # of a group of flags in a command's help
 
     def __post_init__(self) -> None:
         for name, field in self.fields().items():

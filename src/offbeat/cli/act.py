@@ -22,8 +22,8 @@ from offbeat.evaluation.rollout import RolloutSettings, with_skill
 from offbeat.inference.actions import answer
 from offbeat.inference.output import Sheet
 from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.io import load_policy
-from offbeat.policy.policy import Policy
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy, params_of
 
 _ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"
 _OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER, "normalized_actions"
@@ -70,7 +70,7 @@ def run(arguments: list[str]) -> None:
         answers = answer(policy, parts[0], source.columns, options)
         sheet = Sheet.of(source, answers)
     notes = list(answers.notes)
-    if policy._familiarity and not (last := answers.columns[-1]).all():
+    if params_of(policy).ood and not (last := answers.columns[-1]).all():
         notes.append(
             f"{(~last).sum():,} of {count(len(last), 'row')} are unlike the policy's training."
         )

@@ -11,7 +11,7 @@ from offbeat.cli.summary import forecast_rows
 from offbeat.data.options import DataOptions
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.rollout import Evaluation, RolloutSettings
-from offbeat.policy.io import load_policy
+from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.runs.config import RunSettings
 

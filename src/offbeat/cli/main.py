@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from offbeat.base.errors import DivergedError, InputError, RunsFailedError, suggest
+from offbeat.base.errors import DivergedError, InputError, RunsFailedError, naming_flags, suggest
 from offbeat.base.garbage import collect_less
 from offbeat.base.version import __version__
 from offbeat.cli.output import say, showing_warnings
@@ -30,6 +30,7 @@ COMMANDS = {
 FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 
 
+@naming_flags()
 def main(arguments: Sequence[str] | None = None) -> int:
     collect_less()
     # A column's name may have letters that the terminal lacks.

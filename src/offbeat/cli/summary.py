@@ -5,7 +5,7 @@ from typing import Any
 
 from offbeat.base.formatting import number, numbers
 from offbeat.cli.output import print_json, print_paragraph, print_table
-from offbeat.policy.policy import POLICY_FILE
+from offbeat.policy.io import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
 from offbeat.runs.folder import CHECKPOINTS, REPORT_FILE, Run

@@ -12,20 +12,15 @@ from offbeat.cli.flags import Parser
 from offbeat.cli.output import say
 from offbeat.cli.summary import print_summary
 from offbeat.data.options import DataOptions
-from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs import d4rl
 from offbeat.importers import corl_config
-from offbeat.importers.config_file import META_ALIASES, read_config
+from offbeat.importers.config_file import read_config
 from offbeat.importers.imported import Imported
 from offbeat.runs.config import (
-    Config,
     LoggerSettings,
     OnlineSettings,
     RunSettings,
     SeedSettings,
-    SkillSettings,
-    config_fields,
-    idle_settings,
 )
 
 USAGE = "offbeat train ALGORITHM [--data DATA] [--env ID] --out RUN [flags]"
@@ -39,6 +34,9 @@ def run(arguments: list[str]) -> None:
         print("\n".join(f"  {name:<10}{line}" for name, (_, line) in ALGORITHMS.items()))
         print("\n`offbeat train ALGORITHM --help` lists its flags.")
         return
+    from offbeat.training.configs import config_fields, config_from_dict  # these import JAX
+    from offbeat.training.launch import start_run
+
     algorithm = algorithm_class(arguments[0])
     flags = make_parser(name := reference(algorithm)).read(arguments[1:])
     out, as_json, overwrite = flags.pop("out"), flags.pop("json"), flags.pop("overwrite")
@@ -50,7 +48,7 @@ def run(arguments: list[str]) -> None:
     if (file := flags.pop("config", None)) is not None:
         settings = read_config(as_path(file, "--config"), name, config_fields(algorithm))
     _lay_flags_over(settings, flags, algorithm.name)
-    config = Config.from_dict(algorithm, settings.merged())
+    config = config_from_dict(algorithm, settings.merged())
     config = dataclasses.replace(config, chosen=frozenset(settings.values))
 
     if several.seeds:
@@ -61,13 +59,13 @@ def run(arguments: list[str]) -> None:
             say("warning", note)
         return print_results(run_seeds(config, several, as_path(out, "--out"), overwrite), as_json)
 
-    from offbeat.training.launch import start
-
-    run = start(config, as_path(out, "--out"), notes=settings.notes, overwrite=overwrite)
+    run = start_run(config, as_path(out, "--out"), notes=settings.notes, overwrite=overwrite)
     print_summary(run, as_json)
 
 
 def make_parser(name: str) -> Parser:
+    from offbeat.training.regimes.registry import regime_class
+
     algorithm = algorithm_class(name)
     parser = Parser(f"train {name}", algorithm.__doc__ or "")
     parser.usage = USAGE.replace("ALGORITHM", name)
@@ -79,16 +77,13 @@ def make_parser(name: str) -> Parser:
     )
     parser.add_switch("--overwrite", "Replace the run in --out.")
     parser.add_json()
-    aliases = corl_config.RENAMED if name == "iql" else {}
-    aliases = META_ALIASES if algorithm.given == "task" else aliases
-    parser.unlisted = idle_settings(algorithm)
+    aliases = corl_config.RENAMED if name == "iql" else algorithm._aliases
+    regime = regime_class(algorithm)
+    parser.unlisted = regime.unused
     parser.add_settings("run", RunSettings.fields(), aliases)
     parser.add_settings("several seeds", SeedSettings.fields())
     parser.add_settings("learning in a simulator", OnlineSettings.fields(), aliases)
-    if algorithm.picks_skills:
-        parser.add_settings("skills", SkillSettings.fields())
-    if algorithm.model_based:
-        parser.add_settings("plant model", ModelSettings.fields())
+    parser.add_settings(regime.settings.title, regime.settings.fields())
     parser.add_settings("data", DataOptions.fields())
     parser.add_settings("loggers", LoggerSettings.fields())
     parser.add_settings(name, algorithm.fields(), aliases)

@@ -12,7 +12,7 @@ from offbeat.data.options import DataOptions
 from offbeat.data.recut import cut_at_jumps, in_pieces, shift_rewards
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import Box, Discrete, covers
-from offbeat.spaces.transforms import ActionTransform
+from offbeat.spaces.transforms import ContinuousActionTransform
 
 
 def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes:
@@ -134,7 +134,7 @@ def _to_plant_units(data: Episodes) -> Episodes:
             "--normalized-actions needs the plant's continuous action bounds. "
             "Give --action-bounds LOW HIGH, or --env."
         )
-    transform = ActionTransform(space)
+    transform = ContinuousActionTransform(space)
     return dataclasses.replace(data, actions=transform.center + transform.radius * data.actions)
 
 

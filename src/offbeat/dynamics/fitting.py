@@ -13,7 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from offbeat.dynamics.regression import least_squares, robust_least_squares, spread
 from offbeat.learner.cache import enable_compilation_cache, healing_cache
-from offbeat.policy.residual import ResidualMLP
+from offbeat.nn.ops import JAX
+from offbeat.policy.mlp import ResidualMLP
 
 Loss = Literal["squared", "robust", "logistic"]
 
@@ -107,7 +108,7 @@ def _train(
 
     def cost(network: ResidualMLP, rows: Int[Array, "members batch"]) -> Array:
         x, y = inputs[rows], targets[rows]
-        predicted = x @ linear + bias[:, None] + noise[:, None] * network(x, jnp)
+        predicted = x @ linear + bias[:, None] + noise[:, None] * network(x, JAX)
         if loss == "logistic":
             return optax.sigmoid_binary_cross_entropy(predicted, y).mean(axis=(1, 2)).sum()
         squares = jnp.square((predicted - y) / noise[:, None])

@@ -14,14 +14,14 @@ from offbeat.dynamics.ensemble import (
 )
 from offbeat.dynamics.fitting import Loss, fit_ensemble
 from offbeat.dynamics.formula import RewardFormula, around
-from offbeat.dynamics.model import PlantModel
+from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.regression import regressors, spread
 from offbeat.dynamics.segments import Segments
 from offbeat.dynamics.settings import MOST_STEPS, FitSettings
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Trajectories, sample
 from offbeat.dynamics.validation import outcome_problems, validate
-from offbeat.policy.residual import ResidualMLP
+from offbeat.policy.mlp import ResidualMLP
 
 _MOST_ROWS = 60_000
 _LEAST_NOISE = 0.05  # of a reading's changes: no model is asked to be more exact
@@ -33,7 +33,7 @@ def _steps(settings: FitSettings, logs: Trajectories) -> int:
     return usual if settings.steps is None else settings.steps
 
 
-def fit(diagnosis: Diagnosis, settings: FitSettings, whole: bool = True) -> PlantModel:
+def fit(diagnosis: Diagnosis, settings: FitSettings, whole: bool = True) -> FittedModel:
     """Unless it must be `whole`, a model that cannot be relied on gets no reward or termination."""
     logs, segments = diagnosis.logs, diagnosis.segments
     ensemble = fit_dynamics(logs, diagnosis.structure, segments, settings)
@@ -42,7 +42,7 @@ def fit(diagnosis: Diagnosis, settings: FitSettings, whole: bool = True) -> Plan
     if whole or not problems:
         ensemble = with_outcomes(ensemble, logs, segments, settings)
         problems = problems or outcome_problems(ensemble, logs, segments)
-    return PlantModel(ensemble, diagnosis, dataclasses.replace(validation, problems=problems))
+    return FittedModel(ensemble, diagnosis, dataclasses.replace(validation, problems=problems))
 
 
 def fit_dynamics(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,39 +28,24 @@ from offbeat.dynamics.simulation import ALL, Simulator
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler, Trajectories
 from offbeat.dynamics.validation import Validation, drift_problems, outcome_problems
-from offbeat.policy.residual import ResidualMLP
+from offbeat.policy.mlp import ResidualMLP
 
 _NETWORKS = "dynamics", "reward", "termination"
 
 
-class PlantModel:
-    """An ensemble of a plant's dynamics. Get one from `fit_model` or `load_model`."""
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """`PlantModel` is its public face."""
 
-    def __init__(
-        self,
-        ensemble: Ensemble,
-        diagnosis: Diagnosis,
-        validation: Validation,
-        provenance: dict[str, Any] | None = None,
-        path: Path | None = None,
-    ) -> None:
-        self._ensemble, self._diagnosis, self._validation = ensemble, diagnosis, validation
-        self._provenance, self._path = provenance or {"offbeat_version": __version__}, path
-
-    @property
-    def exogenous(self) -> list[str]:
-        """The observations that are replayed from the log, and never predicted."""
-        return self._diagnosis.exogenous
-
-    @property
-    def reliable(self) -> bool:
-        """Whether the logs identify the plant, and the model predicts those held out."""
-        return not self._validation.problems
+    ensemble: Ensemble
+    diagnosis: Diagnosis
+    validation: Validation
+    provenance: dict[str, Any] = field(default_factory=lambda: {"offbeat_version": __version__})
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `offbeat model --json` prints."""
-        diagnosis, validation, ensemble = self._diagnosis, self._validation, self._ensemble
+        diagnosis, validation, ensemble = self.diagnosis, self.validation, self.ensemble
         reward = (
             "formula"
             if RewardFormula.of(diagnosis.logs)
@@ -70,54 +55,44 @@ class PlantModel:
         )
         shown = "action", "reading", "gain", "gain_spread", "dead_time", "time_constant", "settles"
         return {
-            "reliable": self.reliable,
-            "exogenous": self.exogenous,
+            "reliable": not validation.problems,
+            "exogenous": diagnosis.exogenous,
             "set_points": diagnosis.set_points,
             "history": ensemble.structure.lags,
             "reward": reward,
             "horizon": validation.horizon,
             "readings": [{"name": name, **fit} for name, fit in validation.fits.items()],
-            "responses": [{key: getattr(one, key) for key in shown} for one in self._responses],
+            "responses": [{key: getattr(one, key) for key in shown} for one in self.responses],
             "warnings": [*diagnosis.notes, *validation.problems],
         }
 
-    def save(self, folder: PathLike) -> None:
+    def save(self, folder: Path) -> None:
         """Write the model, with a copy of its logs, to `folder`/model.safetensors."""
-        ensemble, logs = self._ensemble, stored.pack(self._diagnosis.logs.data)
+        ensemble, logs = self.ensemble, stored.pack(self.diagnosis.logs.data)
         arrays = {"ends": ensemble.ends, "noise": ensemble.noise}
         arrays |= store.nest("scaler", vars(ensemble.scaler)) | store.nest("data", logs.arrays)
-        arrays |= store.nest("segments", vars(self._diagnosis.segments))
+        arrays |= store.nest("segments", vars(self.diagnosis.segments))
         for name in _NETWORKS:
             if network := getattr(ensemble, name):
                 arrays |= store.nest(name, network.to_arrays())
         info = {
             "structure": dataclasses.asdict(ensemble.structure),
-            "validation": dataclasses.asdict(self._validation),
-            "provenance": self._provenance,
+            "validation": dataclasses.asdict(self.validation),
+            "provenance": self.provenance,
             "data": logs.info,
         }
-        self._path = as_path(folder, "the model's folder")
-        store.write(self._path / MODEL_FILE, store.Stored("model", info, arrays))
+        store.write(folder / MODEL_FILE, store.Stored("model", info, arrays))
 
-    def __fspath__(self) -> str:
-        if self._path is None:
-            raise InputError("the model is not stored. Give fit_model an out, or call its save().")
-        return os.fspath(self._path)
-
-    def __repr__(self) -> str:
-        readings = listing(self._diagnosis.logs.names[c] for c in self._ensemble.structure.readings)
-        return f"<PlantModel of {readings}: {'reliable' if self.reliable else 'not reliable'}>"
-
-    def _simulator(self, members: np.ndarray = ALL) -> Simulator:
-        return Simulator(self._ensemble, self._diagnosis.logs, members)
+    def simulator(self, members: np.ndarray = ALL) -> Simulator:
+        return Simulator(self.ensemble, self.diagnosis.logs, members)
 
     @cached_property
-    def _responses(self) -> list[Response]:
-        return plant_responses(self._simulator())
+    def responses(self) -> list[Response]:
+        return plant_responses(self.simulator())
 
-    def _on(self, data: Episodes) -> PlantModel:
+    def with_data(self, data: Episodes) -> FittedModel:
         """The same ensemble, for simulations that start from other logs and take their reward."""
-        own, ensemble = self._diagnosis.logs, self._ensemble
+        own, ensemble = self.diagnosis.logs, self.ensemble
         logs = (
             Trajectories.of(data, ensemble.scaler) if _columns(data) == _columns(own.data) else None
         )
@@ -137,19 +112,18 @@ class PlantModel:
                     "those alone, or fit a model with this --reward."
                 )
         unchanged = logs.table.shape == own.table.shape and (logs.table == own.table).all()
-        segments = self._diagnosis.segments if unchanged else Segments.of(logs)
+        segments = self.diagnosis.segments if unchanged else Segments.of(logs)
         diagnosis = Diagnosis(logs, ensemble.structure, segments)
-        problems = self._validation.problems
+        problems = self.validation.problems
         if not (problems or unchanged):
             problems = drift_problems(ensemble, logs, segments, diagnosis.excitation)
         if not (problems or data.rewards is None or RewardFormula.of(logs)):
             problems = outcome_problems(ensemble, logs, segments)
-        validation = dataclasses.replace(self._validation, problems=problems)
-        return PlantModel(ensemble, diagnosis, validation, self._provenance)
+        validation = dataclasses.replace(self.validation, problems=problems)
+        return FittedModel(ensemble, diagnosis, validation, self.provenance)
 
 
-def load_model(path: PathLike) -> PlantModel:
-    """Open the folder that `fit_model` wrote, its file, or the model of a dpc run."""
+def read_model(path: PathLike) -> FittedModel:
     given = as_path(path, "the model")
     file = given / MODEL_FILE if given.is_dir() else given
     if given.is_dir() and not file.exists():
@@ -171,9 +145,7 @@ def load_model(path: PathLike) -> PlantModel:
     data = stored.unpack(store.Stored("dataset", info["data"], store.under("data", arrays)))
     segments = Segments(**store.under("segments", arrays))
     diagnosis = Diagnosis(Trajectories.of(data, scaler), structure, segments)
-    return PlantModel(
-        ensemble, diagnosis, Validation(**info["validation"]), info["provenance"], given
-    )
+    return FittedModel(ensemble, diagnosis, Validation(**info["validation"]), info["provenance"])
 
 
 def _columns(data: Episodes) -> Sequence[object]:

@@ -14,7 +14,9 @@ from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.gradients import formula_rewards
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import shifted, window_rows
-from offbeat.policy.residual import ResidualMLP
+from offbeat.nn.ops import JAX
+from offbeat.policy.mlp import ResidualMLP
+from offbeat.replay.buffer import Buffer, Sampling
 
 # The shares of rollouts with a lasting load on the plant's inputs, which calls for integral
 # action, and with a controller that has just been reset.
@@ -61,10 +63,10 @@ class Plant(eqx.Module):
             rewards = formula_rewards(self.formula, raw, self.worst_reward)
         else:
             assert self.reward is not None
-            rewards = self.reward(inputs, jnp)
+            rewards = self.reward(inputs, JAX)
         alive = jnp.ones(shape)
         if self.termination:
-            goes_on = jax.nn.log_sigmoid(-self.termination(inputs, jnp)).reshape(shape)
+            goes_on = jax.nn.log_sigmoid(-self.termination(inputs, JAX)).reshape(shape)
             alive = jnp.exp(jnp.cumsum(goes_on, axis=0) - goes_on)
         return rewards.reshape(shape), alive
 
@@ -107,7 +109,7 @@ class Rollouts(eqx.Module):
                 [observation, jnp.clip(action, low[..., size:], high[..., size:])], axis=-1
             )
             felt = shifted(felt, row * self.gains + self.loads, jnp)
-            change = plant.dynamics(felt, jnp)
+            change = plant.dynamics(felt, JAX)
             following = (observation @ place.T + change + inputs[1]) @ place + inputs[0]
             following = jnp.clip(following, low[..., :size], high[..., :size])
             if structure.angles:
@@ -121,12 +123,12 @@ class Rollouts(eqx.Module):
         before = self.policy_windows[..., : structure.width]
         # A second opinion on every fourth step tells enough, at a quarter of the cost.
         others = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), plant.dynamics)
-        gaps = jax.vmap(lambda window: others(window, jnp))(windows[::4]) - changes[::4]
+        gaps = jax.vmap(lambda window: others(window, JAX))(windows[::4]) - changes[::4]
         disagreement = jnp.square(gaps / plant.noise[None, None, None]).mean(axis=-1)
         return jnp.concatenate([before[None], rows, final[None]]), disagreement
 
 
-class RolloutSampler(eqx.Module):
+class RolloutSampler(Buffer):
     """The training segments on the device."""
 
     plant: Plant
@@ -143,7 +145,7 @@ class RolloutSampler(eqx.Module):
     horizon: int = eqx.field(static=True)
     runs: int = eqx.field(static=True)  # for each member
 
-    def draw(self, key: PRNGKeyArray) -> Rollouts:
+    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> Rollouts:
         structure, shape = self.plant.structure, (len(self.plant.dynamics.skip), self.runs)
         size = structure.width - len(self.rest)
         # One draw for all, because each is slow to compile.

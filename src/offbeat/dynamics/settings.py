@@ -1,6 +1,7 @@
 """What a user can say about a plant model. Importing this does not import JAX."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, setting
@@ -12,6 +13,8 @@ MOST_STEPS = 3000
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     """Where the plant model of a run or an estimate comes from."""
+
+    title: ClassVar[str] = "plant model"
 
     model: str | None = setting(
         None, "A folder that offbeat model wrote, or a dpc run. Without it, a model is fitted."

@@ -32,14 +32,14 @@ from offbeat.evaluation.rollout import (
     SKILL_HELP,
     check_can_act,
     for_episode,
-    take_in,
+    observe_episode,
     with_own_state,
     with_skill,
 )
-from offbeat.policy.io import load_policy
+from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.spaces.kinds import Box, Discrete
-from offbeat.spaces.transforms import ActionTransform, action_transform
+from offbeat.spaces.transforms import action_transform
 
 logger = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ def _episodes(
         try:
             episode = simulator.play(unless_stopped, episode_seed(settings.seed, number), most)
             if policy:
-                take_in(policy, episode)
+                observe_episode(policy, episode)
         except Interrupted:
             return
         except InputError as error:
@@ -188,22 +188,17 @@ def _behaviour(
         )
     if isinstance(space, Discrete) and noise > 1:
         raise InputError(f"for discrete actions --noise is a chance. Give 0 to 1, not {noise:g}.")
-    units = action_transform(space)
+    transform = action_transform(space)
 
-    def continuous(policy: Policy | None, observation: Any) -> np.ndarray:
-        assert isinstance(units, ActionTransform)
-        if policy is None:
-            return units.to_env(rng.uniform(-1, 1, space.size))
-        unit = units.to_network(policy(observation).ravel())
-        return units.to_env(unit + noise * rng.standard_normal(space.size))
-
-    def discrete(policy: Policy | None, observation: Any) -> np.ndarray:
-        assert units.heads is not None
-        drawn = units.to_env(rng.integers(units.heads.sizes))
+    def act(policy: Policy | None, observation: Any) -> np.ndarray:
+        if policy and not noise:
+            return policy(observation)
+        if policy and isinstance(space, Box):
+            unit = transform.to_network(policy(observation).ravel())
+            return transform.to_env(unit + noise * rng.standard_normal(space.size))
+        drawn = transform.to_env(transform.spec.uniform(rng, 1)[0])
         if policy is None:
             return drawn
-        return np.where(rng.random(space.shape) < noise, drawn, policy(observation))
+        return np.where(rng.random(space.size) < noise, drawn, np.ravel(policy(observation)))
 
-    if policy and not noise:
-        return lambda policy, observation: policy(observation)
-    return continuous if isinstance(space, Box) else discrete
+    return act

@@ -18,7 +18,7 @@ from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
 from offbeat.evaluation.video import Camera, rendering
-from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy
+from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy, observe_rows
 from offbeat.policy.policy import Policy
 from offbeat.policy.skills import SkillPolicy
 
@@ -119,10 +119,19 @@ def with_own_state(policy: Policy, seed: int) -> Policy:
     return policy
 
 
-def take_in(policy: Policy, episode: Episode) -> None:
+def observe_episode(policy: Policy, episode: Episode) -> None:
     if isinstance(policy, AdaptivePolicy):
-        rows = episode.observations
-        policy._read(rows[:-1], episode.actions, episode.rewards, rows[1:])
+        observe_rows(policy, transitions_of(episode))
+
+
+def transitions_of(episode: Episode) -> dict[str, np.ndarray]:
+    """As a policy's context takes them."""
+    return {
+        "observation": episode.observations[:-1],
+        "action": episode.actions,
+        "reward": episode.rewards[:, None],
+        "next_observation": episode.observations[1:],
+    }
 
 
 def roll_out(
@@ -164,7 +173,7 @@ def _summarize(returns: list[float], policy: Policy, simulator: Simulator) -> Ev
 def _play(policy: Policy, simulator: Simulator, seed: int) -> Episode:
     try:
         episode = simulator.play(policy, seed)
-        take_in(policy, episode)
+        observe_episode(policy, episode)
     except InputError as error:
         raise EnvironmentFailure(
             f"the environment failed at step {simulator.steps} of the episode with seed {seed}: "

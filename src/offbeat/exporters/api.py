@@ -12,10 +12,11 @@ from offbeat.base.errors import InputError
 from offbeat.base.extras import need
 from offbeat.base.files import PathLike, as_path, output_file, replacing
 from offbeat.evaluation.rollout import with_skill
-from offbeat.policy.adaptive import AdaptivePolicy
-from offbeat.policy.io import load_policy
-from offbeat.policy.policy import NO_RECORD, Policy
-from offbeat.policy.reward import Reward, load_reward
+from offbeat.exporters import signatures, verify
+from offbeat.policy.load import load_policy
+from offbeat.policy.params import PolicyParams
+from offbeat.policy.policy import NO_OOD_DETECTOR, Policy, params_of
+from offbeat.policy.reward import Reward, RewardParams, load_reward, reward_params_of
 from offbeat.spaces.kinds import column_names
 from offbeat.spaces.transforms import ObservationTransform
 
@@ -54,41 +55,45 @@ def export(
     file = output_file(path, "the ONNX file", ".onnx")
     for module in "onnx", "onnxruntime":
         need(module, "onnx", "export", "onnx onnxruntime")
-    from offbeat.exporters import graphs, verify
+    from offbeat.exporters import onnx
 
     source, dtype = _opened(source), np.float64 if double else np.float32
+    params: PolicyParams | RewardParams
     if isinstance(source, Reward):
         if familiar or skill is not None:
             raise InputError("--skill and --familiar do nothing for a reward. Leave them out.")
-        transform, names = source._observation_transform, None
-        made = {file: (graphs.reward_graph(source, dtype), verify.reward_trials(source, dtype))}
+        params, names = reward_params_of(source), None
+        files = {file: signatures.reward_signature(params, dtype)}
+        metadata: dict[str, Any] = {"absorbing_reward": source.absorbing_reward}
     else:
-        source = with_skill(source, skill)
-        if familiar and source._familiarity is None:
-            raise InputError(f"--familiar: {NO_RECORD}")
-        transform, names = source._plain, source.observation_names
-        graph = graphs.policy_graph(source, dtype, familiar)
-        made = {file: (graph, verify.policy_trials(source, dtype))}
-    if isinstance(source, AdaptivePolicy):
-        observing = graphs.observe_graph(source, dtype), verify.observe_trials(source, dtype)
-        made[file.with_suffix(".observe.onnx")] = observing
-    names = names or tuple(column_names(transform.space, "observation"))
+        params = params_of(with_skill(source, skill))
+        if familiar and params.ood is None:
+            raise InputError(f"--familiar: {NO_OOD_DETECTOR}")
+        files = {file: signatures.policy_signature(params, dtype, familiar)}
+        if params.adaptation:
+            files[file.with_suffix(".observe.onnx")] = signatures.observe_signature(params, dtype)
+        names, metadata = params.observation_names, _metadata(params)
+    names = names or tuple(column_names(params.observation.space, "observation"))
     if not double:
-        _warn_if_coarse(transform, names)
+        _warn_if_coarse(params.observation, names)
 
-    metadata = {key: json.dumps(value) for key, value in _metadata(source, names).items()}
+    metadata |= {
+        "observation_names": names,
+        "observation_space": params.observation.space.to_json(),
+        "action_space": params.action.space.to_json(),
+    }
     results, contents = [], {}
-    for place, (graph, tried) in made.items():
-        model = graph.model(metadata)
+    for place, signature in files.items():
+        model = onnx.to_onnx(signature, {key: json.dumps(value) for key, value in metadata.items()})
         contents[place] = model.SerializeToString()
-        error = verify.largest_error(contents[place], tried)
+        error = verify.largest_error(signature, params, onnx.runtime(model))
         if not error <= verify.TOLERANCE:
             raise InputError(
                 f"ONNX Runtime differs from NumPy by {error:.2g} of the range, over the limit of "
                 f"{verify.TOLERANCE:g}, so nothing was written. Huge weights or observations that "
                 "were not standardised magnify rounding: check the run, or deploy with NumPy."
             )
-        inputs, outputs = _ports(model.graph.input), _ports(model.graph.output)
+        inputs, outputs = onnx.describe(model.graph.input), onnx.describe(model.graph.output)
         results.append(Exported(str(place), list(names), inputs, outputs, error))
     for place, content in contents.items():
         with replacing(place) as temporary:
@@ -116,28 +121,11 @@ def _warn_if_coarse(transform: ObservationTransform, names: tuple[str, ...]) -> 
         )
 
 
-def _metadata(source: Policy | Reward, names: tuple[str, ...]) -> dict[str, Any]:
-    spaces = {
-        "observation_names": names,
-        "observation_space": source.observation_space.to_json(),
-        "action_space": source._action_transform.space.to_json(),
-    }
-    if isinstance(source, Reward):
-        return spaces | {"absorbing_reward": source.absorbing_reward}
-    held = isinstance(source, AdaptivePolicy) and source._skills and source._adaptation.skill_hold
-    return spaces | {
-        "action_names": source.action_names or column_names(source.action_space, "action"),
-        "labels": source.labels,
-        "provenance": source.provenance,
-        **({"skill_hold": held} if held else {}),
-    }
-
-
-def _ports(values: Any) -> dict[str, str]:
-    from onnx.helper import tensor_dtype_to_np_dtype
-
+def _metadata(params: PolicyParams) -> dict[str, Any]:
+    held = params.skills and params.adaptation and params.adaptation.skill_hold
     return {
-        value.name: f"{tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)}"
-        f"[{', '.join(d.dim_param or str(d.dim_value) for d in value.type.tensor_type.shape.dim)}]"
-        for value in values
+        "action_names": params.action_names or column_names(params.action.space, "action"),
+        "labels": params.labels,
+        "provenance": params.provenance,
+        **({"skill_hold": held} if held else {}),
     }

@@ -1,117 +1,207 @@
-"""Writing an ONNX graph as arithmetic on tensors."""
+"""ONNX as a back end of the array operations: running a function on tensors writes its graph."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
+from offbeat.base.ops import LAYER_NORM_EPSILON, Ops
 from offbeat.base.version import __version__
+from offbeat.exporters.signatures import Signature
+from offbeat.policy.step import Arrays
 
 # Old enough for the runtimes on controllers, and new enough for layer norm.
 OPSET, IR_VERSION = 17, 8
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
-    """Its first axis is the batch."""
+def to_onnx(signature: Signature, metadata: Mapping[str, str]) -> onnx.ModelProto:
+    graph, values = Graph(), {}
+    for name, port in signature.inputs.items():
+        graph.types[name] = _type(port.dtype, ["batch", *port.shape])
+        values[name] = Tensor(graph, name).reshape(0, math.prod(port.shape))
+    results = signature.run(OnnxOps(graph), values)
+    for name, shape in signature.shapes.items():
+        graph.nodes.append(
+            helper.make_node("Identity", [results[name].reshape(0, *shape).name], [name])
+        )
+        graph.types[name] = _type(results[name].dtype, ["batch", *shape])
+    inputs, outputs = (
+        [helper.make_value_info(name, graph.types[name]) for name in names]
+        for names in (signature.inputs, signature.shapes)
+    )
+    model = helper.make_model(
+        helper.make_graph(
+            graph.nodes, signature.name, inputs, outputs, [*graph.constants.values()]
+        ),
+        producer_name="offbeat",
+        producer_version=__version__,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+    )
+    helper.set_model_props(model, dict(metadata))
+    onnx.checker.check_model(model, full_check=True)
+    return model
 
-    graph: Graph
-    name: str
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> Tensor:
-        return self.graph.op(kind, self, *others, **attributes)
+def runtime(model: onnx.ModelProto) -> Callable[[Arrays], Arrays]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    providers = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    names = [output.name for output in model.graph.output]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
-    def __add__(self, other: Any) -> Tensor:
-        return self.op("Add", other)
 
-    def __sub__(self, other: Any) -> Tensor:
-        return self.op("Sub", other)
-
-    def __mul__(self, other: Any) -> Tensor:
-        return self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> Tensor:
-        return self.op("Div", other)
-
-    def __matmul__(self, other: Any) -> Tensor:
-        return self.op("MatMul", other)
-
-    def columns(self, start: int, stop: int) -> Tensor:
-        """A slice of the last axis."""
-        return self.op("Slice", [start], [stop], [-1])
-
-    def shaped(self, *shape: int) -> Tensor:
-        """With this shape after the batch axis."""
-        return self.op("Reshape", [0, *shape])
-
-    def sum(self, axis: int = -1, keep: bool = True) -> Tensor:
-        return self.op("ReduceSum", [axis], keepdims=int(keep))
-
-    def cast(self, dtype: Any) -> Tensor:
-        return self.op("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def clip(self, low: Any, high: Any) -> Tensor:
-        return self.op("Max", low).op("Min", high)
-
-    def where(self, then: Any, otherwise: Any) -> Tensor:
-        return self.op("Where", then, otherwise)
+def describe(ports: Sequence[onnx.ValueInfoProto]) -> dict[str, str]:
+    """Each one's type and shape, such as `float32[batch, 2]`."""
+    return {
+        port.name: f"{helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)}"
+        f"[{', '.join(d.dim_param or str(d.dim_value) for d in port.type.tensor_type.shape.dim)}]"
+        for port in ports
+    }
 
 
 class Graph:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._nodes: list[onnx.NodeProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
-        self._constants: dict[tuple[Any, ...], onnx.TensorProto] = {}
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.types: dict[str, onnx.TypeProto] = {}
+        self.constants: dict[str, onnx.TensorProto] = {}
+        self._names: dict[tuple[Any, ...], str] = {}  # of the constants, by their content
 
-    def input(self, name: str, dtype: Any, shape: Sequence[int]) -> Tensor:
-        self._inputs.append(_described(name, dtype, shape))
-        return Tensor(self, name)
-
-    def output(self, name: str, value: Tensor, dtype: Any, shape: Sequence[int]) -> None:
-        self._nodes.append(helper.make_node("Identity", [value.shaped(*shape).name], [name]))
-        self._outputs.append(_described(name, dtype, shape))
-
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
-        """Inputs that are no tensors become constants. A Python float is float32, an int int64."""
+    def add(self, kind: str, *inputs: Tensor | np.ndarray, **attributes: Any) -> Tensor:
         names = [x.name if isinstance(x, Tensor) else self._constant(x) for x in inputs]
-        result = Tensor(self, f"{kind.lower()}_{len(self._nodes)}")
-        self._nodes.append(helper.make_node(kind, names, [result.name], **attributes))
-        return result
-
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=-1)
-
-    def model(self, metadata: Mapping[str, str]) -> onnx.ModelProto:
-        constants = list(self._constants.values())
-        model = helper.make_model(
-            helper.make_graph(self._nodes, self._name, self._inputs, self._outputs, constants),
-            producer_name="offbeat",
-            producer_version=__version__,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
+        node = helper.make_node(kind, names, [f"{kind.lower()}_{len(self.nodes)}"], **attributes)
+        schema = onnx.defs.get_schema(kind, OPSET)
+        self.types |= onnx.shape_inference.infer_node_outputs(
+            schema, node, self.types, self.constants
         )
-        helper.set_model_props(model, dict(metadata))
-        onnx.checker.check_model(model, full_check=True)
-        return model
+        self.nodes.append(node)
+        return Tensor(self, node.output[0])
 
-    def _constant(self, value: Any) -> str:
-        usual = np.float32 if isinstance(value, float) else np.int64
-        array = value if isinstance(value, np.ndarray) else np.array(value, usual)
+    def elementwise(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
+        return self.add(kind, *_alike(*inputs), **attributes)
+
+    def _constant(self, array: np.ndarray) -> str:
         key = array.dtype, array.shape, array.tobytes()
-        if key not in self._constants:
-            self._constants[key] = numpy_helper.from_array(
-                array, f"constant_{len(self._constants)}"
-            )
-        return self._constants[key].name
+        if key not in self._names:
+            name = self._names[key] = f"constant_{len(self.constants)}"
+            self.constants[name] = numpy_helper.from_array(array, name)
+            self.types[name] = _type(array.dtype, array.shape)
+        return self._names[key]
 
 
-def _described(name: str, dtype: Any, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, kind, ["batch", *shape])
+def _operator(kind: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    return lambda x, y: x.graph.elementwise(kind, *((y, x) if reflected else (x, y)))
+
+
+class Tensor:
+    """A value in a graph, which behaves as an array whose batch axis has length 0."""
+
+    __array_ufunc__ = None  # so that NumPy leaves `array * tensor` to the tensor
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        self.graph, self.name = graph, name
+        described = graph.types[name].tensor_type
+        self.dtype = helper.tensor_dtype_to_np_dtype(described.elem_type)
+        self.shape = tuple(dim.dim_value for dim in described.shape.dim)
+
+    __add__ = __radd__ = _operator("Add")
+    __mul__ = __rmul__ = _operator("Mul")
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __matmul__, __pow__, __and__ = _operator("MatMul"), _operator("Pow"), _operator("And")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __eq__: Any = _operator("Equal")
+
+    def __neg__(self) -> Tensor:
+        return self.graph.add("Neg", self)
+
+    def __getitem__(self, index: tuple[Any, slice | np.ndarray]) -> Tensor:
+        """`[..., start:stop]` or `[..., columns]`."""
+        if isinstance(columns := index[1], np.ndarray):
+            return self.graph.add("Gather", self, _integers(columns), axis=-1)
+        start, stop, _ = columns.indices(self.shape[-1])
+        return self.graph.add("Slice", self, *map(_integers, ([start], [stop], [-1])))
+
+    def reshape(self, *shape: int) -> Tensor:
+        # To Reshape, 0 means that the axis stays as it is.
+        return self if shape == self.shape else self.graph.add("Reshape", self, _integers(shape))
+
+    def astype(self, dtype: Any) -> Tensor:
+        wanted = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self if self.dtype == dtype else self.graph.add("Cast", self, to=wanted)
+
+    def sum(self, axis: int, keepdims: bool = False) -> Tensor:
+        return self.graph.add("ReduceSum", self, _integers([axis]), keepdims=int(keepdims))
+
+    def min(self, axis: int, keepdims: bool = False) -> Tensor:
+        return self.graph.add("ReduceMin", self, axes=[axis], keepdims=int(keepdims))
+
+    def max(self, axis: int, keepdims: bool = False) -> Tensor:
+        return self.graph.add("ReduceMax", self, axes=[axis], keepdims=int(keepdims))
+
+    def all(self, axis: int, keepdims: bool = False) -> Tensor:
+        return self.astype(np.float32).min(axis, keepdims) > 0
+
+
+class OnnxOps(Ops):
+    """Past the inputs it keeps to float32, which many runtimes are limited to."""
+
+    def __init__(self, graph: Graph) -> None:
+        def each(kind: str) -> Callable[..., Tensor]:
+            return lambda *inputs: graph.elementwise(kind, *inputs)
+
+        self._graph = graph
+        self.exp, self.log, self.sqrt, self.tanh = map(each, ("Exp", "Log", "Sqrt", "Tanh"))
+        self.maximum, self.minimum = each("Max"), each("Min")
+        self.square = lambda x: x * x
+        self.logaddexp = lambda x, y: graph.add("Softplus", x - y) + y
+        self.concatenate = lambda parts, axis: graph.elementwise("Concat", *parts, axis=axis)
+        self.where = lambda test, x, y: graph.add("Where", test, *_alike(x, y))
+        self.argmax = lambda x, axis, keepdims=False: graph.add(
+            "ArgMax", x, axis=axis, keepdims=int(keepdims)
+        )
+
+    def relu(self, x: Tensor) -> Tensor:
+        return self._graph.add("Relu", x)
+
+    def layer_norm(self, x: Tensor, gain: Any, bias: Any) -> Tensor:
+        return self._graph.elementwise(
+            "LayerNormalization", x, gain, bias, epsilon=LAYER_NORM_EPSILON
+        )
+
+    def standardize(self, x: Tensor, mean: Any, scale: Any) -> Tensor:
+        rounded = np.asarray(mean, x.dtype)  # the second subtraction keeps the mean's last digits
+        return ((x - rounded).astype(np.float32) - (mean - rounded)) / scale
+
+    def unstandardize(self, x: Tensor, mean: Any, scale: Any) -> Tensor:
+        rounded = np.asarray(mean, np.float32)
+        return x * scale + (mean - rounded) + rounded
+
+    def take(self, values: np.ndarray, indices: Tensor) -> Tensor:
+        return self._graph.add("Gather", values, indices)
+
+    def broadcast(self, row: np.ndarray, like: Tensor) -> Tensor:
+        row = row.astype(like.dtype if row.dtype.kind == "f" else np.int64)
+        return self._graph.add("Where", like[..., :1] > 0, row, row)
+
+
+def _alike(*values: Any) -> list[Any]:
+    """All in the type of the first tensor."""
+    dtype = next(x.dtype for x in values if isinstance(x, Tensor))
+    return [x.astype(dtype) if isinstance(x, Tensor) else np.asarray(x, dtype) for x in values]
+
+
+def _integers(values: Any) -> np.ndarray:
+    return np.asarray(values, np.int64)
+
+
+def _type(dtype: Any, shape: Sequence[int | str]) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)

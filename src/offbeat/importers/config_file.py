@@ -14,26 +14,14 @@ from offbeat.importers.imported import Imported
 from offbeat.runs.config import OTHER_RUNS
 
 _FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
-# The names in Kant's reference of settings that other algorithms have too.
-META_ALIASES = {
-    "controller_lr": "actor_lr",
-    "qf_lr": "critic_lr",
-    "vf_lr": "value_lr",
-    "soft_target_tau": "tau",
-    "tasks_adapt_reward_scale": "reward_scale",
-    "optimizer_class": "optimizer",
-    "replay_buffer_size": "replay_size",
-    "max_path_length": "max_episode_steps",
-    "num_eval_trajs": "eval_episodes",
-}
 
 
 def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Imported:
     """The file's settings under offbeat's keys, each one checked."""
     with about(path):
         values = read_yaml(path)
-        if algorithm_class(algorithm).given == "task":
-            values = with_underscores(values, META_ALIASES)
+        if aliases := algorithm_class(algorithm)._aliases:
+            values = with_underscores(values, aliases)
         # The algorithm being trained breaks any tie between the two libraries.
         for library, theirs, importer in sorted(_FOREIGN, key=lambda entry: entry[1] != algorithm):
             if importer.recognizes(values):

@@ -13,7 +13,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.yaml_file import read_yaml
 from offbeat.importers import corl_config
 from offbeat.importers.torch_file import read_torch_file
-from offbeat.spaces.transforms import ActionTransform
+from offbeat.spaces.transforms import ContinuousActionTransform
 
 # Each layer's (in, out) weight and its bias.
 Layers = list[tuple[np.ndarray, np.ndarray]]
@@ -24,6 +24,8 @@ _UNIT_SETTINGS = (
     "reward_normalization",
     "reward_offset",
 )
+
+CORL_ALGORITHM = "iql"  # the only one whose checkpoints are read
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class CorlCheckpoint:
     def action_size(self) -> int:
         return len(self.actor[-1][1])
 
-    def weights(self, action: ActionTransform) -> dict[str, np.ndarray]:
+    def weights(self, action: ContinuousActionTransform) -> dict[str, np.ndarray]:
         """The arrays under the names that they have in IQL's state."""
         actor = _named("net/", self.actor) | (
             {} if self.log_std is None else {"log_std": self.log_std}

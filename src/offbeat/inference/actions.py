@@ -6,7 +6,6 @@ import re
 import numpy as np
 import polars as pl
 
-from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
 from offbeat.data.options import DataOptions
@@ -14,9 +13,10 @@ from offbeat.data.tables.gather import Given, Table, gather
 from offbeat.data.tables.ordering import arrange, held, hole_error
 from offbeat.data.tables.roles import Roles, index_of, named_columns, usual_columns, usual_role
 from offbeat.data.tables.source import Decimal
-from offbeat.evaluation.ope.alignment import actions_at
+from offbeat.policy.batch import actions_at, familiar_at
 from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.policy import Policy
+from offbeat.policy.params import PolicyParams
+from offbeat.policy.policy import Policy, params_of
 from offbeat.spaces.kinds import Box, column_choices, column_names
 
 
@@ -68,14 +68,14 @@ def answer(policy: Policy, given: Given, columns: list[str], options: DataOption
                 table, policy, table.roles.actions, policy.action_names, lenient, starts
             )
             if options.normalized_actions and isinstance(policy.action_space, Box):
-                applied = policy._action_transform.to_env(applied).reshape(applied.shape)
+                applied = params_of(policy).action.to_env(applied)
         past = "the table's own" if table.roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")
         actions = _in_turn(
-            policy, rows[whole], applied[whole], (starts | np.roll(~whole, 1))[whole]
+            params_of(policy), rows[whole], applied[whole], (starts | np.roll(~whole, 1))[whole]
         )
     else:
-        actions = actions_at(policy, rows[whole])
+        actions = actions_at(params_of(policy), rows[whole])
     return Answers(
         table.places.numbers[whole], _columns(policy, rows[whole], actions), notes, table.decimal
     )
@@ -172,35 +172,32 @@ def _numbers(
 
 
 def _in_turn(
-    policy: HistoryPolicy, rows: np.ndarray, applied: np.ndarray, starts: np.ndarray
+    params: PolicyParams, rows: np.ndarray, applied: np.ndarray, starts: np.ndarray
 ) -> np.ndarray:
     """All episodes side by side. Where `applied` has a hole, the policy's own action counts."""
-    history, actions = policy._history, np.empty(applied.shape)
+    assert params.history is not None
+    history, actions = params.history, np.empty(applied.shape)
     at, goes_on = np.flatnonzero(starts), np.append(~starts[1:], False)
     stacked = history.first(rows[at])
     while len(at):
-        actions[at] = actions_at(policy, stacked)
+        actions[at] = actions_at(params, stacked)
         taken = np.where(np.isnan(applied[at]), actions[at], applied[at])
         taken, stacked, at = taken[goes_on[at]], stacked[goes_on[at]], at[goes_on[at]] + 1
-        stacked = history.next(stacked, policy._action_transform.nearest(taken), rows[at])
+        stacked = history.next(stacked, params.action.nearest(taken), rows[at])
     return actions
 
 
 def _columns(policy: Policy, rows: np.ndarray, actions: np.ndarray) -> list[pl.Series]:
-    size, transform = policy.action_space.size, policy._action_transform
+    size, params = policy.action_space.size, params_of(policy)
     names = policy.action_names or (
         ["action"] if size == 1 else [f"action_{n}" for n in range(size)]
     )
     columns = []
-    for name, values in zip(
-        names, actions.astype(getattr(transform, "_values", np.float32(0)).dtype).T, strict=True
-    ):
+    for name, values in zip(names, actions.astype(params.action.dtype).T, strict=True):
         labels = policy.labels.get(name)
         columns.append(
             pl.Series(name, labels).gather(values) if labels else pl.Series(name, values)
         )
-    if policy._familiarity:
-        parts = chunks(len(rows), 512 + policy._plain.size)
-        known = [policy._familiarity(policy._plain(rows[part])) for part in parts]
-        columns.append(pl.Series("familiar", np.concatenate([np.zeros(0, bool), *known])))
+    if params.ood:
+        columns.append(pl.Series("familiar", familiar_at(params, rows)))
     return columns

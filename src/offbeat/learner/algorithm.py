@@ -14,17 +14,18 @@ from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, flag, setting
 from offbeat.learner.metrics import TD_ERRORS, Metrics
 from offbeat.learner.state import State
-from offbeat.policy.actor import Actor
-from offbeat.policy.chooser import DiscreteActor
+from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.policy.actors import Actor
 from offbeat.policy.reward import RewardNetwork
-from offbeat.replay.buffer import Batch
-from offbeat.spaces.heads import Heads
+from offbeat.replay.buffer import Sampling
+from offbeat.replay.transition import Transition
+from offbeat.spaces.actions import ActionSpec, Heads
 from offbeat.spaces.kinds import Box, Discrete
 
 
 @dataclass(frozen=True)
 class Spec:
-    """The size of a problem."""
+    """What an algorithm is told about its problem and its run."""
 
     observation_size: int
     action_size: int
@@ -38,12 +39,16 @@ class Spec:
     # The length of each observation column's one-hot vector; 0 for a continuous column.
     columns: tuple[int, ...] = ()
     time_limit: int | None = None  # the simulator's
+    mlp: NetworkFactory = MLP.init
+
+    @property
+    def actions(self) -> ActionSpec:
+        return ActionSpec(self.action_size - len(self.heads or ()), self.heads)
 
     def sizes(self) -> "Spec":
         """Only what the first weights depend on, so that runs of any length share one program."""
-        return Spec(
-            self.observation_size, self.action_size, 1, heads=self.heads, columns=self.columns
-        )
+        sizes = self.observation_size, self.action_size, 1
+        return Spec(*sizes, heads=self.heads, columns=self.columns, mlp=self.mlp)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,23 +60,24 @@ class Algorithm(Settings, ABC):
     continuous: ClassVar[bool] = True
     discrete: ClassVar[bool] = False
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "logs"
-    # It sets demonstrations against its own steps: they are the first half of each batch.
-    imitates: ClassVar[bool] = False
-    # What its policy is given beside the observation: a skill to follow, or a code for the task.
-    given: ClassVar[Literal["skill", "task"] | None] = None
-    picks_skills: ClassVar[bool] = False
-    # Its batches are rollouts in a plant model that is fitted to the logs.
-    model_based: ClassVar[bool] = False
-    usual_steps: ClassVar[int] = 50_000
+
+    # Members with an underscore are for the trainer and the built-in algorithms, and may change.
+    # The module of `training.regimes` that trains it. By default `learns_from` decides.
+    _regime: ClassVar[str | None] = None
+    _usual_steps: ClassVar[int] = 50_000
     # Other algorithms whose critics it can carry on from.
-    kin: ClassVar[tuple[str, ...]] = ()
+    _kin: ClassVar[tuple[str, ...]] = ()
     # The settings that decide the networks' shapes, which saved weights must share.
-    actor_architecture: ClassVar[tuple[str, ...]] = ("hidden",)
-    critic_architecture: ClassVar[tuple[str, ...]] = ()
+    _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden",)
+    _critic_architecture: ClassVar[tuple[str, ...]] = ()
     # Settings that only give a network its first value, each with that network's name.
-    first_values: ClassVar[Mapping[str, str]] = {}
+    _first_values: ClassVar[Mapping[str, str]] = {}
+    # Settings about how a run begins, which a run that fine-tunes it does not take over.
+    _start_settings: ClassVar[tuple[str, ...]] = ()
+    # Other names of its settings, as flags and config keys.
+    _aliases: ClassVar[Mapping[str, str]] = {}
     # What to try when training diverges.
-    steadying_advice: ClassVar[str] = "a lower --actor-lr"
+    _steadying_advice: ClassVar[str] = "a lower --actor-lr"
 
     hidden: tuple[int, ...] | None = setting(
         None,
@@ -98,34 +104,34 @@ class Algorithm(Settings, ABC):
         """The state before the first update."""
 
     @abstractmethod
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         """One update. The caller advances `state.step`."""
 
-    def policy(self, state: State) -> Any:
-        """The actor to deploy: an `Actor`, a `DiscreteActor` or an `IncrementalActor`."""
+    def policy(self, state: State) -> Actor:
+        """The actor to deploy."""
         return state.networks[deciding_network(state.networks)].export()
 
-    def reward(self, state: State) -> RewardNetwork | None:
+    def _reward(self, state: State) -> RewardNetwork | None:
         """The reward that it has learned, if it learns one."""
         return None
 
     @property
-    def needs_rewards(self) -> bool:
+    def _needs_rewards(self) -> bool:
         return False
 
     @property
-    def usual_episodes(self) -> int:
+    def _usual_episodes(self) -> int:
         """Of an evaluation."""
         return 10
 
     @property
-    def batch_rows(self) -> int:
-        """The rows that `update` is given."""
-        return self.batch_size
+    def _sampling(self) -> Sampling:
+        """The batches that `update` is given."""
+        return Sampling(self.batch_size)
 
     def explore(
         self,
-        actor: Actor | DiscreteActor,
+        actor: Actor,
         inputs: Float[np.ndarray, "envs inputs"],
         step: int,
         rng: np.random.Generator,
@@ -133,24 +139,24 @@ class Algorithm(Settings, ABC):
         """The actions to try after `step` steps in the environment."""
         return actor.sample(inputs, rng)
 
-    def actions_for(self, space: Box | Discrete) -> Box | Discrete:
+    def _actions_for(self, space: Box | Discrete) -> Box | Discrete:
         """The actions to choose among, on a plant that takes `space`."""
         return space
 
-    def adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
+    def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
         """Another algorithm's saved weights for continuous actions, in the form of this one's."""
         return weights
 
-    def resolved(self, spec: Spec) -> Self:
+    def _resolved(self, spec: Spec) -> Self:
         """A copy in which the settings that follow the problem have their values."""
         return dataclasses.replace(self, hidden=self.widths(spec))
 
-    def only_continuous(self, spec: Spec, *names: str) -> None:
+    def _only_continuous(self, spec: Spec, *names: str) -> None:
         """Refuse settings that would do nothing because the actions are discrete."""
         if spec.heads and (idle := self.changed(*names)):
             raise InputError(f"{flag(idle[0])} does nothing with discrete actions. Leave it out.")
 
-    def cautions(self, spec: Spec) -> list[str]:
+    def _cautions(self, spec: Spec) -> list[str]:
         """Warnings about settings that do not suit this problem."""
         return []
 
@@ -158,7 +164,7 @@ class Algorithm(Settings, ABC):
         inputs = spec.observation_size + spec.action_size
         return self.hidden or (64 if inputs <= 8 else 128 if inputs <= 32 else 256,) * 2
 
-    def choose_steps(
+    def _choose_steps(
         self,
         lengths: Int[np.ndarray, "episodes"],
         returns: Float[np.ndarray, "episodes"] | None,
@@ -196,7 +202,7 @@ class ActorAlgorithm(Algorithm):
 class ValueAlgorithm(Algorithm):
     """An algorithm that learns action values from rewards."""
 
-    critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm",)
+    _critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm",)
 
     discount: float = setting(0.99, "How much the next step counts.", at_least=0, at_most=1)
     tau: float = setting(0.005, "How fast target networks follow.", above=0, at_most=1)
@@ -228,21 +234,28 @@ class ValueAlgorithm(Algorithm):
         )
 
     @property
-    def needs_rewards(self) -> bool:
-        return not self.imitates
+    def _needs_rewards(self) -> bool:
+        return True
 
     @property
-    def needs_returns(self) -> bool:
-        """Whether batches must carry the logged returns."""
-        return False
+    def _sampling(self) -> Sampling:
+        return Sampling(
+            self.batch_size,
+            self.discount,
+            self.n_step,
+            prioritized=self.prioritized_replay,
+            priority_alpha=self.priority_alpha,
+            priority_beta=self.priority_beta,
+            priority_epsilon=self.priority_epsilon,
+        )
 
-    def value_advice(self, too_high: bool) -> str:
+    def _value_advice(self, too_high: bool) -> str:
         """What to try when Q-values leave the range that the rewards allow."""
-        return self.steadying_advice
+        return self._steadying_advice
 
 
 def squared_td_errors(
-    q: Float[Array, "critics batch"], targets: Float[Array, "batch"], batch: Batch
+    q: Float[Array, "critics batch"], targets: Float[Array, "batch"], batch: Transition
 ) -> Float[Array, "critics"]:
     """Each critic's mean squared error, with the batch's importance weights."""
     return (batch.weights[None] * jnp.square(q - targets[None])).mean(axis=1)

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from offbeat.learner.algorithm import Algorithm, Spec, ValueAlgorithm
+from offbeat.learner.algorithm import Algorithm, Spec
 from offbeat.learner.metrics import TD_ERRORS, Metrics, Totals
 from offbeat.learner.state import State
-from offbeat.replay.buffer import OfflineBuffer
-from offbeat.replay.sampling import Sampler, Source, SourcePriorities, first_priorities
+from offbeat.replay.buffer import Buffer
+from offbeat.replay.offline import OfflineBuffer
 
 # Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
 BLOCK_SECONDS = 0.25
@@ -42,7 +42,7 @@ class Carry(eqx.Module):
     """All that one block hands to the next, and so all that a checkpoint needs."""
 
     state: State
-    priorities: SourcePriorities
+    priorities: Any  # of the buffer, if any
     totals: Totals
 
     def take_metrics(self) -> tuple["Carry", dict[str, float]]:
@@ -56,50 +56,49 @@ class Carry(eqx.Module):
         return all(np.isfinite(array).all() for array in arrays)
 
 
-Block = Callable[[Carry, Source, int], Carry]
+Block = Callable[[Carry, Buffer, int], Carry]
 
 
 class Learner:
-    """How a run's updates are computed. This one serves a single run; see `core.troop`."""
+    """How a run's updates are computed. This one serves a single run; see `learner.vmap`."""
 
-    def compile(self, algorithm: Algorithm, carry: Carry, replay: Source, seed: int) -> Block:
-        return compile_block(algorithm, carry, replay, seed)
+    def compile(self, algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int) -> Block:
+        return compile_block(algorithm, carry, buffer, seed)
 
     def ready(self) -> None:
         """Finish compiling."""
 
-    def pace(self) -> BlockLength:
+    def block_length(self) -> BlockLength:
         return BlockLength()
 
-    def shared(self, replay: OfflineBuffer) -> OfflineBuffer:
-        """The logs to use for these: another run's, if they are equal."""
-        return replay
+    def shared(self, buffer: OfflineBuffer) -> OfflineBuffer:
+        """The buffer to use for this one: another run's, if they are equal."""
+        return buffer
 
 
 def init_carry(
-    algorithm: Algorithm, spec: Spec, replay: Source, seed: int, others: Sequence[Source] = ()
+    algorithm: Algorithm, spec: Spec, buffer: Buffer, seed: int, others: Sequence[Buffer] = ()
 ) -> Carry:
-    """`others` are the sources of any further blocks, whose updates have metrics of their own."""
+    """`others` are the buffers of any further blocks, whose updates have metrics of their own."""
     state = _init(algorithm, spec.sizes(), np.uint32(seed))
     first_online = jax.device_put(np.int32(spec.offline_steps)) if spec.env_steps else None
     steps = jax.device_put(np.int32(spec.steps))
     state = dataclasses.replace(state, steps=steps, first_online=first_online)
-    prioritized = isinstance(algorithm, ValueAlgorithm) and algorithm.prioritized_replay
-    priorities = first_priorities(replay) if prioritized else None
+    priorities = buffer.init_priorities() if algorithm._sampling.prioritized else None
     update = functools.partial(_sample_and_update, algorithm)
     metrics: dict[str, object] = {}
-    for source in replay, *others:
-        metrics |= jax.eval_shape(update, state, priorities, source, np.uint32(seed))[2]
+    for one in buffer, *others:
+        metrics |= jax.eval_shape(update, state, priorities, one, np.uint32(seed))[2]
     return Carry(state, priorities, Totals.empty(metrics))
 
 
-def compile_block(algorithm: Algorithm, carry: Carry, replay: Source, seed: int) -> Block:
-    """Compile `run(carry, replay, stop)`, which updates until step `stop` and consumes its carry.
+def compile_block(algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int) -> Block:
+    """Compile `run(carry, buffer, stop)`, which updates until step `stop` and consumes its carry.
 
     It stops early at the first loss that is not finite.
     """
-    program = _block.lower(algorithm, carry, replay, np.uint32(seed), np.int32(0)).compile()
-    return lambda carry, replay, stop: program(carry, replay, np.uint32(seed), np.int32(stop))
+    program = _block.lower(algorithm, carry, buffer, np.uint32(seed), np.int32(0)).compile()
+    return lambda carry, buffer, stop: program(carry, buffer, np.uint32(seed), np.int32(stop))
 
 
 # It runs once, so it is not worth optimising.
@@ -110,14 +109,14 @@ def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _block(
-    algorithm: Algorithm, carry: Carry, replay: Source, seed: Int[Array, ""], stop: Int[Array, ""]
+    algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: Int[Array, ""], stop: Int[Array, ""]
 ) -> Carry:
     def unfinished(carry: Carry) -> Array:
         return carry.totals.are_finite() & (carry.state.step < stop)
 
     def step(carry: Carry) -> Carry:
         state, priorities, metrics = _sample_and_update(
-            algorithm, carry.state, carry.priorities, replay, seed
+            algorithm, carry.state, carry.priorities, buffer, seed
         )
         return Carry(state, priorities, carry.totals.add(metrics))
 
@@ -130,49 +129,41 @@ def _block(
 def _sample_and_update(
     algorithm: Algorithm,
     state: State,
-    priorities: SourcePriorities,
-    replay: Source,
+    priorities: Any,
+    buffer: Buffer,
     seed: Int[Array, ""],
-) -> tuple[State, SourcePriorities, Metrics]:
-    batch, slots = draw(algorithm, state.step, priorities, replay, seed)
-    return learn(algorithm, state, priorities, replay, seed, batch, slots)
+) -> tuple[State, Any, Metrics]:
+    batch = sample(algorithm, state.step, priorities, buffer, seed)
+    return learn(algorithm, state, priorities, buffer, seed, batch)
 
 
-def draw(
+def sample(
     algorithm: Algorithm,
     step: Int[Array, ""],
-    priorities: SourcePriorities,
-    replay: Source,
+    priorities: Any,
+    buffer: Buffer,
     seed: Int[Array, ""],
-) -> tuple[Any, Int[Array, "batch"]]:
-    """The batch of this step, and its slots."""
-    return _sampler(algorithm).draw(replay, priorities, _step_keys(seed, step)[0])
+) -> Any:
+    """The batch of this step."""
+    return buffer.sample(_step_keys(seed, step)[0], algorithm._sampling, priorities)
 
 
 def learn(
     algorithm: Algorithm,
     state: State,
-    priorities: SourcePriorities,
-    replay: Source,
+    priorities: Any,
+    buffer: Buffer,
     seed: Int[Array, ""],
     batch: Any,
-    slots: Int[Array, "batch"],
-) -> tuple[State, SourcePriorities, Metrics]:
-    """One update. Of `replay`, it uses only what kind it is."""
+) -> tuple[State, Any, Metrics]:
+    """One update. Of `buffer`, it uses only what kind it is."""
     state, metrics = algorithm.update(state, batch, _step_keys(seed, state.step)[1])
-    if isinstance(algorithm, ValueAlgorithm) and priorities:
-        errors = cast(Array, metrics[TD_ERRORS]) + algorithm.priority_epsilon
-        values = errors**algorithm.priority_alpha
-        priorities = _sampler(algorithm).prioritize(replay, priorities, slots, values)
+    if priorities:
+        sampling = algorithm._sampling
+        errors = cast(Array, metrics[TD_ERRORS]) + sampling.priority_epsilon
+        values = errors**sampling.priority_alpha
+        priorities = buffer.update_priorities(priorities, batch.extras["slots"], values)
     return state.advance(), priorities, {k: v for k, v in metrics.items() if k != TD_ERRORS}
-
-
-def _sampler(algorithm: Algorithm) -> Sampler:
-    if not isinstance(algorithm, ValueAlgorithm):
-        return Sampler(algorithm.batch_rows)
-    return Sampler(
-        algorithm.batch_rows, algorithm.discount, algorithm.n_step, algorithm.priority_beta
-    )
 
 
 def _step_keys(seed: Int[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:

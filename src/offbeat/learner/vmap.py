@@ -22,9 +22,9 @@ from jaxtyping import Array, Bool, Int
 
 from offbeat.learner.algorithm import Algorithm
 from offbeat.learner.cache import healing_cache
-from offbeat.learner.compiled import Block, BlockLength, Carry, Learner, draw, learn
-from offbeat.replay.buffer import OfflineBuffer
-from offbeat.replay.sampling import Source
+from offbeat.learner.compiled import Block, BlockLength, Carry, Learner, learn, sample
+from offbeat.replay.buffer import Buffer
+from offbeat.replay.offline import OfflineBuffer
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ T = TypeVar("T")
 class _Request:
     algorithm: Algorithm
     carry: Carry
-    source: Source
+    buffer: Buffer
     seed: int
     left: int  # updates
     error: Exception | None = None
@@ -41,7 +41,7 @@ class _Request:
     @property
     def program(self) -> Any:
         """Equal for requests that one call can serve."""
-        leaves, structure = jax.tree.flatten((self.carry, self.source))
+        leaves, structure = jax.tree.flatten((self.carry, self.buffer))
         return self.algorithm, structure, tuple(leaf.shape for leaf in leaves)
 
 
@@ -50,12 +50,12 @@ class VmapLearner(Learner):
         self._turn = threading.Condition()  # held by the one thread that runs
         self._members = 0
         self._waiting: list[_Request] = []
-        self._trials: dict[int, list[_Request]] = defaultdict(list)
-        self._pace = BlockLength()
-        self._logs: OfflineBuffer | None = None
+        self._to_compile: dict[int, list[_Request]] = defaultdict(list)
+        self._length = BlockLength()
+        self._shared: OfflineBuffer | None = None
 
     def run(self, works: Sequence[Callable[[], T]]) -> list[T]:
-        """The result of each function. They all use this engine."""
+        """The result of each function. They all use this learner."""
 
         def member(work: Callable[[], T]) -> T:
             with self._turn:
@@ -69,25 +69,25 @@ class VmapLearner(Learner):
         with ThreadPoolExecutor(len(works)) as pool:
             return list(pool.map(member, works))
 
-    def compile(self, algorithm: Algorithm, carry: Carry, replay: Source, seed: int) -> Block:
-        def block(carry: Carry, replay: Source, stop: int) -> Carry:
+    def compile(self, algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int) -> Block:
+        def block(carry: Carry, buffer: Buffer, stop: int) -> Carry:
             left = stop - int(carry.state.step)
-            return self._serve(_Request(algorithm, carry, replay, seed, left)) if left else carry
+            return self._serve(_Request(algorithm, carry, buffer, seed, left)) if left else carry
 
-        self._trials[threading.get_ident()].append(_Request(algorithm, carry, replay, seed, 0))
+        self._to_compile[threading.get_ident()].append(_Request(algorithm, carry, buffer, seed, 0))
         return block
 
     def ready(self) -> None:
-        for trial in self._trials.pop(threading.get_ident(), ()):
-            self._serve(trial)
+        for request in self._to_compile.pop(threading.get_ident(), ()):
+            self._serve(request)
 
-    def pace(self) -> BlockLength:
-        return _Following(self._pace)
+    def block_length(self) -> BlockLength:
+        return _Following(self._length)
 
-    def shared(self, replay: OfflineBuffer) -> OfflineBuffer:
-        first = self._logs = self._logs or replay
-        pairs = zip(jax.tree.leaves(first), jax.tree.leaves(replay), strict=True)
-        return first if first is replay or all(jnp.array_equal(*p) for p in pairs) else replay
+    def shared(self, buffer: OfflineBuffer) -> OfflineBuffer:
+        first = self._shared = self._shared or buffer
+        pairs = zip(jax.tree.leaves(first), jax.tree.leaves(buffer), strict=True)
+        return first if first is buffer or all(jnp.array_equal(*p) for p in pairs) else buffer
 
     def _serve(self, request: _Request) -> Carry:
         self._waiting.append(request)
@@ -107,14 +107,14 @@ class VmapLearner(Learner):
 
     def _advance(self, group: list[_Request]) -> None:
         """Update until one of them is done, and let that one go."""
-        sources, started = [one.source for one in group], time.perf_counter()
-        sources = sources[:1] if all(source is sources[0] for source in sources) else sources
+        buffers, started = [one.buffer for one in group], time.perf_counter()
+        buffers = buffers[:1] if all(buffer is buffers[0] for buffer in buffers) else buffers
         seeds = np.array([one.seed for one in group], np.uint32)
         wanted = np.int32(min(one.left for one in group))
         try:
             with healing_cache():
                 carries, done, finite = _block(
-                    group[0].algorithm, [one.carry for one in group], sources, seeds, wanted
+                    group[0].algorithm, [one.carry for one in group], buffers, seeds, wanted
                 )
             done, finite = jax.device_get((done, finite))
         except Exception as error:  # out of memory, say: it is every member's failure
@@ -122,7 +122,7 @@ class VmapLearner(Learner):
                 one.error = error
                 self._waiting.remove(one)
             return
-        self._pace.note(int(done), time.perf_counter() - started)
+        self._length.note(int(done), time.perf_counter() - started)
         for one, carry, sound in zip(group, carries, finite, strict=True):
             one.carry, one.left = carry, one.left - int(done)
             if not (one.left and sound):
@@ -144,11 +144,11 @@ class _Following(BlockLength):
 def _block(
     algorithm: Algorithm,
     carries: list[Carry],
-    sources: list[Source],
+    buffers: list[Buffer],
     seeds: Int[Array, "seeds"],
     updates: Int[Array, ""],
 ) -> tuple[list[Carry], Int[Array, ""], Bool[Array, "seeds"]]:
-    """With one source for all, or one for each. It stops at the first loss that is not finite."""
+    """With one buffer for all, or one for each. It stops at the first loss that is not finite."""
 
     def stack(trees: list[T]) -> T:
         return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
@@ -156,21 +156,21 @@ def _block(
     def unstack(tree: T) -> list[T]:
         return [jax.tree.map(lambda leaf, at=at: leaf[at], tree) for at in range(len(seeds))]
 
-    def sample(carry: Carry, seed: Array, source: Source = sources[0]) -> Any:
-        return draw(algorithm, carry.state.step, carry.priorities, source, seed)
+    def draw(carry: Carry, seed: Array, buffer: Buffer = buffers[0]) -> Any:
+        return sample(algorithm, carry.state.step, carry.priorities, buffer, seed)
 
     def update(carry: Carry, seed: Array, drawn: Any) -> Carry:
         state, priorities, metrics = learn(
-            algorithm, carry.state, carry.priorities, sources[0], seed, *drawn
+            algorithm, carry.state, carry.priorities, buffers[0], seed, drawn
         )
         return Carry(state, priorities, carry.totals.add(metrics))
 
     def step(loop: tuple[Carry, Array]) -> tuple[Carry, Array]:
         carry, done = loop
-        if len(sources) == 1:
-            drawn = jax.vmap(sample)(carry, seeds)
-        else:  # stacking the replays themselves would copy them in every call
-            drawn = stack(list(map(jax.jit(sample), unstack(carry), seeds, sources)))
+        if len(buffers) == 1:
+            drawn = jax.vmap(draw)(carry, seeds)
+        else:  # stacking the buffers themselves would copy them in every call
+            drawn = stack(list(map(jax.jit(draw), unstack(carry), seeds, buffers)))
         return jax.vmap(update)(carry, seeds, drawn), done + 1
 
     finite = jax.vmap(lambda carry: carry.totals.are_finite())

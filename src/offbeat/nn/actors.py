@@ -1,4 +1,4 @@
-"""Trainable actors. Each exports its twin in the NumPy runtime."""
+"""Trainable actors. `export` gives the weights of each to a policy."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,8 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from offbeat.nn.distributions import SquashedGaussian, gaussian_log_density
-from offbeat.nn.mlp import MLP
-from offbeat.policy.actor import DETERMINISTIC_NOISE, LOG_STD_RANGE, Actor, multiply
+from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.nn.ops import JAX
+from offbeat.policy.actors import (
+    DETERMINISTIC_NOISE,
+    LOG_STD_RANGE,
+    ContinuousActor,
+    multiply_gaussians,
+)
 
 _LOG_STD = "networks/actor/log_std"
 
@@ -24,9 +30,15 @@ class TanhActor(eqx.Module):
 
     @classmethod
     def init(
-        cls, key: PRNGKeyArray, inputs: int, hidden: Sequence[int], actions: int, gaussian: bool
+        cls,
+        key: PRNGKeyArray,
+        inputs: int,
+        hidden: Sequence[int],
+        actions: int,
+        gaussian: bool,
+        mlp: NetworkFactory = MLP.init,
     ) -> "TanhActor":
-        net = MLP.init(key, (inputs, *hidden, actions))
+        net = mlp(key, (inputs, *hidden, actions))
         return cls(net, jnp.zeros(actions) if gaussian else None)
 
     def __call__(
@@ -51,10 +63,10 @@ class TanhActor(eqx.Module):
         log_std = jnp.clip(self.log_std, *LOG_STD_RANGE)[None]
         return -gaussian_log_density(error * jnp.exp(-log_std), log_std)
 
-    def export(self) -> Actor:
+    def export(self) -> ContinuousActor:
         if self.log_std is None:
-            return Actor("deterministic", self.net.to_numpy())
-        return Actor("gaussian", self.net.to_numpy(), np.array(self.log_std))
+            return ContinuousActor("deterministic", self.net.to_numpy())
+        return ContinuousActor("gaussian", self.net.to_numpy(), np.array(self.log_std))
 
 
 class SquashedActor(eqx.Module):
@@ -64,16 +76,21 @@ class SquashedActor(eqx.Module):
 
     @classmethod
     def init(
-        cls, key: PRNGKeyArray, inputs: int, hidden: Sequence[int], actions: int
+        cls,
+        key: PRNGKeyArray,
+        inputs: int,
+        hidden: Sequence[int],
+        actions: int,
+        mlp: NetworkFactory = MLP.init,
     ) -> "SquashedActor":
-        return cls(MLP.init(key, (inputs, *hidden, 2 * actions)))
+        return cls(mlp(key, (inputs, *hidden, 2 * actions)))
 
     def __call__(self, observations: Float[Array, "batch inputs"]) -> SquashedGaussian:
         mean, log_std = jnp.split(self.net(observations), 2, axis=-1)
         return SquashedGaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
 
-    def export(self) -> Actor:
-        return Actor("squashed", self.net.to_numpy())
+    def export(self) -> ContinuousActor:
+        return ContinuousActor("squashed", self.net.to_numpy())
 
 
 class PrimitivesActor(eqx.Module):
@@ -81,16 +98,16 @@ class PrimitivesActor(eqx.Module):
 
     primitives: MLP
     gate: MLP
-    head: Literal["mcp", "mcp2"] = eqx.field(static=True)
+    kind: Literal["mcp", "mcp2"] = eqx.field(static=True)
     frozen: bool = eqx.field(static=True)  # only the gate learns
 
     def __call__(self, observations: Float[Array, "batch inputs"]) -> SquashedGaussian:
         primitives = jax.lax.stop_gradient(self.primitives) if self.frozen else self.primitives
         outputs = primitives(observations), self.gate(observations)
-        return SquashedGaussian(*multiply(*outputs, self.head == "mcp", jnp))
+        return SquashedGaussian(*multiply_gaussians(JAX, *outputs, self.kind == "mcp"))
 
-    def export(self) -> Actor:
-        return Actor(self.head, self.primitives.to_numpy(), gate=self.gate.to_numpy())
+    def export(self) -> ContinuousActor:
+        return ContinuousActor(self.kind, self.primitives.to_numpy(), gate=self.gate.to_numpy())
 
 
 def with_spread_outputs(weights: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from offbeat.nn.discrete import chosen_sum
-from offbeat.nn.mlp import MLP
-from offbeat.spaces.heads import Heads
+from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.spaces.actions import ActionSpec, Heads
 
 
 class FactoredCritic(eqx.Module):
@@ -28,17 +28,17 @@ Critics = tuple[Critic, ...]
 def init_critics(
     key: PRNGKeyArray,
     inputs: int,
-    actions: int | Heads,
+    actions: int | ActionSpec,
     hidden: Sequence[int],
     layer_norm: bool,
     number: int = 2,
+    mlp: NetworkFactory = MLP.init,
 ) -> Critics:
-    """`actions` is the size of a continuous action, or the heads of a discrete one."""
-    keys = jax.random.split(key, number)
-    if isinstance(actions, Heads):
-        sizes = (inputs, *hidden, actions.width)
-        return tuple(FactoredCritic(MLP.init(k, sizes, layer_norm), actions) for k in keys)
-    return tuple(MLP.init(k, (inputs + actions, *hidden, 1), layer_norm) for k in keys)
+    """A number of `actions` is the size of a continuous action."""
+    spec = actions if isinstance(actions, ActionSpec) else ActionSpec(actions)
+    sizes = inputs + spec.continuous, *hidden, spec.heads.width if spec.heads else 1
+    nets = (mlp(own, sizes, layer_norm) for own in jax.random.split(key, number))
+    return tuple(FactoredCritic(net, spec.heads) if spec.heads else net for net in nets)
 
 
 def q_value(

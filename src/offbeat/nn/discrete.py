@@ -1,4 +1,4 @@
-"""Trainable networks for discrete actions. Each exports its twin in the NumPy runtime."""
+"""Trainable networks for discrete actions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
-from offbeat.nn.mlp import MLP
-from offbeat.policy.chooser import DiscreteActor
-from offbeat.spaces.heads import Heads
+from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.policy.actors import DiscreteActor
+from offbeat.spaces.actions import Heads
 
 
 def chosen_sum(
@@ -42,9 +42,14 @@ class CategoricalActor(eqx.Module):
 
     @classmethod
     def init(
-        cls, key: PRNGKeyArray, inputs: int, hidden: Sequence[int], heads: Heads
+        cls,
+        key: PRNGKeyArray,
+        inputs: int,
+        hidden: Sequence[int],
+        heads: Heads,
+        mlp: NetworkFactory = MLP.init,
     ) -> "CategoricalActor":
-        return cls(MLP.init(key, (inputs, *hidden, heads.width)), heads)
+        return cls(mlp(key, (inputs, *hidden, heads.width)), heads)
 
     def cloning_cost(
         self,
@@ -78,10 +83,11 @@ class FactoredQEnsemble(eqx.Module):
         heads: Heads,
         layer_norm: bool,
         members: int,
+        mlp: NetworkFactory = MLP.init,
     ) -> "FactoredQEnsemble":
         sizes = (inputs, *hidden, heads.width)
         keys = jax.random.split(key, members)
-        return cls(jax.vmap(lambda key: MLP.init(key, sizes, layer_norm))(keys), heads)
+        return cls(jax.vmap(lambda key: mlp(key, sizes, layer_norm))(keys), heads)
 
     @property
     def members(self) -> int:
@@ -93,6 +99,5 @@ class FactoredQEnsemble(eqx.Module):
         return over_members(lambda net: net(observations), self.nets)
 
     def export(self) -> DiscreteActor:
-        layers = tuple((np.array(x.weight), np.array(x.bias)) for x in self.nets.layers)
         norms = tuple((np.array(x.gain), np.array(x.bias)) for x in self.nets.norms)
-        return DiscreteActor("utilities", self.heads, layers, norms)
+        return DiscreteActor("utilities", self.heads, self.nets.to_numpy(), norms)

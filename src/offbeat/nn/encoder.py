@@ -1,4 +1,4 @@
-"""The trainable context encoder. It exports its twin in the NumPy runtime."""
+"""The trainable context encoder."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from offbeat.nn.mlp import MLP
-from offbeat.policy.encoder import Belief, Encoder, combine, evidence, gru_step
+from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.nn.ops import JAX
+from offbeat.policy.encoder import Belief, Encoder, evidence, gru_step, posterior
 
 
 class ContextEncoder(eqx.Module):
@@ -22,15 +23,16 @@ class ContextEncoder(eqx.Module):
         key: PRNGKeyArray,
         width: int,
         hidden: Sequence[int],
-        code: int,
+        latent: int,
         bottleneck: bool,
         recurrent: bool,
+        mlp: NetworkFactory = MLP.init,
     ) -> "ContextEncoder":
-        outputs, state = code * (1 + bottleneck), hidden[-1]
+        outputs, state = latent * (1 + bottleneck), hidden[-1]
         if not recurrent:
-            return cls(MLP.init(key, (width, *hidden, outputs)), (), bottleneck)
+            return cls(mlp(key, (width, *hidden, outputs)), (), bottleneck)
         sizes = (width, *hidden), (state, 3 * state), (state, 3 * state), (state, outputs)
-        net, driven, recalled, last = map(MLP.init, jax.random.split(key, 4), sizes)
+        net, driven, recalled, last = map(mlp, jax.random.split(key, 4), sizes)
         # Memories of 2 to 100 rows (Tallec and Ollivier, 2018). At the usual 2, the state would
         # forget a context before any gradient could teach it to keep one.
         keep = driven.layers[0].bias.at[state : 2 * state].set(jnp.linspace(0, 4.6, state))
@@ -45,18 +47,18 @@ class ContextEncoder(eqx.Module):
         kept = present[:, :, None]
         outputs = self.net(jnp.where(kept, context, 0).reshape(tasks * rows, width))
         if not self.cell:
-            each = evidence(outputs, self.bottleneck, jnp).reshape(tasks, rows, outputs.shape[1])
+            each = evidence(JAX, outputs, self.bottleneck).reshape(tasks, rows, outputs.shape[1])
             total = jnp.where(kept, each, 0).sum(axis=1)
-            return combine(total, kept.sum(axis=1), self.bottleneck, jnp)
+            return posterior(JAX, total, kept.sum(axis=1), self.bottleneck)
 
         def step(state: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-            return jnp.where(row[1], gru_step(row[0], self.cell[1](state), state, jnp), state), None
+            return jnp.where(row[1], gru_step(JAX, row[0], self.cell[1](state), state), state), None
 
         driven = self.cell[0](jax.nn.relu(outputs)).reshape(tasks, rows, 3 * outputs.shape[1])
         start = jnp.zeros((tasks, outputs.shape[1]))
         state, _ = jax.lax.scan(step, start, (driven.swapaxes(0, 1), kept.swapaxes(0, 1)))
-        total = evidence(self.cell[2](state), self.bottleneck, jnp)
-        return combine(total, kept.any(axis=1).astype(int), self.bottleneck, jnp)
+        total = evidence(JAX, self.cell[2](state), self.bottleneck)
+        return posterior(JAX, total, kept.any(axis=1).astype(int), self.bottleneck)
 
     def export(self) -> Encoder:
         cell = tuple(part.to_numpy()[0] for part in self.cell)

@@ -1,8 +1,9 @@
-"""The multilayer perceptron. It takes whole batches, so a layer is one matrix product."""
+"""The trainable multilayer perceptron. It takes whole batches, so a layer is one matrix product."""
 
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import equinox as eqx
 import jax
@@ -10,28 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from offbeat.policy.chooser import LAYER_NORM_EPSILON
+from offbeat.nn.ops import JAX
+from offbeat.policy.mlp import Layers, mlp
 
 
 class Linear(eqx.Module):
     weight: Float[Array, "in out"]
     bias: Float[Array, "out"]
 
-    def __call__(self, x: Float[Array, "batch in"]) -> Float[Array, "batch out"]:
-        return x @ self.weight + self.bias[None]
-
 
 class LayerNorm(eqx.Module):
     gain: Float[Array, "width"]
     bias: Float[Array, "width"]
-
-    def __call__(self, x: Float[Array, "batch width"]) -> Float[Array, "batch width"]:
-        centered = x - x.mean(axis=-1, keepdims=True)
-        variance = jnp.square(centered).mean(axis=-1, keepdims=True)
-        return (
-            centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON) * self.gain[None]
-            + self.bias[None]
-        )
 
 
 class MLP(eqx.Module):
@@ -55,18 +46,26 @@ class MLP(eqx.Module):
     def __call__(
         self, x: Float[Array, "batch in"], dropout: float = 0.0, key: PRNGKeyArray | None = None
     ) -> Float[Array, "batch out"]:
-        for index, layer in enumerate(self.layers[:-1]):
-            x = layer(x)
-            if self.norms:
-                x = self.norms[index](x)
-            x = jax.nn.relu(x)
-            if dropout:
-                assert key is not None, "dropout needs a key"
-                kept = jax.random.bernoulli(jax.random.fold_in(key, index), 1 - dropout, x.shape)
-                x = jnp.where(kept, x / (1 - dropout), 0.0)
-        return self.layers[-1](x)
+        indices = itertools.count()
 
-    def to_numpy(self) -> tuple[tuple[np.ndarray, np.ndarray], ...]:
-        """Copies of the weights and biases, for a network without layer norm."""
-        assert not self.norms
+        def dropped(x: Float[Array, "batch width"]) -> Float[Array, "batch width"]:
+            assert key is not None, "dropout needs a key"
+            own = jax.random.fold_in(key, next(indices))
+            kept = jax.random.bernoulli(own, 1 - dropout, x.shape)
+            return jnp.where(kept, JAX.relu(x) / (1 - dropout), 0.0)
+
+        layers = [(layer.weight, layer.bias) for layer in self.layers]
+        norms = [(norm.gain, norm.bias) for norm in self.norms]
+        return mlp(JAX, layers, x, norms, dropped if dropout else None)
+
+    def to_numpy(self) -> Layers:
+        """Copies of the weights and biases, without those of any layer norm."""
         return tuple((np.array(layer.weight), np.array(layer.bias)) for layer in self.layers)
+
+
+class NetworkFactory(Protocol):
+    """Makes each network of an algorithm, from the widths of its input, layers and output."""
+
+    def __call__(
+        self, key: PRNGKeyArray, sizes: Sequence[int], layer_norm: bool = False
+    ) -> MLP: ...

@@ -1,22 +1,13 @@
 """A policy that remembers its last few steps."""
 
-from __future__ import annotations
-
-import dataclasses
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from offbeat.base import store
 from offbeat.base.errors import InputError
+from offbeat.base.ops import NUMPY
 from offbeat.policy.policy import Policy, finite_rows
-from offbeat.spaces.history import History
-from offbeat.spaces.transforms import ObservationTransform, first_part
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+from offbeat.policy.step import Arrays, step
 
 
 class HistoryPolicy(Policy):
@@ -25,55 +16,38 @@ class HistoryPolicy(Policy):
     A batch is several plants side by side, each with a history of its own.
     """
 
-    def __init__(self, *parts: Any, history: History) -> None:
-        super().__init__(*parts)
-        self._history = history
-        self.reset()
-
-    @cached_property
-    def _plain(self) -> ObservationTransform:
-        return first_part(self._observation_transform)
+    _history: np.ndarray | None = None
 
     def reset(self) -> None:
         """Forget the steps so far."""
-        self._last: tuple[Float[np.ndarray, "*batch stacked"], np.ndarray] | None = None
+        self._history = None
 
     def applied(self, action: Any) -> None:
         """Say what the plant really got at the last step, if that was not the policy's action."""
-        if self._last is None:
+        if self._history is None:
             raise InputError("the policy has given no action since it was reset. Call it first.")
         actions = finite_rows(self.action_space, self._names.action_codes(action), "action")
-        if actions.shape != self._last[1].shape:
+        if actions.shape[:-1] != self._history.shape[:-1]:
             raise InputError("give one action for each observation of the last call.")
-        self._last = self._last[0], self._action_transform.nearest(actions)
+        history, start = self._history.copy(), self.observation_space.size
+        history[..., start : start + actions.shape[-1]] = self._params.action.nearest(actions)
+        self._history = history
 
-    def _act_on(
-        self, act: Callable[[np.ndarray], np.ndarray], observation: Any
-    ) -> Real[np.ndarray, "*batch *action"]:
+    def _step(self, observation: Any, rng: np.random.Generator | None) -> Arrays:
         if hasattr(observation, "columns"):
             raise InputError(
                 "a frame's rows would be taken for plants side by side, not for steps in time. "
                 "Give one row in each call, or a mapping of arrays for several plants."
             )
-        rows = self._rows(observation)
-        if self._last is None:
-            stacked = self._history.first(rows)
-        elif rows.shape[:-1] == self._last[0].shape[:-1]:
-            stacked = self._history.next(*self._last, rows)
-        else:
+        rows, history = self._rows(observation), self._history
+        if history is None:
+            assert self._params.history is not None
+            history = self._params.history.at_rest(rows, NUMPY)
+        elif rows.shape[:-1] != history.shape[:-1]:
             raise InputError(
                 "the policy keeps a history for each observation of a batch, and this batch has "
                 "another size than the last. Call reset() first."
             )
-        action = self._action_transform.to_env(act(self._observation_transform(stacked)))
-        self._last = (
-            stacked,
-            np.array(action, float).reshape(*rows.shape[:-1], self.action_space.size),
-        )
-        return action
-
-    def _pack(self) -> store.Stored:
-        stored = super()._pack()
-        return dataclasses.replace(
-            stored, info=stored.info | {"history": dataclasses.asdict(self._history)}
-        )
+        outputs, state = step(NUMPY, self._params, {"history": history}, {"observation": rows}, rng)
+        self._history = state["history"]
+        return outputs

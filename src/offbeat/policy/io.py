@@ -1,95 +1,118 @@
-"""Opening a stored policy of any kind."""
+"""A policy's parameters as arrays and JSON. A checkpoint holds the same entries beside its own."""
 
-import functools
-import logging
-import os
+import dataclasses
 import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from offbeat.base import store
 from offbeat.base.errors import InputError
-from offbeat.base.files import as_path
-from offbeat.base.formatting import quoted
-from offbeat.policy import adaptive
-from offbeat.policy.actor import Actor, Head
-from offbeat.policy.adaptive import Adaptation, AdaptivePolicy
-from offbeat.policy.chooser import ChoiceHead, DiscreteActor
+from offbeat.policy.actors import (
+    Actor,
+    ContinuousActor,
+    ContinuousKind,
+    DiscreteActor,
+    DiscreteKind,
+    IncrementalActor,
+)
 from offbeat.policy.encoder import Encoder
-from offbeat.policy.history import HistoryPolicy
+from offbeat.policy.mlp import ResidualMLP
 from offbeat.policy.ood import OODDetector
-from offbeat.policy.policy import POLICY_FILE, Policy, unpack_transforms
-from offbeat.policy.residual import IncrementalActor, ResidualMLP
-from offbeat.policy.skills import SkillPolicy
-from offbeat.spaces.heads import Heads
+from offbeat.policy.params import Adaptation, PolicyParams
+from offbeat.spaces.actions import Heads
 from offbeat.spaces.history import History
+from offbeat.spaces.kinds import Group, from_json
+from offbeat.spaces.transforms import ActionTransform, ObservationTransform, action_transform
 
-logger = logging.getLogger(__name__)
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Open a policy file, a checkpoint, or a run folder's final policy."""
-    file = as_path(path, "the policy")
-    if file.is_dir():
-        folder, file = file, file / POLICY_FILE
-        if not file.exists():
-            unfinished = (folder / "checkpoints").is_dir()
-            mend = f"Finish the run with: offbeat resume {quoted(folder)}" if unfinished else ""
-            raise InputError(f"{folder} has no {POLICY_FILE}. {mend or 'Give a run folder.'}")
-    elif not file.exists():
-        raise InputError(f"{file}: no such file or folder. Give a policy file or a run folder.")
-    policy = unpack(store.read(file, "policy", "checkpoint"))
-    if caution := policy.provenance.get("caution"):
-        logger.warning(f"{file}: {caution}")
-    return policy
+POLICY_FILE = "policy.safetensors"
+# The file's `head` is the actor's kind, or this for a policy that adapts.
+_ADAPTIVE = "adaptive"
 
 
-def unpack(stored: store.Stored) -> Policy:
-    policy = (_unpack_adaptive if stored.info["head"] == adaptive.HEAD else _unpack_fixed)(stored)
-    policy._familiarity = OODDetector.from_arrays(store.under("familiar", stored.arrays))
-    return policy
+def pack(params: PolicyParams) -> store.Stored:
+    info, arrays = pack_transforms(params.scaler, params.action)
+    info |= {
+        "head": params.actor.kind,
+        "observation_names": params.observation_names,
+        "action_names": params.action_names,
+        "provenance": params.provenance,
+    }
+    optional = {
+        "labels": params.labels,
+        "num_skills": params.num_skills,
+        "history": params.history and dataclasses.asdict(params.history),
+    }
+    info |= {key: value for key, value in optional.items() if value}
+    arrays |= store.nest("actor", params.actor.to_arrays())
+    if params.ood:
+        arrays |= store.nest("familiar", vars(params.ood))
+    if params.adaptation:
+        settings = dict(vars(params.adaptation))
+        encoder = settings.pop("encoder")
+        info |= {"head": _ADAPTIVE, "bottleneck": encoder.bottleneck, "adaptation": settings}
+        arrays |= store.nest("encoder", encoder.to_arrays())
+    if params.skills:
+        skills = pack(params.skills)
+        info["skills"] = skills.info
+        arrays |= store.nest("skills", skills.arrays)
+    return store.Stored("policy", info, arrays)
 
 
-def _unpack_fixed(stored: store.Stored) -> Policy:
-    info = stored.info
-    head, arrays = info["head"], store.under("actor", stored.arrays)
-    if head not in (*typing.get_args(Head), *typing.get_args(ChoiceHead), IncrementalActor.head):
-        raise InputError(f"this offbeat cannot run a {head!r} policy. Upgrade offbeat.")
-    observation, action = unpack_transforms(stored)
-    observation_names, action_names = info["observation_names"], info["action_names"]
-    kind: typing.Callable[..., Policy] = SkillPolicy if "num_skills" in info else Policy
-    if history := info.get("history"):
-        kind = functools.partial(
-            HistoryPolicy, history=History(history["steps"], tuple(history["rest"]))
-        )
-    return kind(
-        DiscreteActor.from_arrays(head, action.heads, arrays)
-        if action.heads
-        else IncrementalActor(ResidualMLP.from_arrays(arrays))
-        if head == IncrementalActor.head
-        else Actor.from_arrays(head, arrays),
-        observation,
-        action,
-        observation_names and tuple(observation_names),
-        action_names and tuple(action_names),
-        info["provenance"],
-        {name: tuple(labels) for name, labels in info.get("labels", {}).items()},
-    )
-
-
-def _unpack_adaptive(stored: store.Stored) -> AdaptivePolicy:
-    info, arrays = stored.info, store.under("actor", stored.arrays)
-    skills, controller = (
-        None,
-        typing.cast(Actor | DiscreteActor, Actor.from_arrays("squashed", arrays)),
-    )
+def unpack(stored: store.Stored) -> PolicyParams:
+    info, arrays = stored.info, stored.arrays
+    scaler, action = unpack_transforms(stored)
+    kind, heads, adaptation, skills = info["head"], action.spec.heads, None, None
+    if kind == _ADAPTIVE:
+        encoder = Encoder.from_arrays(info["bottleneck"], store.under("encoder", arrays))
+        kind, adaptation = "squashed", Adaptation(encoder, **info["adaptation"])
     if "skills" in info:
-        nested = store.Stored("policy", info["skills"], store.under("skills", stored.arrays))
-        skills = typing.cast(SkillPolicy, unpack(nested))
-        controller = DiscreteActor.from_arrays("categorical", Heads((skills.num_skills,)), arrays)
-    return AdaptivePolicy(
-        controller,
-        *unpack_transforms(stored),
-        Encoder.from_arrays(info["bottleneck"], store.under("encoder", stored.arrays)),
-        Adaptation(**info["adaptation"]),
-        skills,
-        info["provenance"],
+        skills = unpack(store.Stored("policy", info["skills"], store.under("skills", arrays)))
+        kind, heads = "categorical", Heads((skills.num_skills,))
+    history, ood = info.get("history"), store.under("familiar", arrays)
+    return PolicyParams(
+        _actor(kind, heads, store.under("actor", arrays)),
+        scaler,
+        action,
+        history=history and History(history["steps"], tuple(history["rest"])),
+        num_skills=info.get("num_skills", 0),
+        adaptation=adaptation,
+        skills=skills,
+        ood=OODDetector(**ood) if ood else None,
+        observation_names=info["observation_names"] and tuple(info["observation_names"]),
+        action_names=info["action_names"] and tuple(info["action_names"]),
+        labels={name: tuple(labels) for name, labels in info.get("labels", {}).items()},
+        provenance=info["provenance"],
     )
+
+
+def _actor(kind: Any, heads: Heads | None, arrays: Mapping[str, np.ndarray]) -> Actor:
+    if kind in typing.get_args(ContinuousKind):
+        return ContinuousActor.from_arrays(kind, arrays)
+    if kind in typing.get_args(DiscreteKind) and heads:
+        return DiscreteActor.from_arrays(kind, heads, arrays)
+    if kind == IncrementalActor.kind:
+        return IncrementalActor(ResidualMLP.from_arrays(arrays))
+    raise InputError(f"this offbeat cannot run a {kind!r} policy. Upgrade offbeat.")
+
+
+def pack_transforms(
+    observation: ObservationTransform, action: ActionTransform
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    info = {
+        "observation_space": observation.space.to_json(),
+        "action_space": action.space.to_json(),
+    }
+    return info, {"observation/mean": observation.mean, "observation/scale": observation.scale}
+
+
+def unpack_transforms(stored: store.Stored) -> tuple[ObservationTransform, ActionTransform]:
+    action_space = from_json(stored.info["action_space"])
+    assert not isinstance(action_space, Group)
+    observation = ObservationTransform(
+        from_json(stored.info["observation_space"]),
+        stored.arrays["observation/mean"],
+        stored.arrays["observation/scale"],
+    )
+    return observation, action_transform(action_space)

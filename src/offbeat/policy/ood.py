@@ -1,15 +1,16 @@
-"""Whether an observation is like those that a policy learned from."""
+"""Detecting out-of-distribution observations."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from offbeat.base.ops import Ops
+
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+    from jaxtyping import Float
 
 _MOST_ANCHORS, _MOST_STORED = 512, 1 << 16
 # New observations from the same plant reach a little further than the sample did.
@@ -50,15 +51,10 @@ class OODDetector:
         )
         return cls(*(np.asarray(x, np.float32) for x in (low, high, scale, rows[chosen], radius)))
 
-    def __call__(self, inputs: Float[np.ndarray, "*batch inputs"]) -> Bool[np.ndarray, "*batch"]:
-        inside = np.asarray(((inputs >= self.low) & (inputs <= self.high)).all(axis=-1))
-        rows = (np.where(inside[..., None], inputs, self.low) - self.low) / self.scale
-        nearest = (np.square(self.anchors).sum(axis=1) - 2 * rows @ self.anchors.T).min(axis=-1)
-        return inside & (nearest + np.square(rows).sum(axis=-1) <= self.radius**2)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> OODDetector | None:
-        return cls(**arrays) if arrays else None
+    def contains(self, inputs: Any, ops: Ops) -> Any:
+        """One column that says whether each row is in distribution."""
+        inside = ((inputs >= self.low) & (inputs <= self.high)).all(axis=-1, keepdims=True)
+        rows = (ops.where(inside, inputs, self.low) - self.low) / self.scale
+        gaps = np.square(self.anchors).sum(axis=1) - 2 * rows @ self.anchors.T
+        distance = gaps.min(axis=-1, keepdims=True) + (rows * rows).sum(axis=-1, keepdims=True)
+        return inside & (distance <= self.radius**2)

@@ -11,10 +11,13 @@ import numpy as np
 from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
-from offbeat.policy.actor import Layers, forward, layer_arrays, layers_from
-from offbeat.policy.policy import finite_rows, pack_transforms, unpack_transforms
+from offbeat.base.ops import NUMPY, Ops
+from offbeat.policy.io import pack_transforms, unpack_transforms
+from offbeat.policy.mlp import Layers, layer_arrays, layers_from, mlp
+from offbeat.policy.policy import finite_rows
+from offbeat.policy.step import Arrays
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, DiscreteActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ActionTransform, ObservationTransform
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Real
@@ -34,46 +37,69 @@ class RewardNetwork:
     layers: Layers
 
 
+@dataclass(frozen=True, eq=False)
+class RewardParams:
+    """All that a reward file holds."""
+
+    network: RewardNetwork
+    observation: ObservationTransform
+    action: ActionTransform
+
+    @property
+    def absorbing_state(self) -> Float[np.ndarray, "inputs"]:
+        return np.append(np.zeros(self.observation.size, np.float32), np.float32(1))
+
+
+def reward_step(ops: Ops, params: RewardParams, inputs: Arrays) -> Any:
+    """One column of rewards, for `observation` and any other inputs that they depend on."""
+    network = params.network
+
+    def state(name: str) -> Any:
+        x = params.observation(inputs[name], ops)
+        if not network.absorbing:
+            return x
+        return ops.concatenate([x, ops.broadcast(np.zeros(1, np.float32), x)], axis=-1)
+
+    parts = [state("observation")]
+    if network.inputs == "state-action":
+        parts.append(params.action.to_network(inputs["action"], ops))
+    elif network.inputs == "state-next-state":
+        parts.append(state("next_observation"))
+        if network.absorbing:
+            parts[1] = ops.where(inputs["terminated"], params.absorbing_state, parts[1])
+    return ops.checked(mlp(ops, network.layers, ops.concatenate(parts, axis=-1)))
+
+
 class Reward:
     """A reward function that was learned from demonstrations. Get one from `load_reward`."""
 
-    def __init__(
-        self,
-        network: RewardNetwork,
-        observation_transform: ObservationTransform,
-        action_transform: ActionTransform | DiscreteActionTransform,
-    ) -> None:
-        self._network = network
-        self._observation_transform = observation_transform
-        self._action_transform = action_transform
+    def __init__(self, params: RewardParams) -> None:
+        self._params = params
 
     @property
     def inputs(self) -> RewardInputs:
         """What it depends on: "state", "state-action" or "state-next-state"."""
-        return self._network.inputs
+        return self._params.network.inputs
 
     @property
     def observation_space(self) -> Space:
-        return self._observation_transform.space
+        return self._params.observation.space
 
     @property
     def discount(self) -> float:
-        return self._network.discount
+        return self._params.network.discount
 
     @property
     def absorbing_reward(self) -> float | None:
         """The reward of each step after a termination, or None if that was not learned."""
-        network = self._network
+        network = self._params.network
         # The indicator's weights are still zero if nothing ever terminated.
-        if (
-            not network.absorbing
-            or not network.layers[0][0][self._observation_transform.size].any()
-        ):
+        if not network.absorbing or not network.layers[0][0][self._params.observation.size].any():
             return None
-        state = self._absorbing_state()
-        action = np.zeros(self._action_transform.space.size, np.float32)
+        state = self._params.absorbing_state
+        action = np.zeros(self._params.action.space.size, np.float32)
         rest = {"state": [], "state-action": [action], "state-next-state": [state]}[self.inputs]
-        return float(forward(self._network.layers, np.concatenate([state, *rest]))[0])
+        return float(mlp(NUMPY, network.layers, np.concatenate([state, *rest]))[0])
 
     def __call__(
         self,
@@ -89,7 +115,7 @@ class Reward:
             given = action if name == "action" else next_observation
             if given is None:
                 raise InputError(f"this is a {self.inputs} reward. Pass the {name} too.")
-            space = self._action_transform.space if name == "action" else self.observation_space
+            space = self._params.action.space if name == "action" else self.observation_space
             actions = following = finite_rows(space, given, name)
             if actions.shape[:-1] != rows.shape[:-1]:
                 raise InputError(f"observation and {name} differ in batch size. Make them equal.")
@@ -97,13 +123,10 @@ class Reward:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the reward to one file."""
-        info, arrays = pack_transforms(self._observation_transform, self._action_transform)
+        info, arrays = pack_transforms(self._params.observation, self._params.action)
         own = pack_network(self)
         stored = store.Stored("reward", info | own.info, arrays | own.arrays)
         store.write(as_path(path, "the reward file"), stored)
-
-    def _absorbing_state(self) -> Float[np.ndarray, "inputs"]:
-        return np.append(np.zeros(self._observation_transform.size, np.float32), np.float32(1))
 
     def __repr__(self) -> str:
         return f"<Reward: {self.inputs}, observations {self.observation_space}>"
@@ -117,34 +140,25 @@ def of_rows(
     terminated: Any,
 ) -> Float[np.ndarray, "*batch"]:
     """The reward of flat rows in the plant's units."""
-    network = reward._network
-
-    def state(rows: np.ndarray) -> np.ndarray:
-        inputs = reward._observation_transform(rows)
-        indicator = np.zeros((*inputs.shape[:-1], int(network.absorbing)), np.float32)
-        return np.concatenate([inputs, indicator], axis=-1)
-
-    parts = [state(observations)]
-    if network.inputs == "state-action":
-        parts.append(reward._action_transform.to_network(actions))
-    elif network.inputs == "state-next-state":
-        parts.append(state(next_observations))
-        if network.absorbing:
-            ended = np.asarray(terminated, bool)[..., None]
-            parts[1] = np.where(ended, reward._absorbing_state(), parts[1])
+    inputs = {"observation": observations, "action": actions, "next_observation": next_observations}
+    inputs["terminated"] = np.asarray(terminated, bool)[..., None]
     try:
-        return forward(network.layers, np.concatenate(parts, axis=-1))[..., 0]
+        return reward_step(NUMPY, reward._params, inputs)[..., 0]
     except FloatingPointError:
         raise InputError(
             "the observation is so large that the reward overflows. Check it."
         ) from None
 
 
+def reward_params_of(reward: Reward) -> RewardParams:
+    return reward._params
+
+
 def check_fit(reward: Reward, observations: Space, actions: Box | Discrete, owner: str) -> None:
     """Refuse the spaces of `owner` unless the reward can read them."""
     pairs = [("observations", reward.observation_space, observations)]
     if reward.inputs == "state-action":
-        pairs.append(("actions", reward._action_transform.space, actions))
+        pairs.append(("actions", reward._params.action.space, actions))
     for what, ours, theirs in pairs:
         if not (same_layout(ours, theirs) and (what == "actions" or knows_values(ours, theirs))):
             raise InputError(
@@ -169,7 +183,7 @@ def load_reward(path: str | os.PathLike[str]) -> Reward:
 
 def pack_network(reward: Reward) -> store.Stored:
     """The entries that go beside the transforms, in a reward file and in a checkpoint alike."""
-    network = reward._network
+    network = reward._params.network
     info = {"inputs": network.inputs, "absorbing": network.absorbing, "discount": network.discount}
     return store.Stored(
         "reward", {"reward": info}, store.nest("reward", layer_arrays(network.layers))
@@ -180,4 +194,8 @@ def unpack_reward(stored: store.Stored) -> Reward | None:
     if "reward" not in stored.info:
         return None
     layers = layers_from(store.under("reward", stored.arrays))
-    return Reward(RewardNetwork(**stored.info["reward"], layers=layers), *unpack_transforms(stored))
+    return Reward(
+        RewardParams(
+            RewardNetwork(**stored.info["reward"], layers=layers), *unpack_transforms(stored)
+        )
+    )

@@ -1,31 +1,26 @@
-"""Logs for evaluating a policy: its own next actions, and several resamplings of the episodes."""
+"""A dataset for evaluating a policy: its own next actions, and bootstrap resamplings."""
 
 import dataclasses
+from typing import Any
 
-import equinox as eqx
-import jax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from offbeat.replay.buffer import Batch, OfflineBuffer
+from offbeat.replay.buffer import Buffer, Sampling
+from offbeat.replay.offline import OfflineBuffer
+from offbeat.replay.transition import Transition
 
 
-class ResampledBatch(eqx.Module):
-    steps: Batch  # whose next actions are the policy's
-    counts: Float[Array, "batch resamplings"]  # how often each one drew the row's episode
+class BootstrapBuffer(Buffer):
+    """Its batches have `bounds` among their extras, and `counts` for each row.
+
+    The extra `group` of `steps` is each step's row of `counts`.
+    """
+
+    steps: OfflineBuffer
+    counts: Float[Array, "groups resamplings"]  # how often each resampling drew those episodes
     bounds: Float[Array, "2"]  # the least and the most that any policy could collect
 
-
-class Resampled(eqx.Module):
-    replay: OfflineBuffer
-    next_actions: Float[Array, "steps action"]
-    groups: Int[Array, "steps"]  # each step's row of `counts`
-    counts: Float[Array, "groups resamplings"]
-    bounds: Float[Array, "2"]
-    batch_size: int = eqx.field(static=True)
-    discount: float = eqx.field(static=True)
-
-    def draw(self, key: PRNGKeyArray) -> ResampledBatch:
-        slots = jax.random.randint(key, (self.batch_size,), 0, self.replay.size)
-        rows, steps = self.replay.rows[slots], self.replay.gather(slots, self.discount)
-        steps = dataclasses.replace(steps, next_actions=self.next_actions[rows])
-        return ResampledBatch(steps, self.counts[self.groups[rows]], self.bounds)
+    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> Transition:
+        batch = self.steps.sample(key, sampling)
+        own = {"counts": self.counts[batch.extras["group"]], "bounds": self.bounds}
+        return dataclasses.replace(batch, extras=batch.extras | own)

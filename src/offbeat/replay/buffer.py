@@ -1,30 +1,76 @@
-"""Transitions on the device, and the batches gathered from them."""
+"""What an update draws its batch from."""
 
+import dataclasses
+from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from offbeat.spaces.transforms import one_hot_columns
+from offbeat.replay.priorities import Priorities
+from offbeat.replay.transition import Transition
 
 
-class Batch(eqx.Module):
-    """Transitions in network units. Each spans k <= n steps of one episode.
+@dataclass(frozen=True)
+class Sampling:
+    """What an algorithm asks of its batches."""
 
-    Continuous actions lie in [-1, 1]. A discrete one holds the index of each head's choice.
-    """
+    batch_size: int
+    discount: float = 0.0
+    n_step: int = 1
+    with_returns: bool = False
+    prioritized: bool = False
+    priority_alpha: float = 0.0
+    priority_beta: float = 0.0
+    priority_epsilon: float = 0.0
 
-    observations: Float[Array, "batch inputs"]
-    actions: Float[Array, "batch action"]
-    rewards: Float[Array, "batch"]  # the discounted sum over the k steps
-    next_observations: Float[Array, "batch inputs"]
-    discounts: Float[Array, "batch"]  # γ^k, or 0 after a termination
-    weights: Float[Array, "batch"]  # importance weights; 1 without priorities
-    next_actions: Float[Array, "batch action"]  # the action logged at `next_observations`...
-    has_next_action: Bool[Array, "batch"]  # ...where there is one
-    returns: Float[Array, "batch"] | None = None  # the logged discounted return from here
-    logged: Bool[Array, "batch"] | None = None  # in a simulator: the rows that are from logs
+
+class Buffer(eqx.Module):
+    """A pytree that gives batches inside the compiled block. Any priorities are kept apart."""
+
+    @abstractmethod
+    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> Any:
+        """A batch of the kind that its algorithm's `update` takes."""
+
+    def init_priorities(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no priorities")
+
+    def update_priorities(
+        self, priorities: Any, slots: Int[Array, "batch"], values: Float[Array, "batch"]
+    ) -> Any:
+        """Set those of the rows that `sample` gave."""
+        return priorities.update(slots, values)
+
+
+class TransitionBuffer(Buffer):
+    """Transitions in numbered slots, drawn uniformly or by their priorities."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Any:
+        """The number of slots that may be drawn."""
+
+    @abstractmethod
+    def gather(self, slots: Int[Array, "batch"], discount: float, n_step: int = 1) -> Transition:
+        """The n-step transitions that start in these slots."""
+
+    def sample(
+        self, key: PRNGKeyArray, sampling: Sampling, priorities: Priorities | None = None
+    ) -> Transition:
+        count = sampling.batch_size
+        if priorities:
+            slots, weights = priorities.sample(key, count, sampling.priority_beta)
+        else:
+            slots, weights = jax.random.randint(key, (count,), 0, self.size), jnp.ones(count)
+        batch = self.gather(slots, sampling.discount, sampling.n_step)
+        return dataclasses.replace(batch, weights=weights, extras=batch.extras | {"slots": slots})
+
+    def init_priorities(self) -> Priorities:
+        return Priorities.uniform(self.size)
 
 
 def sum_rewards(
@@ -46,47 +92,3 @@ def sum_rewards(
         total = jnp.where(goes_on, total + factor * rewards[last], total)
         factor = jnp.where(goes_on, factor * discount, factor)
     return last, total, factor
-
-
-class OfflineBuffer(eqx.Module):
-    """Steps in network units, in episode order."""
-
-    observations: Float[Array, "steps_and_extra columns"]
-    actions: Float[Array, "steps action"]
-    rewards: Float[Array, "steps"]
-    successors: Int[Array, "steps"]  # the row of `observations` that follows each step
-    terminated: Bool[Array, "steps"]
-    chained: Bool[Array, "steps"]  # the next row is a usable transition that follows this one
-    rows: Int[Array, "sampled"]  # the steps that may be drawn
-    returns: Float[Array, "steps"] | None
-    widths: tuple[int, ...] = eqx.field(static=True)  # one-hot vectors are made batch by batch
-
-    @property
-    def size(self) -> int:
-        return len(self.rows)
-
-    def gather(
-        self,
-        slots: Int[Array, "batch"],
-        discount: float,
-        n_step: int = 1,
-        weights: Float[Array, "batch"] | None = None,
-    ) -> Batch:
-        """The n-step transitions that start at `rows[slots]`."""
-        first = self.rows[slots]
-        last, rewards, factor = sum_rewards(
-            first, self.rewards, lambda rows: (rows + 1, self.chained[rows]), discount, n_step
-        )
-        successors = self.successors[last]
-        has_next_action = (successors == last + 1) & (successors < len(self.actions))
-        return Batch(
-            observations=one_hot_columns(self.observations[first], self.widths, jnp),
-            actions=self.actions[first],
-            rewards=rewards,
-            next_observations=one_hot_columns(self.observations[successors], self.widths, jnp),
-            discounts=jnp.where(self.terminated[last], 0.0, factor),
-            weights=jnp.ones_like(rewards) if weights is None else weights,
-            next_actions=self.actions[jnp.where(has_next_action, successors, last)],
-            has_next_action=has_next_action,
-            returns=None if self.returns is None else self.returns[first],
-        )

@@ -1,4 +1,4 @@
-"""From a dataset in raw units to a replay on the device."""
+"""From episodes in raw units to a buffer on the device."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from offbeat.base.chunks import chunks
 from offbeat.data.episodes import UNKNOWN, Episodes
-from offbeat.replay.buffer import OfflineBuffer
+from offbeat.replay.offline import OfflineBuffer
 from offbeat.spaces.transforms import Scalers
 
 _ALIGNMENT = 64
@@ -17,7 +17,7 @@ _ALIGNMENT = 64
 
 def offline_buffer(
     data: Episodes,
-    units: Scalers,
+    scalers: Scalers,
     drawn: Bool[np.ndarray, "steps"],
     discount: float | None,
     with_returns: bool = False,
@@ -26,23 +26,25 @@ def offline_buffer(
     steps = np.arange(data.num_steps, dtype=np.int32)
     terminated = data.terminal_rows()
     chained = (data.successors == steps + 1) & np.append(data.usable()[1:], False)
+    extras = {}
     if discount is None or data.rewards is None:
-        rewards, returns = np.zeros(data.num_steps, np.float32), None
+        rewards = np.zeros(data.num_steps, np.float32)
     else:
-        rewards = units.reward(data.rewards, terminated, discount)
-        returns = _lowest_returns(data, rewards, discount) if with_returns else None
+        rewards = scalers.reward(data.rewards, terminated, discount)
+        if with_returns:
+            extras["returns"] = _lowest_returns(data, rewards, discount)
     return OfflineBuffer(
         observations=_convert(
-            units.observation.standardize, data.observations, data.extra_observations
+            scalers.observation.standardize, data.observations, data.extra_observations
         ),
-        actions=_convert(units.action.to_network, data.actions),
+        actions=_convert(scalers.action.to_network, data.actions),
         rewards=jax.device_put(rewards),
         successors=jax.device_put(np.where(data.successors == UNKNOWN, steps, data.successors)),
         terminated=jax.device_put(terminated),
         chained=jax.device_put(chained),
         rows=jax.device_put(steps[drawn]),
-        returns=jax.device_put(returns),
-        widths=units.observation.widths,
+        extras=jax.device_put(extras),
+        widths=scalers.observation.widths,
     )
 
 

@@ -1,6 +1,7 @@
 """A ring of rows for each task or skill, and the meta-batches drawn from them on the device."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from offbeat.base.errors import InputError
+from offbeat.replay.buffer import Buffer, Sampling
+from offbeat.replay.transition import Transition
 
 
 class DeviceTaskBuffers(eqx.Module):
@@ -47,12 +50,9 @@ class TaskBatch(eqx.Module):
 
     context: Float[Array, "tasks rows width"]
     present: Bool[Array, "tasks rows"]
-    observations: Float[Array, "batch inputs"]
-    actions: Float[Array, "batch action"]  # for Kant, the one-hot skill
-    next_observations: Float[Array, "batch inputs"]
-    rewards: Float[Array, "batch"]  # the discounted sum over the c steps that a skill was held
-    discounts: Float[Array, "batch"]  # γ^c, or 0 after a termination
-    standard_rewards: Float[Array, "batch"]  # the mean over those steps, in the context's units
+    # For Kant an action is a one-hot skill, and a transition spans the steps that it was held.
+    # The extra `standard_rewards` is the mean reward of those steps, in the context's units.
+    transitions: Transition
 
 
 class SkillBatch(eqx.Module):
@@ -64,9 +64,7 @@ class SkillBatch(eqx.Module):
     skills: Int[Array, "paths"]
 
 
-class Shape(eqx.Module):
-    """The sizes of a meta-batch."""
-
+class MetaBatchShape(eqx.Module):
     tasks: int = eqx.field(static=True)
     transitions: int = eqx.field(static=True)
     context: int = eqx.field(static=True)
@@ -74,27 +72,29 @@ class Shape(eqx.Module):
     inputs: int = eqx.field(static=True)
 
 
-class MultiTaskBuffer(eqx.Module):
+class MultiTaskBuffer(Buffer):
     contexts: DeviceTaskBuffers  # recent rows for the encoder
-    transitions: DeviceTaskBuffers  # all of them, with columns in the order of TaskBatch's fields
-    shape: Shape
+    transitions: DeviceTaskBuffers  # all of them, as rows [s, a, s', r, discount, standard r]
+    shape: MetaBatchShape
 
-    def draw(self, key: PRNGKeyArray) -> TaskBatch:
+    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> TaskBatch:
         shape, (task_key, context_key, rows_key) = self.shape, jax.random.split(key, 3)
         tasks = self.transitions.pick(task_key, shape.tasks)
         context = self.contexts.draw(context_key, tasks, shape.context, shape.in_order)
         rows = jnp.concatenate(self.transitions.draw(rows_key, tasks, shape.transitions)[0])
         edges = shape.inputs, rows.shape[1] - 3 - shape.inputs, rows.shape[1] - 3
-        *steps, numbers = jnp.split(rows, edges, axis=1)
-        return TaskBatch(*context, *steps, *numbers.T)
+        observations, actions, following, numbers = jnp.split(rows, edges, axis=1)
+        rewards, discounts, standard = numbers.T
+        fields = observations, actions, rewards, following, discounts, jnp.ones(len(rows))
+        return TaskBatch(*context, Transition(*fields, {"standard_rewards": standard}))
 
 
-class SkillBuffer(eqx.Module):
+class SkillBuffer(Buffer):
     # The encoder's rows, each followed by how many rows of its path come before and after it.
     paths: DeviceTaskBuffers
-    shape: Shape
+    shape: MetaBatchShape
 
-    def draw(self, key: PRNGKeyArray) -> SkillBatch:
+    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> SkillBatch:
         shape, paths = self.shape, self.paths
         skill_key, path_key, context_key, rows_key = jax.random.split(key, 4)
         skills = paths.pick(skill_key, shape.tasks)

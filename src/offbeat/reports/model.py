@@ -11,7 +11,7 @@ from offbeat.reports.charts import Chart, Series
 from offbeat.reports.page import Page, Section, Verdict
 
 if TYPE_CHECKING:
-    from offbeat.dynamics.model import PlantModel
+    from offbeat.dynamics.model import FittedModel
 
 Summary = Mapping[str, Any]
 _MOST_CHARTS = 12
@@ -27,7 +27,7 @@ _RESPONSES = (
 )
 
 
-def model_page(title: str, model: PlantModel) -> Page:
+def model_page(title: str, model: FittedModel) -> Page:
     summary = model.summary
     charts = [
         Chart(
@@ -36,14 +36,14 @@ def model_page(title: str, model: PlantModel) -> Page:
             "step",
             one.reading,
         )
-        for one in sorted(model._responses, key=lambda one: -one.strength)[:_MOST_CHARTS]
+        for one in sorted(model.responses, key=lambda one: -one.strength)[:_MOST_CHARTS]
     ]
     verdict = Verdict(
         "The model can be relied on.",
         "The logs identify the plant, and the model predicts the part of them that was held out.",
         "good",
     )
-    if not model.reliable:
+    if not model.summary["reliable"]:
         verdict = Verdict("The model cannot be relied on.", "The reasons follow.", "bad")
     sections = [
         *model_sections(summary),

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from offbeat.base import store
-from offbeat.policy.io import unpack
-from offbeat.policy.policy import Policy, unpack_transforms
+from offbeat.policy.io import pack, unpack
+from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import Reward, pack_network, unpack_reward
 from offbeat.runs.folder import CHECKPOINTS
 from offbeat.spaces.transforms import RewardTransform, Scalers
@@ -23,7 +23,7 @@ KEPT = 2
 
 @dataclass
 class Progress:
-    """What the loop knows that the device does not."""
+    """What the trainer knows that the device does not."""
 
     step: int = 0
     logged_step: int = -1  # the last row of metrics.jsonl
@@ -37,7 +37,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class OnlineState:
-    """The replay and the unfinished episodes of a run that learns in a simulator."""
+    """The replay buffer and the unfinished episodes of a run that learns in a simulator."""
 
     info: dict[str, Any]
     arrays: dict[str, np.ndarray]
@@ -45,20 +45,27 @@ class OnlineState:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    policy: Policy
-    units: Scalers
+    policy: PolicyParams
+    reward_scaler: RewardTransform
     arrays: dict[str, np.ndarray]  # the compiled block's carry
-    ledger: Progress
+    progress: Progress
+    warned: list[str]  # the types of its warnings, each of which is given once
     config: dict[str, Any]
     data_fingerprint: str
     online: OnlineState | None = None
     reward: Reward | None = None  # one that the run is learning
 
+    @property
+    def scalers(self) -> Scalers:
+        own = self.policy
+        return Scalers(own.scaler, own.action, self.reward_scaler, own.history, own.num_skills)
+
     def write(self, path: Path) -> None:
-        policy = self.policy._pack()
+        policy = pack(self.policy)
         info = policy.info | {
-            "reward_transform": dataclasses.asdict(self.units.reward),
-            "ledger": dataclasses.asdict(self.ledger),
+            "reward_transform": dataclasses.asdict(self.reward_scaler),
+            "ledger": dataclasses.asdict(self.progress),
+            "warned": self.warned,
             "config": self.config,
             "data_fingerprint": self.data_fingerprint,
         }
@@ -75,12 +82,12 @@ class Checkpoint:
     def read(cls, path: Path) -> "Checkpoint":
         stored = store.read(path, "checkpoint")
         info = stored.info
-        policy, reward = unpack(stored), RewardTransform(**info["reward_transform"])
         return cls(
-            policy=policy,
-            units=Scalers(*unpack_transforms(stored), reward, getattr(policy, "_history", None)),
+            policy=unpack(stored),
+            reward_scaler=RewardTransform(**info["reward_transform"]),
             arrays=store.under("carry", stored.arrays),
-            ledger=Progress(**info["ledger"]),
+            progress=Progress(**info["ledger"]),
+            warned=info.get("warned", []),
             config=info["config"],
             data_fingerprint=info["data_fingerprint"],
             online=OnlineState(info["online"], store.under("online", stored.arrays))
@@ -92,7 +99,7 @@ class Checkpoint:
 
 def save_latest(folder: Path, checkpoint: Checkpoint) -> Path:
     """Write the checkpoint, then remove all but the one before it."""
-    path = folder / CHECKPOINTS / f"step-{checkpoint.ledger.step:010d}.safetensors"
+    path = folder / CHECKPOINTS / f"step-{checkpoint.progress.step:010d}.safetensors"
     checkpoint.write(path)
     # Any with a later step are damaged ones that resuming passed over.
     kept = [file for file in _newest_first(folder) if file.name <= path.name][:KEPT]

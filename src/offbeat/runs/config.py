@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from offbeat.algorithms.registry import reference
-from offbeat.base.errors import InputError
-from offbeat.base.settings import Field, Settings, flag, refuse_unknown, setting
+from offbeat.base.settings import Settings, setting
 from offbeat.data.options import DataOptions
-from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import ENV_KWARGS_HELP
 
 if TYPE_CHECKING:
@@ -113,7 +110,9 @@ class OnlineSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SkillSettings(Settings):
-    """Where Kant's skills come from."""
+    """Where the skills of a hierarchical policy come from."""
+
+    title: ClassVar[str] = "skills"
 
     skills: str | None = setting(
         None, "A diayn run or policy file. Without it, diayn is trained first, in RUN/skills."
@@ -163,70 +162,24 @@ class Config:
     # The settings that the user chose. Saved weights may decide the others.
     chosen: frozenset[str] = frozenset()
     online: OnlineSettings = dataclasses.field(default_factory=OnlineSettings)
-    skills: SkillSettings = dataclasses.field(default_factory=SkillSettings)
     loggers: LoggerSettings = dataclasses.field(default_factory=LoggerSettings)
-    model: ModelSettings = dataclasses.field(default_factory=ModelSettings)
-
-    @classmethod
-    def from_dict(cls, algorithm: type[Algorithm], values: Mapping[str, Any]) -> Config:
-        refuse_unknown(values, ["algorithm", *config_fields(algorithm)])
-        parts = algorithm.pick(values), RunSettings.pick(values), DataOptions.pick(values)
-        rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
-        return cls(*parts, frozenset(values), *rest, ModelSettings.pick(values))
+    regime: Settings = dataclasses.field(default_factory=Settings)  # its regime's own
 
     def to_dict(self) -> dict[str, Any]:
         values = {"algorithm": reference(type(self.algorithm))} | self.run.to_dict()
         if self.online != OnlineSettings():
             values |= self.online.to_dict()
-        if self.algorithm.picks_skills:
-            values |= self.skills.to_dict()
-        if self.algorithm.model_based:
-            values |= self.model.to_dict()
+        values |= self.regime.to_dict()
         if self.loggers != LoggerSettings():
             values |= self.loggers.to_dict()
         return values | self.data.to_dict() | self.algorithm.to_dict()
 
-    def with_run(self, **changes: Any) -> Config:
-        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
-
-
-def config_fields(algorithm: type[Algorithm]) -> dict[str, Field]:
-    shared = RunSettings.fields() | OnlineSettings.fields() | DataOptions.fields()
-    shared |= LoggerSettings.fields() | (ModelSettings.fields() if algorithm.model_based else {})
-    return shared | (SkillSettings.fields() if algorithm.picks_skills else {}) | algorithm.fields()
-
-
-def idle_settings(algorithm: type[Algorithm] | Algorithm) -> set[str]:
-    """The shared settings that can never do anything for this algorithm."""
-    idle = set() if algorithm.picks_skills else set(SkillSettings.fields())
-    if algorithm.model_based:
-        idle |= {"reward_from", "device_memory", *OnlineSettings.fields()}
-        idle |= {"normalize_observations", "observation_epsilon"}
-    else:
-        idle |= ModelSettings.fields().keys()
-    if algorithm.given:
-        idle |= {"data", "reward_from", "online_steps", "logs_share", "device_memory"}
-        idle |= DataOptions.fields().keys() - {"action_bounds"}
-    if algorithm.imitates:  # a reward must be a function of the plant's own state
-        idle.add("history")
-    if algorithm.given == "task":
-        idle |= OnlineSettings.fields().keys() - {"replay_size"}
-    return idle
-
-
-def refuse_idle(config: Config, has_logs: bool) -> None:
-    idle = sorted(idle_settings(config.algorithm))
-    given = ["data"] if has_logs and "data" in idle else []
-    for settings in (
-        config.run,
-        config.online,
-        config.data,
-        config.skills,
-        config.model,
-        config.algorithm,
-    ):
-        given += settings.changed(*idle)
-    if given:
-        raise InputError(
-            f"{flag(given[0])} does nothing for {config.algorithm.name}. Leave it out."
-        )
+    def with_values(self, **values: Any) -> Config:
+        """A copy with other values of any settings but the algorithm's."""
+        groups = {}
+        for name in "run", "data", "online", "loggers", "regime":
+            group = getattr(self, name)
+            own = {key: values.pop(key) for key in group.fields().keys() & values.keys()}
+            groups[name] = dataclasses.replace(group, **own) if own else group
+        assert not values, values
+        return dataclasses.replace(self, **groups)

@@ -18,8 +18,9 @@ from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.base.formatting import quoted
 from offbeat.base.yaml_file import read_yaml
 from offbeat.dynamics.settings import MODEL_FILE, ModelSettings
-from offbeat.policy.io import load_policy
-from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.policy.io import POLICY_FILE
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
 from offbeat.policy.reward import REWARD_FILE
 
 CONFIG_FILE = "config.yaml"
@@ -134,6 +135,14 @@ def has_own_model(folder: Path) -> bool:
     return (
         is_run(folder) and ModelSettings.fields().keys() <= read_yaml(folder / CONFIG_FILE).keys()
     )
+
+
+def would_replace(folder: Path, path: Path) -> bool:
+    """Whether a new run in `folder` would destroy the run or file at the absolute `path`."""
+    place = folder.resolve()
+    inside = [place / CHECKPOINTS, *[place / SKILLS] * has_own_skills(folder)]
+    own = place, place / REWARD_FILE, place / POLICY_FILE, place / MODEL_FILE
+    return path in own or any(map(path.is_relative_to, inside))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from offbeat.runs.folder import EVENTS, WANDB_ID, Run
 
 logger = logging.getLogger(__name__)
 
-Callback = Callable[[dict[str, Any]], object]
+MetricsCallback = Callable[[dict[str, Any]], object]
 
 
 def check_loggers(settings: LoggerSettings) -> list[str]:
@@ -28,9 +28,11 @@ def check_loggers(settings: LoggerSettings) -> list[str]:
 
 
 @contextmanager
-def logging_to(settings: LoggerSettings, run: Run, callback: Callback | None) -> Iterator[Callback]:
+def logging_to(
+    settings: LoggerSettings, run: Run, callback: MetricsCallback | None
+) -> Iterator[MetricsCallback]:
     """A function that hands a row to each logger. One that fails is dropped, with a warning."""
-    writers: dict[str, Callback] = {"The callback": callback} if callback else {}
+    writers: dict[str, MetricsCallback] = {"The callback": callback} if callback else {}
 
     @contextmanager
     def guarded(name: str) -> Iterator[None]:
@@ -68,7 +70,7 @@ def _closer(guard: Any, close: Callable[[bool], object]) -> Callable[..., None]:
     return exit
 
 
-def _tensorboard(_: LoggerSettings, run: Run) -> tuple[Callback, Callable[[bool], object]]:
+def _tensorboard(_: LoggerSettings, run: Run) -> tuple[MetricsCallback, Callable[[bool], object]]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -92,7 +94,7 @@ def _tensorboard(_: LoggerSettings, run: Run) -> tuple[Callback, Callable[[bool]
     return write, lambda failed: records.close()
 
 
-def _wandb(settings: LoggerSettings, run: Run) -> tuple[Callback, Callable[[bool], object]]:
+def _wandb(settings: LoggerSettings, run: Run) -> tuple[MetricsCallback, Callable[[bool], object]]:
     import wandb
 
     # The same id after a resume, so that the curves go on.

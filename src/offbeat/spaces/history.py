@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from offbeat.base.ops import NUMPY, Ops
 from offbeat.spaces.kinds import Box, Discrete, Space, group
 
 if TYPE_CHECKING:
@@ -42,11 +43,21 @@ class History:
             [observations, *[observations, actions if whole else Box(actions.shape)] * self.steps]
         )
 
+    def at_rest(self, rows: Any, ops: Ops) -> Any:
+        """The earlier steps of an episode that starts with `rows`."""
+        return ops.concatenate(
+            [rows, ops.broadcast(np.array(self.rest), rows)] * self.steps, axis=-1
+        )
+
+    def push(self, past: Any, rows: Any, actions: Any, ops: Ops) -> Any:
+        """The earlier steps, once `rows` and `actions` are the newest of them."""
+        return ops.concatenate([rows, actions, past], axis=-1)[..., : past.shape[-1]]
+
     def first(
         self, rows: Real[np.ndarray, "*batch columns"]
     ) -> Float[np.ndarray, "*batch stacked"]:
-        rest = np.broadcast_to(self.rest, (*rows.shape[:-1], len(self.rest)))
-        return np.concatenate([rows, *[rows, rest] * self.steps], axis=-1, dtype=float)
+        """An episode's first row with history."""
+        return np.concatenate([rows, self.at_rest(rows, NUMPY)], axis=-1)
 
     def next(
         self,
@@ -56,7 +67,5 @@ class History:
     ) -> Float[np.ndarray, "*batch stacked"]:
         """The row after `stacked`, once `actions` have led to `rows`."""
         size = rows.shape[-1]
-        older = stacked[..., size : -size - len(self.rest)]
-        return np.concatenate(
-            [rows, stacked[..., :size], actions, older], axis=-1, dtype=stacked.dtype
-        )
+        past = self.push(stacked[..., size:], stacked[..., :size], actions, NUMPY)
+        return np.concatenate([rows, past], axis=-1, dtype=stacked.dtype)

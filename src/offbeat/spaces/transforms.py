@@ -1,18 +1,19 @@
-"""The one place where raw units become network units, and back."""
+"""Scalers: from an environment's units to a network's, and back."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from offbeat.base.chunks import mean_and_std
 from offbeat.base.errors import InputError, listing
-from offbeat.spaces.heads import Heads
+from offbeat.base.ops import NUMPY, Ops
+from offbeat.spaces.actions import ActionSpec, Heads
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import (
     MOST_CHOICES,
@@ -22,12 +23,10 @@ from offbeat.spaces.kinds import (
     Space,
     column_choices,
     column_names,
-    discrete,
-    group,
 )
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int, Real
+    from jaxtyping import Bool, Float, Real
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,24 +72,18 @@ class ObservationTransform:
         return [(i, np.array(c)) for i, c in enumerate(column_choices(self.space)) if c]
 
     @cached_property
-    def any_row(self) -> Float[np.ndarray, "columns"]:
-        """One that it takes."""
-        firsts = [choices[0] if choices else 0 for choices in column_choices(self.space)]
-        return np.where(self.widths, firsts, self.mean)
+    def _choices(self) -> list[tuple[slice, np.ndarray]]:
+        return [(columns, np.array(c)) for columns, c in _runs(column_choices(self.space))]
 
-    def knows(self, rows: Real[np.ndarray, "*batch columns"]) -> Bool[np.ndarray, "*batch"]:
-        """Which rows are finite, with one of its choices in each discrete column."""
-        known = np.asarray(np.isfinite(rows).all(axis=-1))
-        for column, choices in self._discrete_columns:
-            known &= np.isin(rows[..., column], choices)
-        return known
+    @cached_property
+    def is_one_hot(self) -> Bool[np.ndarray, "inputs"]:
+        return np.repeat(np.array(self.widths) > 0, np.maximum(self.widths, 1))
 
     def standardize(
         self, rows: Real[np.ndarray, "*batch columns"]
     ) -> Float[np.ndarray, "*batch columns"]:
         """Network units, with each discrete column still packed as an index."""
-        # Subtracting in float64 keeps small changes on top of a large offset.
-        result = ((rows - self.mean) / self.scale).astype(np.float32)
+        result = NUMPY.standardize(rows, self.mean, self.scale)
         for column, choices in self._discrete_columns:
             values = rows[..., column]
             index = np.minimum(np.searchsorted(choices, values), len(choices) - 1)
@@ -103,17 +96,26 @@ class ObservationTransform:
             result[..., column] = index
         return result
 
-    def __call__(
-        self, rows: Real[np.ndarray, "*batch columns"]
-    ) -> Float[np.ndarray, "*batch inputs"]:
-        packed = self.standardize(rows)
-        return one_hot_columns(packed, self.widths, np) if self._discrete_columns else packed
+    def encode(self, rows: Any, ops: Ops) -> Any:
+        """A network's inputs. A discrete value that is unknown gives a vector of zeros."""
+        if not self._discrete_columns:
+            return ops.standardize(rows, self.mean, self.scale)
+        parts = [
+            ops.one_hot(rows[..., columns], choices)
+            if len(choices)
+            else ops.standardize(rows[..., columns], self.mean[columns], self.scale[columns])
+            for columns, choices in self._choices
+        ]
+        return ops.concatenate(parts, axis=-1)
 
-
-def with_skill(transform: ObservationTransform, skills: int) -> ObservationTransform:
-    """The transform of pairs of an observation and a skill."""
-    space = group([transform.space, discrete(skills)])
-    return ObservationTransform(space, np.append(transform.mean, 0), np.append(transform.scale, 1))
+    def __call__(self, rows: Any, ops: Ops = NUMPY) -> Any:
+        """`encode`, but on NumPy an unknown value is an error."""
+        inputs = self.encode(rows, ops)
+        if self._discrete_columns and isinstance(inputs, np.ndarray):
+            marked = np.count_nonzero(inputs[..., self.is_one_hot])
+            if marked < rows[..., 0].size * len(self._discrete_columns):
+                self.standardize(rows)  # which names the value
+        return inputs
 
 
 def first_part(transform: ObservationTransform) -> ObservationTransform:
@@ -123,29 +125,31 @@ def first_part(transform: ObservationTransform) -> ObservationTransform:
     return ObservationTransform(space, transform.mean[: space.size], transform.scale[: space.size])
 
 
-def one_hot_columns(packed: Any, widths: tuple[int, ...], xp: ModuleType) -> Any:
-    """Expand (*batch, columns) to (*batch, inputs), with `xp` as NumPy or jax.numpy."""
-    parts, start = [], 0
-    for width, run in itertools.groupby(widths):
-        stop = start + len(list(run))
-        part = packed[..., start:stop]
-        if width:
-            hot = part[..., None] == xp.arange(width, dtype=packed.dtype).reshape(
-                (1,) * part.ndim + (width,)
-            )
-            part = hot.astype(packed.dtype).reshape(*part.shape[:-1], (stop - start) * width)
-        parts.append(part)
-        start = stop
-    return xp.concatenate(parts, axis=-1)
+def one_hot_columns(packed: Any, widths: tuple[int, ...], ops: Ops) -> Any:
+    """Expand what `standardize` gave, (*batch, columns), to (*batch, inputs)."""
+    parts = [
+        ops.one_hot(packed[..., columns], np.arange(width, dtype=np.float32))
+        if width
+        else packed[..., columns]
+        for columns, width in _runs(widths)
+    ]
+    return ops.concatenate(parts, axis=-1)
 
 
-class ActionTransform:
+def _runs(values: Iterable[Any]) -> Iterator[tuple[slice, Any]]:
+    """Each stretch of equal values, and that value."""
+    start = 0
+    for value, run in itertools.groupby(values):
+        yield slice(start, start := start + len(list(run))), value
+
+
+class ContinuousActionTransform:
     """Maps each dimension of a bounded box to [-1, 1] and back."""
 
-    heads = None
+    dtype = np.dtype(np.float32)
 
     def __init__(self, space: Box) -> None:
-        self.space = space
+        self.space, self.spec = space, ActionSpec(space.size)
         low, high = np.array(space.low, float), np.array(space.high, float)
         self.center, self.radius = (high + low) / 2, (high - low) / 2
         # float32(0.1) is above 0.1, so round each bound inward.
@@ -153,14 +157,12 @@ class ActionTransform:
         self._low = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
         self._high = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
 
-    def to_network(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
-        unit = (raw - self.center) / np.where(self.radius > 0, self.radius, np.inf)
-        return np.clip(unit, -1, 1).astype(np.float32)
+    def to_network(self, raw: Any, ops: Ops = NUMPY) -> Any:
+        radius = np.where(self.radius > 0, self.radius, np.inf)
+        return ops.clip(ops.standardize(raw, self.center, radius), -1, 1)
 
-    def to_env(self, unit: Float[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch *shape"]:
-        raw = (self.center + self.radius * unit).astype(np.float32)
-        inside = np.minimum(np.maximum(raw, self._low), self._high)
-        return inside.reshape(unit.shape[:-1] + self.space.shape)
+    def to_env(self, unit: Any, ops: Ops = NUMPY) -> Any:
+        return ops.clip(ops.unstandardize(unit, self.center, self.radius), self._low, self._high)
 
     def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
         """The nearest actions that a policy could give."""
@@ -172,29 +174,37 @@ class DiscreteActionTransform:
 
     def __init__(self, space: Discrete) -> None:
         self.space = space
-        self.heads = Heads(tuple(map(len, space.choices)))
+        self._heads = Heads(tuple(map(len, space.choices)))
+        self.spec = ActionSpec(heads=self._heads)
         values = np.array([value for choices in space.choices for value in choices])
         narrow = values.dtype.kind == "f" and (values.astype(np.float32) == values).all()
         self._values = values.astype(np.float32) if narrow else values
+        self.dtype = self._values.dtype
 
-    def to_network(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
-        """The index of the nearest choice."""
+    def to_network(self, raw: Any, ops: Ops = NUMPY) -> Float[np.ndarray, "*batch size"]:
+        """The index of the nearest choice, on NumPy alone."""
         indices = np.empty(raw.shape, np.float32)
         for head, choices in enumerate(map(np.array, self.space.choices)):
             indices[..., head] = np.searchsorted((choices[1:] + choices[:-1]) / 2, raw[..., head])
         return indices
 
-    def to_env(self, indices: Int[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch *shape"]:
-        values = self._values[self.heads.starts + indices]
-        # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
-        return values.reshape(indices.shape[:-1] + self.space.shape)[()]
+    def to_env(self, indices: Any, ops: Ops = NUMPY) -> Any:
+        return ops.take(self._values, indices + self._heads.starts)
 
     def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch size"]:
-        return self._values[self.heads.starts + self.to_network(raw).astype(int)]
+        return self.to_env(self.to_network(raw).astype(int))
 
 
-def action_transform(space: Box | Discrete) -> ActionTransform | DiscreteActionTransform:
-    return ActionTransform(space) if isinstance(space, Box) else DiscreteActionTransform(space)
+# Both take and give flat rows.
+ActionTransform = ContinuousActionTransform | DiscreteActionTransform
+
+
+def action_transform(space: Box | Discrete) -> ActionTransform:
+    return (
+        ContinuousActionTransform(space)
+        if isinstance(space, Box)
+        else DiscreteActionTransform(space)
+    )
 
 
 def binned(space: Box, bins: int) -> Discrete:
@@ -205,7 +215,7 @@ def binned(space: Box, bins: int) -> Discrete:
             f"{MOST_CHOICES:,}. Give fewer."
         )
     grid = np.linspace(-1, 1, bins)[:, None] * np.ones(space.size)
-    values = ActionTransform(space).to_env(grid).reshape(bins, -1)
+    values = ContinuousActionTransform(space).to_env(grid)
     return Discrete(space.shape, tuple(tuple(np.unique(column).tolist()) for column in values.T))
 
 
@@ -238,6 +248,13 @@ class Scalers:
     """All the transforms of one run."""
 
     observation: ObservationTransform
-    action: ActionTransform | DiscreteActionTransform
+    action: ActionTransform
     reward: RewardTransform
-    history: History | None = None  # if so, `observation` is that of rows with history
+    # With either of these, `observation` is that of rows which end in the history or the skill.
+    history: History | None = None
+    num_skills: int = 0
+
+    @cached_property
+    def own_observation(self) -> ObservationTransform:
+        """The transform of the environment's own observation."""
+        return first_part(self.observation) if self.history or self.num_skills else self.observation

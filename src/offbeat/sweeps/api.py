@@ -21,6 +21,7 @@ from offbeat.sweeps.runner import conducted, read_record, saved_crew
 from offbeat.sweeps.spec import read_seeds, read_sweep
 from offbeat.sweeps.trials import Order
 from offbeat.training.api import ARGUMENTS, from_arguments
+from offbeat.training.configs import config_from_dict
 
 
 def sweep(
@@ -57,7 +58,7 @@ def train_seeds(
     """`train` for each seed, side by side, in the folders `out`/seed-0, ... Call it again to go on.
 
     It takes `train`'s other arguments, except `callback`. If a run fails, the others finish
-    before a RuntimeError says so.
+    before a RunsFailedError says so.
     """
     refuse_unknown(arguments, ARGUMENTS - {"seed"})
     config, dataset = from_arguments(algorithm, arguments, progress)
@@ -78,7 +79,7 @@ def run_seeds(
     env: EnvSource | None = None,
 ) -> Results:
     seeds = read_seeds(settings.seeds, "--seeds")
-    orders = [Order(f"seed-{seed}", config.with_run(seed=seed), dataset, env) for seed in seeds]
+    orders = [Order(f"seed-{seed}", config.with_values(seed=seed), dataset, env) for seed in seeds]
     about = {"seeds_by": settings.seeds_by, "whole": not (dataset or callable(env))}
     return _run_seeds(orders, out, about, overwrite, progress)
 
@@ -102,7 +103,7 @@ def resume_all(out: Path, device: str | None = None) -> Results:
             if not (out / name).resolve().is_relative_to(out.resolve()):
                 raise InputError(f"the run {name!r} lies outside it. Start the runs again.")
             values = run["config"] | ({"device": device} if device else {})
-            config = Config.from_dict(algorithm_class(values["algorithm"]), values)
+            config = config_from_dict(algorithm_class(values["algorithm"]), values)
             orders.append(Order(name, dataclasses.replace(config, chosen=frozenset(run["chosen"]))))
     if "seeds_by" in record:
         return _run_seeds(orders, out, {"seeds_by": record["seeds_by"]}, False, True)

@@ -10,8 +10,9 @@ from offbeat.base.csv_escaping import write_csv
 from offbeat.base.errors import DivergedError, RunsFailedError
 from offbeat.base.formatting import number, span
 from offbeat.evaluation.ope.results import Estimate
-from offbeat.policy.io import load_policy
-from offbeat.policy.policy import POLICY_FILE, Policy
+from offbeat.policy.io import POLICY_FILE
+from offbeat.policy.load import load_policy
+from offbeat.policy.policy import Policy
 from offbeat.reports.page import Page, Section, Verdict, bars
 from offbeat.runs.folder import REPORT_FILE, read_json
 from offbeat.sweeps.assessment import ESTIMATE_FILE

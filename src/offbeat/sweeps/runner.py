@@ -149,7 +149,9 @@ def _record(
     known = record["earlier"] | record["runs"]
     for order in orders:
         found, place = checker.findings(order), out / order.name
-        config = found.config.with_run(seed=order.config.run.seed, device=order.config.run.device)
+        config = found.config.with_values(
+            seed=order.config.run.seed, device=order.config.run.device
+        )
         runs[order.name] = now = {
             "config": config.to_dict(),
             "chosen": sorted(config.chosen),

@@ -23,11 +23,11 @@ from offbeat.runs.config import (
     OTHER_RUNS,
     Config,
     RunSettings,
-    config_fields,
-    idle_settings,
 )
 from offbeat.sweeps.runner import INCIDENTAL
 from offbeat.sweeps.trials import Order
+from offbeat.training.configs import config_fields, config_from_dict
+from offbeat.training.regimes.registry import regime_class
 
 MOST_RUNS = 100_000
 _SECTIONS = "base", "grid", "random", "seeds"
@@ -96,7 +96,7 @@ def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
     # A setting keeps its folder when the file grows, although other keys would now name it.
     folders = {path.name.rpartition("-")[2]: path.name for path in out.glob("*-" + "?" * 8)}
     return [
-        Order(f"{folders.get(mark, f'{words}-{mark}')}/seed-{seed}", config.with_run(seed=seed))
+        Order(f"{folders.get(mark, f'{words}-{mark}')}/seed-{seed}", config.with_values(seed=seed))
         for seed in seeds
         for mark, (words, config) in settings.items()
     ]
@@ -185,7 +185,7 @@ def _settings(
     fields = {kind: config_fields(kind) for kind in kinds}
     known = ["algorithm", *(name for own in fields.values() for name in own)]
     # One that is idle for them all stays, and is refused as it is for one run.
-    idle = {kind: idle_settings(kind) for kind in fields}
+    idle = {kind: set(regime_class(kind).unused) for kind in fields}
     dropped = {kind: own - set.intersection(*idle.values()) for kind, own in idle.items()}
     settings = {}
     for kind, (given, varied) in zip(kinds, points, strict=True):
@@ -198,7 +198,7 @@ def _settings(
         }
         words = _words(kind.name, {key: values[key] for key in varied if key in values})
         with about(words):
-            config = Config.from_dict(kind, with_paths_beside(file, values))
+            config = config_from_dict(kind, with_paths_beside(file, values))
         # Paths count as they are written, so that the folder can move with the file and its logs.
         settings[_mark(reference(kind), values)] = words, config
     return settings

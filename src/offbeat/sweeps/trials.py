@@ -16,8 +16,9 @@ from offbeat.runs import folder
 from offbeat.runs.config import Config, RunSettings
 from offbeat.runs.folder import CONFIG_FILE, Run
 from offbeat.sweeps.assessment import Assessment, is_assessed
-from offbeat.training.host import RunContext
-from offbeat.training.launch import check, resume_run, start
+from offbeat.training.context import RunContext
+from offbeat.training.launch import resume_run, start_run
+from offbeat.training.setup import set_up
 
 # Seconds to wait for a run's lock. The workers of a driver that was killed save, and then go.
 PATIENCE = 30
@@ -62,7 +63,7 @@ def carry_out(order: Order, place: Path, host: RunContext, logs: Episodes | None
             if begun:
                 run = _go_on(order, Run(place), host, logs)
             else:
-                run = start(order.config, place, order.dataset or logs, order.env, host=host)
+                run = start_run(order.config, place, order.dataset or logs, order.env, context=host)
             if order.assessment:
                 order.assessment.write(run)
         except Interrupted:
@@ -81,7 +82,7 @@ def carry_out(order: Order, place: Path, host: RunContext, logs: Episodes | None
 def _go_on(order: Order, run: Run, host: RunContext, logs: Episodes | None) -> Run:
     settings, paths = order.config.run, RunSettings(data=run.config.get("data")).data or ()
     if logs is None and not all((run.path / path).exists() for path in paths):  # they have moved
-        logs = check(order.config, run.path, order.dataset, order.env, host.progress).data
+        logs = set_up(order.config, run.path, order.dataset, order.env, host.progress).data
     return resume_run(run, order.env, settings.device, host, logs, settings.checkpoint_every)
 
 

@@ -29,7 +29,7 @@ from offbeat.dynamics.settings import ModelSettings
 from offbeat.dynamics.structure import can_diagnose
 from offbeat.evaluation.ope.fqe import check_has_rewards
 from offbeat.evaluation.ope.results import FEWEST_EPISODES, USUAL_DISCOUNT, EstimateSettings
-from offbeat.policy.policy import POLICY_FILE
+from offbeat.policy.io import POLICY_FILE
 from offbeat.runs import folder
 from offbeat.runs.config import Config, RunSettings
 from offbeat.spaces.kinds import Discrete
@@ -39,6 +39,7 @@ from offbeat.sweeps.recommendation import Recommendation, recommend
 from offbeat.sweeps.results import interruption
 from offbeat.sweeps.runner import check_place, conducted, read_record, saved_crew
 from offbeat.sweeps.trials import Order
+from offbeat.training.configs import config_fields, config_from_dict
 
 logger = logging.getLogger(__name__)
 
@@ -297,7 +298,7 @@ def _name(algorithm: str, settings: Mapping[str, Any]) -> str:
 def _config(name: str, own: Mapping[str, Any], share: float, shared: Mapping[str, Any]) -> Config:
     algorithm = algorithm_class(name)
     known = {*algorithm.fields(), "data", "history", "device", "seed"}
-    if algorithm.model_based:  # its network and its batches are of another kind
+    if "exogenous" in config_fields(algorithm):  # its network and its batches are of another kind
         known = known - {"hidden", "batch_size"} | {"exogenous"}
     values = {key: value for key, value in shared.items() if key in known}
-    return Config.from_dict(algorithm, values | dict(own) | {"steps": int(share * shared["steps"])})
+    return config_from_dict(algorithm, values | dict(own) | {"steps": int(share * shared["steps"])})

@@ -8,15 +8,15 @@ from offbeat.base.files import PathLike, as_path
 from offbeat.data.dataset import Dataset, episodes_of, load_dataset
 from offbeat.data.episodes import Episodes
 from offbeat.data.load import is_frame
-from offbeat.data.options import DataOptions
 from offbeat.dynamics.settings import ModelSettings
 from offbeat.envs.make import EnvSource, with_kwargs
 from offbeat.learner.algorithm import Algorithm
 from offbeat.runs.config import Config, LoggerSettings, OnlineSettings, RunSettings, SkillSettings
 from offbeat.runs.folder import Run
-from offbeat.runs.loggers import Callback
-from offbeat.training.host import RunContext
-from offbeat.training.launch import resume_run, start
+from offbeat.runs.loggers import MetricsCallback
+from offbeat.training.configs import does_nothing, make_config
+from offbeat.training.context import RunContext
+from offbeat.training.launch import resume_run, start_run
 
 # Those of `train` that go into its config.
 ARGUMENTS = {"history", "action_bounds"}.union(
@@ -64,7 +64,7 @@ def train(
     project: str | None = None,
     group: str | None = None,
     name: str | None = None,
-    callback: Callback | None = None,
+    callback: MetricsCallback | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Run:
@@ -97,9 +97,11 @@ def train(
         KeyboardInterrupt: on Ctrl-C or SIGTERM, after a checkpoint.
     """
     arguments = {key: value for key, value in locals().items() if key in ARGUMENTS}
-    host = _host(progress, callback)
+    context = _context(progress, callback)
     config, dataset = from_arguments(algorithm, arguments, progress)
-    return start(config, as_path(out, "--out"), dataset, env, overwrite=overwrite, host=host)
+    return start_run(
+        config, as_path(out, "--out"), dataset, env, overwrite=overwrite, context=context
+    )
 
 
 def resume(
@@ -107,7 +109,7 @@ def resume(
     *,
     env: EnvSource | None = None,
     device: str | None = None,
-    callback: Callback | None = None,
+    callback: MetricsCallback | None = None,
     progress: bool = True,
 ) -> Run:
     """Finish an interrupted run as if it had never stopped. A finished one is left alone.
@@ -117,7 +119,7 @@ def resume(
             Without it, a run on logs alone goes on without evaluations.
         device: by default as the run was started.
     """
-    return resume_run(Run(run), env, device, _host(progress, callback))
+    return resume_run(Run(run), env, device, _context(progress, callback))
 
 
 def from_arguments(
@@ -139,19 +141,14 @@ def from_arguments(
         "data": None if dataset else data,
         "env": env if isinstance(env, str) else None,
     }
-    chosen = frozenset(algorithm.changes())
-    rest = OnlineSettings.pick(values), SkillSettings.pick(values), LoggerSettings.pick(values)
-    return Config(
-        algorithm,
-        RunSettings.pick(values),
-        DataOptions.pick(values),
-        chosen,
-        *rest,
-        ModelSettings.pick(values),
-    ), dataset
+    config = make_config(algorithm, values, frozenset(algorithm.changes()))
+    for group in SkillSettings, ModelSettings:  # each is one regime's own
+        if not isinstance(config.regime, group) and (given := [*group.pick(values).changes()]):
+            raise does_nothing(given[0], algorithm)
+    return config, dataset
 
 
-def _host(progress: bool, callback: Callback | None) -> RunContext:
+def _context(progress: bool, callback: MetricsCallback | None) -> RunContext:
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a row of metrics, not {callback!r:.60}.")
     return RunContext(progress, callback)

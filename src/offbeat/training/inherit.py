@@ -11,8 +11,6 @@ from offbeat.runs.config import Config
 
 _OBSERVATION_SETTINGS = "normalize_observations", "observation_epsilon"
 REWARD_SETTINGS = "reward_normalization", "reward_scale", "reward_offset"
-# These are about how a run begins, so the next run does not take them over.
-_START_SETTINGS = "bc_iters", "critic_warmup", "anchor", "epsilon_steps", "freeze_primitives"
 
 
 def inherit(
@@ -23,11 +21,15 @@ def inherit(
     A run that is `carrying_on` in a simulator takes the rest of its settings too.
     """
     algorithm, fields = config.algorithm, config.algorithm.fields()
-    binding = (*algorithm.actor_architecture, *_OBSERVATION_SETTINGS)
+    binding = (*algorithm._actor_architecture, *_OBSERVATION_SETTINGS)
     if whole:
-        binding = (*binding, *algorithm.critic_architecture)
+        binding = (*binding, *algorithm._critic_architecture)
     assumed = (*binding, *((*REWARD_SETTINGS, "discount") if whole else ()))
-    rest = [name for name in fields if name not in (*assumed, *_START_SETTINGS) and carrying_on]
+    rest = [
+        name
+        for name in fields
+        if name not in (*assumed, *algorithm._start_settings) and carrying_on
+    ]
     taken: dict[str, Any] = {}
     for name in (*assumed, *rest):
         if name not in saved or name not in fields:

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from offbeat.base.chunks import chunks
-from offbeat.policy.policy import Policy
-from offbeat.replay.buffer import OfflineBuffer
+from offbeat.base.ops import NUMPY
+from offbeat.policy.params import PolicyParams
+from offbeat.replay.offline import OfflineBuffer
 from offbeat.spaces.kinds import column_names
 from offbeat.spaces.transforms import one_hot_columns
 
@@ -28,13 +29,13 @@ def seen_inputs(
         extremes = extremes[np.union1d(extremes.argmin(axis=0), extremes.argmax(axis=0))]
     for column in np.flatnonzero(widths):  # however rare a value was, it was seen
         parts.append(table[np.unique(table[:, column], return_index=True)[1][:1000]])
-    return one_hot_columns(np.concatenate([*parts, extremes]), widths, np)
+    return one_hot_columns(np.concatenate([*parts, extremes]), widths, NUMPY)
 
 
-def logged_observations(replay: OfflineBuffer) -> Float[np.ndarray, "rows columns"]:
+def logged_observations(buffer: OfflineBuffer) -> Float[np.ndarray, "rows columns"]:
     """Without those of the episodes that the algorithm has left out."""
-    table = np.asarray(replay.observations)
-    return table if replay.size > 0.9 * len(replay.actions) else table[np.asarray(replay.rows)]
+    table = np.asarray(buffer.observations)
+    return table if buffer.size > 0.9 * len(buffer.actions) else table[np.asarray(buffer.rows)]
 
 
 def spread(rows: int, most: int) -> np.ndarray:
@@ -42,22 +43,19 @@ def spread(rows: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
 
 
-def action_pairs(policy: Policy, replay: OfflineBuffer) -> list[dict[str, Any]]:
+def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, Any]]:
     """For the first knobs, logged actions and the policy's own in the same states."""
-    rows, units = np.asarray(replay.rows)[spread(replay.size, _DOTS)], policy._action_transform
-    inputs = one_hot_columns(np.asarray(replay.observations)[rows], replay.widths, np)
-    logged = np.asarray(replay.actions)[rows].astype(int if units.heads else float)
-    theirs, ours = (
-        units.to_env(actions).reshape(len(rows), -1).T
-        for actions in (logged, policy._actor.act(inputs))
-    )
-    names = policy.action_names or column_names(policy.action_space, "action")
+    rows, transform = np.asarray(buffer.rows)[spread(buffer.size, _DOTS)], policy.action
+    inputs = one_hot_columns(np.asarray(buffer.observations)[rows], buffer.widths, NUMPY)
+    logged = np.asarray(buffer.actions)[rows].astype(int if transform.spec.heads else float)
+    theirs, ours = (transform.to_env(actions).T for actions in (logged, policy.actor.act(inputs)))
+    names = policy.action_names or column_names(transform.space, "action")
     return [
         {
             "name": name,
             "logged": rounded(theirs[knob]),
             "policy": rounded(ours[knob]),
-            "discrete": bool(units.heads),
+            "discrete": bool(transform.spec.heads),
             "labels": policy.labels.get(name),
         }
         for knob, name in enumerate(names[:_MOST_KNOBS])

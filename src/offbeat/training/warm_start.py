@@ -15,30 +15,30 @@ from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.store import under
 from offbeat.data.columns import check_choices
-from offbeat.importers.corl_checkpoint import read_corl_checkpoint
+from offbeat.importers.corl_checkpoint import CORL_ALGORITHM, read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
 from offbeat.learner.algorithm import Algorithm, Spec, deciding_network
 from offbeat.learner.state import shapes
-from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.reward import REWARD_FILE
-from offbeat.policy.skills import SkillPolicy
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, Scalers
+from offbeat.spaces.transforms import ContinuousActionTransform, Scalers
 from offbeat.training.inherit import REWARD_SETTINGS, inherit
-from offbeat.training.plan import learns_online
-from offbeat.training.task import Task, can_learn
-from offbeat.training.units import fit_reward, fit_units, needing_statistics
+from offbeat.training.problem import Problem, can_learn
+from offbeat.training.scalers import fit_reward, fit_scalers, needing_statistics
+from offbeat.training.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class Start:
+class Initialization:
+    """What a run starts from."""
+
     algorithm: Algorithm
-    units: Scalers
+    scalers: Scalers
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # named as in the state
     notes: list[str] = field(default_factory=list)
-    unfitted: tuple[str, ...] = ()  # the units that only a warm-up in the simulator can fit
+    unfitted: tuple[str, ...] = ()  # the scalers that only a warm-up in the simulator can fit
 
 
 _reader: ContextVar[Callable[[str], Checkpoint | None]] = ContextVar("reader")
@@ -76,43 +76,40 @@ def run_of(source: Path) -> Path:
     return source if source.is_dir() else source.parent.parent
 
 
-def warm_start(config: Config, task: Task) -> Start:
-    """Saved weights, with the architecture and the units that they were learned in.
+def is_same(algorithm: Algorithm, checkpoint: Checkpoint) -> bool:
+    return checkpoint.config["algorithm"] in (algorithm.name, reference(type(algorithm)))
+
+
+def warm_start(config: Config, problem: Problem, schedule: Schedule) -> Initialization:
+    """Saved weights, with the architecture and the scalers that they were learned in.
 
     Optimisers and schedules start afresh: to go on with a run exactly, resume it.
     """
     source = str(config.run.init_from)
     checkpoint = saved_checkpoint(source)
     if checkpoint is None:
-        start = _from_corl(Path(source), config, task)
+        start = _from_corl(Path(source), config, problem, schedule.steps)
     with about(f"--init-from {source}"):
-        return _keep_what_fits(_from_run(checkpoint, config, task) if checkpoint else start)
+        return _keep_what_fits(
+            _from_run(checkpoint, config, problem, schedule.online) if checkpoint else start
+        )
 
 
-def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
-    saved, units = checkpoint.config, checkpoint.units
-    same = saved["algorithm"] in (config.algorithm.name, reference(type(config.algorithm)))
-    if not same and (
-        config.algorithm.given or isinstance(checkpoint.policy, SkillPolicy | AdaptivePolicy)
-    ):
-        as_skills = config.algorithm.picks_skills and isinstance(checkpoint.policy, SkillPolicy)
-        raise InputError(
-            f"it is a {saved['algorithm']} run, whose policy takes other inputs than "
-            f"{config.algorithm.name}'s. "
-            + ("Give it with --skills." if as_skills else "Start from a run of the same algorithm.")
-        )
-    history = units.history.steps if units.history else 0
-    if config.data.history not in (0, history) or (history and config.algorithm.imitates):
-        raise InputError(
-            f"it was trained with --history {history}. "
-            + ("airl takes none." if config.algorithm.imitates else "Give that, or leave it out.")
-        )
-    _check_observations(checkpoint, task)
+def _from_run(
+    checkpoint: Checkpoint, config: Config, problem: Problem, online: bool
+) -> Initialization:
+    saved, scalers = checkpoint.config, checkpoint.scalers
+    same, history = (
+        is_same(config.algorithm, checkpoint),
+        scalers.history.steps if scalers.history else 0,
+    )
+    if config.data.history not in (0, history):
+        raise InputError(f"it was trained with --history {history}. Give that, or leave it out.")
+    _check_observations(checkpoint, problem)
     # Most other algorithms' critics mean something else, even where their shapes agree.
-    whole = same or saved["algorithm"] in config.algorithm.kin
-    online = learns_online(config, has_logs=task.data is not None)
+    whole = same or saved["algorithm"] in config.algorithm._kin
     algorithm, notes = inherit(config, saved, whole, carrying_on=same and online)
-    notes += _check_actions(units.action.space, saved["algorithm"], algorithm, task)
+    notes += _check_actions(scalers.action.space, saved["algorithm"], algorithm, problem)
 
     def differs(name: str) -> bool:
         return name in algorithm.fields() and saved.get(name) != getattr(algorithm, name)
@@ -125,33 +122,24 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
     learned = bool(saved.get("reward_from") or checkpoint.reward)
     same_rewards = {own, saved.get("reward_from") or own} if learned else {None}
     other_reward = config.run.reward_from not in same_rewards
-    if learned and not config.run.reward_from and algorithm.needs_rewards:
+    if learned and not config.run.reward_from and algorithm._needs_rewards:
         notes.append(
             "The saved run had a learned reward, but this one learns from the true one. To keep "
             f"the learned one, give --reward-from {own}."
         )
-    if algorithm.given == "task":  # the encoder reads rewards, so their standard must stay
-        scale = units.reward.scale / saved["reward_scale"] * getattr(algorithm, "reward_scale", 1)
-        offset = getattr(algorithm, "reward_offset", 0.0)
-        reward = dataclasses.replace(units.reward, scale=scale, offset=offset)
-        units = (
-            dataclasses.replace(units, reward=reward)
-            if any(map(differs, REWARD_SETTINGS))
-            else units
-        )
-    elif not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
-        units = dataclasses.replace(units, reward=fit_reward(algorithm, task.data))
-        if not task.data and "reward" in needing_statistics(algorithm):
+    if not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
+        scalers = dataclasses.replace(scalers, reward=fit_reward(algorithm, problem.data))
+        if not problem.data and "reward" in needing_statistics(algorithm):
             unfitted = ("reward",)
     weights = under("state", checkpoint.arrays)
     if not whole:
         notes.append(f"The saved run is {saved['algorithm']}, so only its actor is loaded.")
-    if not same and not units.action.heads:
-        weights = algorithm.adopt(weights, units.action.space.size)
+    if not same and not scalers.action.spec.heads:
+        weights = algorithm._adopt(weights, scalers.action.space.size)
     loaded = ("networks/", "targets/") if whole else "networks/actor/"
     set_anew = tuple(
         f"networks/{network}"
-        for name, network in algorithm.first_values.items()
+        for name, network in algorithm._first_values.items()
         if name in config.chosen and differs(name)
     )
     weights = {
@@ -159,33 +147,33 @@ def _from_run(checkpoint: Checkpoint, config: Config, task: Task) -> Start:
         for name, array in weights.items()
         if name.startswith(loaded) and not name.startswith(set_anew)
     }
-    return Start(algorithm, units, weights, notes, unfitted)
+    return Initialization(algorithm, scalers, weights, notes, unfitted)
 
 
-def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
+def _check_observations(checkpoint: Checkpoint, problem: Problem) -> None:
     """Also the layout and names of the actions, which go with them."""
-    policy, data = checkpoint.policy, task.data
+    policy, data = checkpoint.policy, problem.data
     for what, theirs, ours in (
-        ("observations", policy.observation_space, task.observation_space),
-        ("actions", policy.action_space, task.action_space),
+        ("observations", policy.observation.space, problem.observation_space),
+        ("actions", policy.action.space, problem.action_space),
     ):
         fits = same_layout(theirs, ours)
         if fits and not data and what == "observations":
             fits = knows_values(theirs, ours)
         if not fits:
             raise InputError(
-                f"its {what} are {theirs}, and those of {task.owner} are {ours}. "
+                f"its {what} are {theirs}, and those of {problem.owner} are {ours}. "
                 f"Check {'--data' if data else '--env'}."
             )
     if policy.labels != (labels := data.labels if data else {}):
         raise InputError(
-            f"its categories are {policy.labels}, and those of {task.owner} are {labels}. "
+            f"its categories are {policy.labels}, and those of {problem.owner} are {labels}. "
             "Give logs with the same; the old ones can be among them."
         )
     if not data:
         return
     for table in data.observations, data.extra_observations:
-        check_choices(table, policy.observation_space, "observations", _row_of_the_data)
+        check_choices(table, policy.observation.space, "observations", _row_of_the_data)
     for saved_names, names in (
         (policy.observation_names, data.origin.observation_names),
         (policy.action_names, data.origin.action_names),
@@ -195,24 +183,24 @@ def _check_observations(checkpoint: Checkpoint, task: Task) -> None:
 
 
 def _check_actions(
-    saved: Box | Discrete, saved_name: str, algorithm: Algorithm, task: Task
+    saved: Box | Discrete, saved_name: str, algorithm: Algorithm, problem: Problem
 ) -> list[str]:
     """The saved actions stay, because the weights assume them. Returns any note about that."""
-    ours = task.action_space
-    ours = algorithm.actions_for(ours) if isinstance(ours, Box) else ours
+    ours = problem.action_space
+    ours = algorithm._actions_for(ours) if isinstance(ours, Box) else ours
     if not can_learn(algorithm, saved):
         raise InputError(
             f"its actions are {saved}, which {algorithm.name} cannot learn. Train {saved_name}."
         )
-    if isinstance(saved, Box) and isinstance(ours, Discrete) and task.action_source != "data":
+    if isinstance(saved, Box) and isinstance(ours, Discrete) and problem.action_source != "data":
         raise InputError(
-            f"its actions are {saved}, and those of {task.owner} are {ours}. Use another run."
+            f"its actions are {saved}, and those of {problem.owner} are {ours}. Use another run."
         )
-    if task.data and isinstance(task.action_space, Discrete):
-        check_choices(task.data.actions, saved, "actions", _row_of_the_data)
-    if saved == ours or task.action_source == "data":
+    if problem.data and isinstance(problem.action_space, Discrete):
+        check_choices(problem.data.actions, saved, "actions", _row_of_the_data)
+    if saved == ours or problem.action_source == "data":
         return []
-    if task.action_source == "flag" and isinstance(task.action_space, Box):
+    if problem.action_source == "flag" and isinstance(problem.action_space, Box):
         raise InputError(f"its actions are {saved}. Give the same --action-bounds, or none.")
     return [f"Keeping the saved actions, {saved}, in place of {ours}."]
 
@@ -221,23 +209,24 @@ def _row_of_the_data(row: int) -> str:
     return f"row {row} of the data"
 
 
-def _from_corl(path: Path, config: Config, task: Task) -> Start:
-    steps, data = config.run.steps or config.online.online_steps, task.data
-    checkpoint = read_corl_checkpoint(path)
+def _from_corl(path: Path, config: Config, problem: Problem, steps: int) -> Initialization:
+    checkpoint, data = read_corl_checkpoint(path), problem.data
     with about(f"--init-from {path}"):
         if config.data.history:
             raise InputError("CORL's networks see no history. Leave --history out.")
-        if config.algorithm.name != "iql":
-            raise InputError("it is a CORL IQL checkpoint. Train iql from it.")
+        if config.algorithm.name != CORL_ALGORITHM:
+            raise InputError(
+                f"it is a CORL {CORL_ALGORITHM.upper()} checkpoint. Train {CORL_ALGORITHM} from it."
+            )
         if not data or not isinstance(data.action_space, Box):
             raise InputError(
                 "a CORL checkpoint needs the continuous logs that it was trained on. "
                 "Give them with --data."
             )
         algorithm, notes = inherit(config, checkpoint.settings, whole=True)
-        units = fit_units(algorithm, task)
+        scalers = fit_scalers(algorithm, problem)
         theirs = checkpoint.observation_size, checkpoint.action_size
-        ours = units.observation.size, data.action_space.size
+        ours = scalers.observation.size, data.action_space.size
         if theirs != ours:
             raise InputError(
                 f"it has {theirs[0]} observations and {theirs[1]} actions, but the data has "
@@ -253,7 +242,7 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
         "must be the data that it was trained on."
     )
     # CORL multiplies every dimension by the first one's upper bound.
-    plant = units.action.space
+    plant = scalers.action.space
     assert isinstance(plant, Box) and plant.high is not None
     if plant.high[0] <= 0:
         raise InputError(
@@ -269,17 +258,19 @@ def _from_corl(path: Path, config: Config, task: Task) -> Start:
         )
         if not steps:
             plant = theirs_space
-    action = ActionTransform(plant)
-    return Start(
-        algorithm, dataclasses.replace(units, action=action), checkpoint.weights(action), notes
+    action = ContinuousActionTransform(plant)
+    return Initialization(
+        algorithm, dataclasses.replace(scalers, action=action), checkpoint.weights(action), notes
     )
 
 
-def _keep_what_fits(start: Start) -> Start:
+def _keep_what_fits(start: Initialization) -> Initialization:
     """Check the weights against the state that they will go into."""
-    units, algorithm = start.units, start.algorithm
-    sizes = units.observation.size, units.action.space.size
-    spec = Spec(*sizes, steps=1, heads=units.action.heads, columns=units.observation.widths)
+    scalers, algorithm = start.scalers, start.algorithm
+    sizes = scalers.observation.size, scalers.action.space.size
+    spec = Spec(
+        *sizes, steps=1, heads=scalers.action.spec.heads, columns=scalers.observation.widths
+    )
     state = jax.eval_shape(lambda: algorithm.init(jax.random.key(0), spec))
     needed = shapes(state)
     weights = dict(start.weights)

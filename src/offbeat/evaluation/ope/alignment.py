@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
 from offbeat.data.columns import check_choices
 from offbeat.data.episodes import Episodes
 from offbeat.data.history import stacked
 from offbeat.policy.adaptive import AdaptivePolicy
-from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.policy import Policy
+from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.kinds import Box, Discrete, Space, group, same_layout
 
@@ -42,9 +40,9 @@ def check_is_fixed(policy: Policy) -> None:
 def matched(policy: Policy, data: Episodes) -> Episodes:
     """The observations are in the policy's space, with any history. See `_shared` for actions."""
     data = aligned(policy, data, with_others=False)
-    if isinstance(policy, HistoryPolicy):
-        data = stacked(data, policy._history, policy._action_transform.nearest(data.actions))
-        return dataclasses.replace(data, observation_space=policy._observation_transform.space)
+    if history := (params := params_of(policy)).history:
+        data = stacked(data, history, params.action.nearest(data.actions))
+        return dataclasses.replace(data, observation_space=params.scaler.space)
     return data
 
 
@@ -97,22 +95,6 @@ def aligned(policy: Policy, data: Episodes, with_others: bool = True) -> Episode
             labels=labels,
         ),
     )
-
-
-def actions_at(
-    policy: Policy, rows: Real[np.ndarray, "rows columns"]
-) -> Real[np.ndarray, "rows action"]:
-    """The policy's flat actions, with codes for labels, for observations of matched logs."""
-    result = np.empty((len(rows), policy.action_space.size))
-    try:
-        for part in chunks(len(rows), max(256, policy._observation_transform.size)):
-            choice = policy._actor.act(policy._observation_transform(rows[part]))
-            result[part] = np.reshape(policy._action_transform.to_env(choice), result[part].shape)
-    except FloatingPointError:
-        raise InputError(
-            "an observation is so large that the policy's network overflows. Check the logs."
-        ) from None
-    return result
 
 
 def _order(what: str, ours: tuple[Space, Names], theirs: tuple[Space, Names]) -> list[int]:

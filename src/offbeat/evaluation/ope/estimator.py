@@ -16,17 +16,17 @@ from offbeat.data.recut import in_stretches, thinned
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.identification import fit
-from offbeat.dynamics.model import PlantModel
+from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.settings import FitSettings
 from offbeat.dynamics.structure import can_diagnose
-from offbeat.evaluation.ope.alignment import actions_at, aligned, matched
+from offbeat.evaluation.ope.alignment import aligned, matched
 from offbeat.evaluation.ope.fqe import FQEEstimator, check_has_rewards
 from offbeat.evaluation.ope.model_based import Forecast, ModelBasedEstimator
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.ope.support import Neighbourhoods
-from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.policy import Policy
-from offbeat.policy.residual import IncrementalActor
+from offbeat.policy.actors import IncrementalActor
+from offbeat.policy.batch import actions_at
+from offbeat.policy.policy import Policy, params_of
 
 _SUPPORT_STEPS, _SMALL = 50_000, (32, 32)
 
@@ -52,7 +52,7 @@ class Estimator:
         settings: EstimateSettings,
         seed: int,
         progress: bool = False,
-        model: PlantModel | None = None,
+        model: FittedModel | None = None,
         held_out: Sequence[int] | None = None,
     ) -> None:
         """No policy was trained on the episodes `held_out`. Without a `model`, one is fitted."""
@@ -61,10 +61,10 @@ class Estimator:
         self._held_out = None if held_out is None else np.array(held_out)
         logs = aligned(policy, data)
         self._logs = in_stretches(logs, settings.stretch) if settings.stretch else logs
-        self._given = model and model._on(self._logs)
+        self._given = model and model.with_data(self._logs)
         self._exogenous = settings.exogenous or policy.provenance.get("exogenous")
-        self._forecasters: dict[bool, ModelBasedEstimator] = {}
-        self._judges: dict[int, FQEEstimator] = {}
+        self._model_based: dict[bool, ModelBasedEstimator] = {}
+        self._fqe: dict[int, FQEEstimator] = {}
 
     def __call__(self, policy: Policy) -> Evidence:
         forecast = self._forecast(policy)
@@ -75,7 +75,9 @@ class Estimator:
             estimate = self._by_fqe(policy)
         else:
             sample = matched(policy, thinned(self._data, _SUPPORT_STEPS))
-            support = Neighbourhoods(sample).support(functools.partial(actions_at, policy))
+            support = Neighbourhoods(sample).support(
+                functools.partial(actions_at, params_of(policy))
+            )
             estimate = Estimate(
                 **forecast.values,
                 **vars(support),
@@ -89,11 +91,11 @@ class Estimator:
     @cached_property
     def diagnosis(self) -> Diagnosis | None:
         if self._given or not can_diagnose(self._logs):
-            return self._given._diagnosis if self._given else None
+            return self._given.diagnosis if self._given else None
         return Diagnosis.of(self._logs, self._exogenous, held_out_episodes=self._held_out)
 
     @cached_property
-    def model(self) -> PlantModel | None:
+    def model(self) -> FittedModel | None:
         if self._given or not self.diagnosis or self.diagnosis.obstacles:
             return self._given
         return fit(self.diagnosis, FitSettings(seed=self._seed), whole=False)
@@ -102,7 +104,7 @@ class Estimator:
     def problems(self) -> list[str]:
         """Why there is no model to rely on."""
         if self.model:
-            return self.model._validation.problems
+            return self.model.validation.problems
         return (
             self.diagnosis.obstacles
             if self.diagnosis
@@ -113,24 +115,24 @@ class Estimator:
         if self.problems or not self.model:
             return None
         # A policy that was trained through a model has learned its members' errors too.
-        apart = isinstance(policy._actor, IncrementalActor)
-        if apart not in self._forecasters:
-            self._forecasters[apart] = ModelBasedEstimator(self.model, apart)
-        forecast = self._forecasters[apart](policy, self._settings.discount_for(policy))
+        apart = isinstance(params_of(policy).actor, IncrementalActor)
+        if apart not in self._model_based:
+            self._model_based[apart] = ModelBasedEstimator(self.model, apart)
+        forecast = self._model_based[apart](policy, self._settings.discount_for(policy))
         return dataclasses.replace(
-            forecast, warnings=[*self.model._diagnosis.notes, *forecast.warnings]
+            forecast, warnings=[*self.model.diagnosis.notes, *forecast.warnings]
         )
 
     def _by_fqe(self, policy: Policy) -> Estimate:
-        history = policy._history.steps if isinstance(policy, HistoryPolicy) else 0
+        history = own.steps if (own := params_of(policy).history) else 0
         doubts, settings = self._doubts_about_fqe(history), self._settings
         if doubts and not settings.asks_for_fqe:  # it will not be trusted, so it need not be large
             settings = dataclasses.replace(settings, hidden=_SMALL)
-        if history not in self._judges:
-            self._judges = {
+        if history not in self._fqe:
+            self._fqe = {
                 history: FQEEstimator(policy, self._data, settings, self._seed, self._progress)
             }
-        estimate = self._judges[history](policy, self._held_out)
+        estimate = self._fqe[history](policy, self._held_out)
         if estimate.trusted and not doubts:
             return estimate
         # With neither method to go by, both reasons are wanted. The one that can be mended leads.

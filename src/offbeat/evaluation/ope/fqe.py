@@ -13,11 +13,12 @@ from offbeat.algorithms.fqe import FQE
 from offbeat.base.errors import InputError, count
 from offbeat.data.episodes import Episodes
 from offbeat.data.recut import in_stretches
-from offbeat.evaluation.ope.alignment import actions_at, matched
+from offbeat.evaluation.ope.alignment import matched
 from offbeat.evaluation.ope.fqe_fitter import FQEFitter
 from offbeat.evaluation.ope.results import FEWEST_EPISODES, Estimate, EstimateSettings
 from offbeat.evaluation.ope.support import Neighbourhoods
-from offbeat.policy.policy import Policy
+from offbeat.policy.batch import actions_at
+from offbeat.policy.policy import Policy, params_of
 
 # Past these shares of the states, an estimate is not trusted, or is withheld.
 MOST_UNSUPPORTED = 0.2
@@ -38,8 +39,10 @@ class FQEEstimator:
         stretch = settings.stretch or _usual_stretch(data, self.discount)
         self.data = in_stretches(data, stretch) if stretch else data
         steps = settings.steps or min(max(5000, round(200 / (1 - self.discount))), 200_000)
-        algorithm = FQE(hidden=settings.hidden, batch_size=settings.batch_size)
-        self._valuer = FQEFitter(self.data, self.discount, algorithm, steps, seed, progress)
+        algorithm = FQE(
+            discount=self.discount, hidden=settings.hidden, batch_size=settings.batch_size
+        )
+        self._fitter = FQEFitter(self.data, algorithm, steps, seed, progress)
         self._neighbourhoods = Neighbourhoods(self.data)
 
     def __call__(
@@ -49,11 +52,15 @@ class FQEEstimator:
 
         Q and the logs' own value come from all, either way: a policy cannot have overfitted those.
         """
-        data, valuer, act = self.data, self._valuer, functools.partial(actions_at, policy)
+        data, fitter, act = (
+            self.data,
+            self._fitter,
+            functools.partial(actions_at, params_of(policy)),
+        )
         everyone = np.arange(data.num_episodes)
         episodes = everyone if episodes is None else episodes
-        fit = valuer.of_policy(act, data.first_rows()[episodes])
-        values, logged = valuer.mean(fit.values, episodes), valuer.mean(valuer.logged, everyone)
+        fit = fitter.of_policy(act, data.first_rows()[episodes])
+        values, logged = fitter.mean(fit.values, episodes), fitter.mean(fitter.logged, everyone)
         support, warnings = self._neighbourhoods.support(act), []
         enough, diverged = data.num_episodes >= FEWEST_EPISODES, fit.impossible > MOST_IMPOSSIBLE
         moved = abs(values[0] - fit.earlier.mean())
@@ -64,14 +71,14 @@ class FQEEstimator:
                 "states, the policy's action is given a value that no rewards could add up to. The "
                 "logs say too little about its actions. Try a lower --discount."
             )
-        elif moved > max(_SETTLED / valuer.units.reward.scale, 2 * noise):
+        elif moved > max(_SETTLED / fitter.scalers.reward.scale, 2 * noise):
             warnings.append(
                 f"The estimate has not settled: it moved by {moved:.3g} in the last 40% of its "
-                f"{valuer.steps:,} updates. Give more --steps, or a lower --discount."
+                f"{fitter.steps:,} updates. Give more --steps, or a lower --discount."
             )
-        elif valuer.steps < (needed := self._fewest_steps()):
+        elif fitter.steps < (needed := self._fewest_steps()):
             warnings.append(
-                f"The estimate has not settled: {valuer.steps:,} updates cannot carry a reward "
+                f"The estimate has not settled: {fitter.steps:,} updates cannot carry a reward "
                 f"back far enough. Give --steps {needed} or more, or a lower --discount."
             )
         if support.unsupported > MOST_UNSUPPORTED:
@@ -87,7 +94,7 @@ class FQEEstimator:
                 "--discount or --stretch, so that long ones can be cut into enough stretches."
             )
         sound = enough and not diverged
-        bounds = np.array(valuer.bounds)
+        bounds = np.array(fitter.bounds)
         # The logs' own value may be higher than it seems, and the loss against it so much larger.
         gains = bounds - [np.nanmax(logged), logged[0]]
         return Estimate(
@@ -107,7 +114,7 @@ class FQEEstimator:
         data, horizon = self.data, 1 / (1 - self.discount)
         if data.episode_terminated.all():
             horizon = min(horizon, data.episode_lengths.max())
-        return round(3 * horizon / self._valuer.algorithm.tau)
+        return round(3 * horizon / self._fitter.algorithm.tau)
 
 
 def check_has_rewards(data: Episodes) -> None:

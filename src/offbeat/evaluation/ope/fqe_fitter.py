@@ -25,7 +25,7 @@ from offbeat.data.episodes import Episodes
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.cache import enable_compilation_cache, healing_cache
 from offbeat.learner.compiled import BlockLength, compile_block, init_carry
-from offbeat.replay.bootstrap import Resampled
+from offbeat.replay.bootstrap import BootstrapBuffer
 from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.spaces.transforms import (
     ObservationTransform,
@@ -57,19 +57,19 @@ class FQEFitter:
     """One dataset on the device, on which any number of policies can be valued."""
 
     def __init__(
-        self, data: Episodes, discount: float, algorithm: FQE, steps: int, seed: int, progress: bool
+        self, data: Episodes, algorithm: FQE, steps: int, seed: int, progress: bool
     ) -> None:
-        self.data, self.discount, self.progress = data, discount, progress
+        self.data, self.discount, self.progress = data, algorithm.discount, progress
         self.algorithm, self.steps, self.seed = algorithm, steps, seed
         # An episode's last row is only where it ended, if nothing is known to follow it.
         self.lengths = data.episode_lengths - ~data.usable()[data.last_rows()]
-        self.units = Scalers(
+        self.scalers = Scalers(
             ObservationTransform.fit(data.observation_space, data.observations),
             action_transform(data.action_space),
             self._reward_units(),
         )
         enable_compilation_cache()
-        self.replay = offline_buffer(data, self.units, data.usable(), discount)
+        self.buffer = offline_buffer(data, self.scalers, data.usable(), self.discount)
         # Poisson counts stand in for drawing as many episodes with replacement.
         groups = min(data.num_episodes, _MOST_GROUPS)
         counts = np.random.default_rng(seed).poisson(size=(groups, 1 + RESAMPLINGS))
@@ -87,7 +87,7 @@ class FQEFitter:
 
     def of_policy(self, act: Act, rows: Int[np.ndarray, "states"]) -> Fit:
         """The value of following `act` from each of these logged steps."""
-        data, unit = self.data, self.units.action.to_network
+        data, unit = self.data, self.scalers.action.to_network
         following = np.empty(data.actions.shape, np.float32)
         for part in chunks(*data.observations.shape):
             following[part] = unit(act(data.next_observations(np.arange(part.start, part.stop))))
@@ -101,7 +101,7 @@ class FQEFitter:
         totals = np.tile(self._discounted()[:, None], 1 + RESAMPLINGS)
         left = np.where(data.episode_terminated, 0, self.discount**self.lengths)
         if left.mean() < _NEGLIGIBLE:
-            return totals + left[:, None] * self.units.reward.center / (1 - self.discount)
+            return totals + left[:, None] * self.scalers.reward.center / (1 - self.discount)
         # With no action to look at, Q is the logging policy's V.
         ends, nothing = data.next_observations(data.last_rows()), np.zeros((data.num_steps, 0))
         tails = self._fit("the logs' value", nothing, ends, nothing[: len(ends)])
@@ -147,23 +147,21 @@ class FQEFitter:
         states: Real[np.ndarray, "states columns"],
         actions: Float[np.ndarray, "states action"],
     ) -> Fit:
-        reward, size = self.units.reward, next_actions.shape[1]
+        reward, size = self.scalers.reward, next_actions.shape[1]
         zero = reward.center / (1 - self.discount)
-        source = Resampled(
-            dataclasses.replace(self.replay, actions=self.replay.actions[:, :size]),
-            next_actions=jax.device_put(next_actions.astype(np.float32)),
-            groups=jax.device_put(np.repeat(self._groups, self.data.episode_lengths)),
+        groups = np.repeat(self._groups, self.data.episode_lengths)
+        extras = jax.device_put({"next_actions": next_actions.astype(np.float32), "group": groups})
+        buffer = BootstrapBuffer(
+            dataclasses.replace(self.buffer, actions=self.buffer.actions[:, :size], extras=extras),
             counts=jax.device_put(self._counts),
             bounds=jax.device_put(((np.array(self.bounds) - zero) * reward.scale).astype("f")),
-            batch_size=self.algorithm.batch_size,
-            discount=self.discount,
         )
-        heads = self.units.action.heads if size else None
-        spec = Spec(self.units.observation.size, size, self.steps, heads=heads)
+        heads = self.scalers.action.spec.heads if size else None
+        spec = Spec(self.scalers.observation.size, size, self.steps, heads=heads)
         with healing_cache():
-            carry = init_carry(self.algorithm, spec, source, self.seed)
-            block = compile_block(self.algorithm, carry, source, self.seed)
-        noted, pace, step = [], BlockLength(), 0
+            carry = init_carry(self.algorithm, spec, buffer, self.seed)
+            block = compile_block(self.algorithm, carry, buffer, self.seed)
+        noted, length, step = [], BlockLength(), 0
         reporter = ProgressBar(name, "updates", 0, self.steps, self.progress)
         with reporter, stop_requests() as request:
             for stop in int(_EARLIER * self.steps), self.steps:
@@ -171,8 +169,8 @@ class FQEFitter:
                 while step < stop:
                     if request.is_set():
                         raise Interrupted("Stopped before the estimate was done.")
-                    with pace.block(stop - step) as updates:
-                        carry = block(carry, source, step + updates)
+                    with length.block(stop - step) as updates:
+                        carry = block(carry, buffer, step + updates)
                         step = int(carry.state.step)
                     if not carry.is_finite():
                         raise DivergedError(
@@ -190,7 +188,7 @@ class FQEFitter:
         states: Real[np.ndarray, "states columns"],
         actions: Float[np.ndarray, "states action"],
     ) -> Float[np.ndarray, "states resamplings"]:
-        inputs = self.units.observation
+        inputs = self.scalers.observation
         parts = [
             _apply(q, inputs(states[rows]), actions[rows].astype(np.float32))
             for rows in chunks(len(states), inputs.size)

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from offbeat.base.errors import count, listing
 from offbeat.base.formatting import number, span
-from offbeat.dynamics.model import PlantModel
+from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.present import fit_present_controller, travel
 from offbeat.dynamics.responses import response_time, set_point_responses
 from offbeat.dynamics.simulation import ALL, HELD_OUT, Controller, Simulation
@@ -64,10 +64,10 @@ class ModelBasedEstimator:
     `held_out_members`, it leaves out the members that dpc trains through as well.
     """
 
-    def __init__(self, model: PlantModel, held_out_members: bool) -> None:
-        self._model, self._logs = model, model._diagnosis.logs
-        self._simulator = simulator = model._simulator(HELD_OUT if held_out_members else ALL)
-        logs, segments = self._logs, model._diagnosis.segments
+    def __init__(self, model: FittedModel, held_out_members: bool) -> None:
+        self._model, self._logs = model, model.diagnosis.logs
+        self._simulator = simulator = model.simulator(HELD_OUT if held_out_members else ALL)
+        logs, segments = self._logs, model.diagnosis.segments
         chosen = segments.held_out | (not segments.held_out.any())
         starts, self._counted = segments.to_replay(logs, chosen, _MOST_STEPS)
         self._scenario = simulator.replay(starts, len(self._counted))
@@ -247,7 +247,7 @@ class ModelBasedEstimator:
         ]
 
     def _steps(self, controller: Controller) -> dict[str, list[dict[str, Any]]]:
-        steps = int(np.clip(10 * response_time(self._model._responses), 60, _TREND_STEPS))
+        steps = int(np.clip(10 * response_time(self._model.responses), 60, _TREND_STEPS))
         loops = {"policy": controller} | ({"present": self._controller} if self._faithful else {})
         return {
             key: [vars(one) for one in set_point_responses(self._simulator, own, steps)]

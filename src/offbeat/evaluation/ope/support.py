@@ -40,7 +40,7 @@ class Neighbourhoods:
     """A sample of the logged states, each with the steps whose states are nearest to it."""
 
     def __init__(self, data: Episodes) -> None:
-        self._data, self._units = data, action_transform(data.action_space)
+        self._data, self._transform = data, action_transform(data.action_space)
         inputs = ObservationTransform.fit(data.observation_space, data.observations)
         most = min(_KNOWN, max(_ASKED, _MOST_VALUES // inputs.size), data.num_steps)
         known = np.random.default_rng(0).choice(data.num_steps, most, replace=False)
@@ -57,7 +57,7 @@ class Neighbourhoods:
         data = self._data
         logged = self._gaps(data.actions[self._asked], self._near)
         gaps = self._gaps(act(data.observations[self._asked]), self._near)
-        widest = max(np.quantile(logged, _USUAL), 0 if self._units.heads else _HARMLESS)
+        widest = max(np.quantile(logged, _USUAL), 0 if self._transform.spec.heads else _HARMLESS)
         # With one knob of many choices, the logs' own rare ones have the widest gap that there is.
         # Such a gap still counts, as far as the policy has it more often than they do.
         widest = min(widest, 0.999)
@@ -68,8 +68,8 @@ class Neighbourhoods:
     def _gaps(
         self, actions: np.ndarray, near: Int[np.ndarray, "asked neighbours"]
     ) -> Float[np.ndarray, "asked"]:
-        unit = self._units.to_network
+        unit = self._transform.to_network
         differences = unit(self._data.actions[near]) - unit(actions)[:, None]
-        if self._units.heads:
+        if self._transform.spec.heads:
             return (differences != 0).mean(axis=2).min(axis=1)
         return np.sqrt(np.square(differences / 2).mean(axis=2)).min(axis=1)

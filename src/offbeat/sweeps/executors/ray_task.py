@@ -14,12 +14,12 @@ import yaml
 from offbeat.base.version import __version__
 from offbeat.data.episodes import Episodes
 from offbeat.runs import folder
-from offbeat.runs.config import OTHER_RUNS, Config
+from offbeat.runs.config import OTHER_RUNS
 from offbeat.runs.folder import CHECKPOINTS, CONFIG_FILE
 from offbeat.sweeps.executors import file_sync
 from offbeat.sweeps.executors.file_sync import Files, Parcel
 from offbeat.sweeps.trials import Order, Outcome, carry_out
-from offbeat.training.host import RunContext
+from offbeat.training.context import RunContext
 
 
 class Mailbox:
@@ -113,15 +113,11 @@ def task(
 
 
 def _moved(order: Order, copies: Mapping[str, str]) -> Order:
-    config: Config = order.config
-    config = config.with_run(
-        init_from=copies.get(config.run.init_from or ""),
-        reward_from=copies.get(config.run.reward_from or ""),
+    values = order.config.to_dict()
+    config = order.config.with_values(
+        **{name: copies[values[name]] for name in OTHER_RUNS if values.get(name)}
     )
-    skills = dataclasses.replace(config.skills, skills=copies.get(config.skills.skills or ""))
     assessment = order.assessment and dataclasses.replace(
         order.assessment, logs=Path(copies[str(order.assessment.logs)])
     )
-    model = dataclasses.replace(config.model, model=copies.get(config.model.model or ""))
-    config = dataclasses.replace(config, skills=skills, model=model)
     return dataclasses.replace(order, config=config, assessment=assessment)

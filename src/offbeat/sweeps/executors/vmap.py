@@ -12,7 +12,7 @@ from offbeat.learner.vmap import VmapLearner
 from offbeat.sweeps.checking import Checker
 from offbeat.sweeps.executors.base import TICK, Crew
 from offbeat.sweeps.trials import Event, Order, carry_out
-from offbeat.training.host import RunContext
+from offbeat.training.context import RunContext
 
 
 class TroopCrew(Crew):
@@ -28,7 +28,7 @@ class TroopCrew(Crew):
         def work(order: Order) -> None:
             order = checker.resolved(order)
             host = RunContext(
-                False, lambda row: events.put(Event(order.name, row["step"])), engine=troop
+                False, lambda row: events.put(Event(order.name, row["step"])), learner=troop
             )
             events.put(Event(order.name, outcome=carry_out(order, out / order.name, host, logs)))
 

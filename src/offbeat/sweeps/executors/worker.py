@@ -47,7 +47,7 @@ def main() -> None:
 
         threading.Thread(target=listen, daemon=True).start()
         from offbeat.sweeps.trials import Event, carry_out
-        from offbeat.training.host import RunContext
+        from offbeat.training.context import RunContext
 
         while (request := inbox.get()) is not None:
             order, place = pickle.loads(request)

@@ -1,0 +1,19 @@
+"""JAX as a back end of the array operations."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from offbeat.base.ops import Ops
+
+
+class JaxOps(Ops):
+    def relu(self, x: Any) -> Any:
+        return jax.nn.relu(x)  # its slope at zero is 0, where a maximum's is a half
+
+    def rsqrt(self, x: Any) -> Any:
+        return jax.lax.rsqrt(x)
+
+
+JAX = JaxOps(jnp)

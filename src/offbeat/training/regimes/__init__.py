@@ -1,0 +1,1 @@
+"""Regimes: the ways to train. Each owns its checks, data, schedule, collecting and policy."""

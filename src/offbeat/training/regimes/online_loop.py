@@ -1,0 +1,189 @@
+"""Rounds of steps in an environment, taken on NumPy, each followed by a block of updates."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Callable
+from typing import cast
+
+import gymnasium as gym
+import numpy as np
+from jaxtyping import Float, Real
+
+from offbeat.base import store
+from offbeat.envs.pool import EnvPool
+from offbeat.envs.simulator import EnvironmentFailure
+from offbeat.learner.algorithm import ValueAlgorithm
+from offbeat.learner.compiled import BLOCK_SECONDS
+from offbeat.policy.actors import Actor
+from offbeat.policy.reward import Reward, of_rows
+from offbeat.replay.buffer import Buffer
+from offbeat.replay.mixed import ONLINE, MixedBuffer
+from offbeat.replay.transition import Transition
+from offbeat.runs.checkpoints import Checkpoint, OnlineState
+from offbeat.training import diagnostics
+from offbeat.training.datasets import NO_ENDING
+from offbeat.training.device_loader import DeviceLoader
+from offbeat.training.regimes.base import Loop
+from offbeat.training.regimes.experience import Experience, one_step
+from offbeat.training.regimes.offline import OfflineLoop
+from offbeat.training.run_state import RunState
+from offbeat.training.samples import seen_inputs
+from offbeat.training.scalers import fit_to_warmup
+
+logger = logging.getLogger(__name__)
+
+
+def fit_to_steps(state: RunState, steps: Transition, ignore_offsets: bool = False) -> None:
+    """Fit the scalers that were waiting for the warm-up."""
+    statistics = (
+        np.asarray(steps.observations),
+        np.asarray(steps.rewards),
+        not steps.discounts.all(),
+    )
+    state.scalers = fit_to_warmup(
+        state.job.algorithm, state.scalers, state.unfitted, *statistics, ignore_offsets
+    )
+
+
+class OnlineLoop(Loop):
+    """Step t belongs to environment t % num_envs. Any updates on the dataset alone come first."""
+
+    def __init__(
+        self,
+        state: RunState,
+        checkpoint: Checkpoint | None,
+        wrap: Callable[[gym.Env], gym.Env] = lambda env: env,
+        fit_scalers: Callable[[RunState, Transition], None] = fit_to_steps,
+    ) -> None:
+        self._state, self._wrap, self._fit_scalers = state, wrap, fit_scalers
+        self._algorithm, self._schedule = (
+            cast(ValueAlgorithm, state.job.algorithm),
+            state.job.schedule,
+        )
+        self._experience, self._restored = Experience(state.job), checkpoint and checkpoint.online
+        if self._restored:
+            self._experience.restore(store.under("experience", self._restored.arrays))
+        self._load_dataset()
+
+    def _load_dataset(self) -> None:
+        self._loader = DeviceLoader(self._state, self._state.dataset)
+        self._offline = OfflineLoop(
+            self._state, self._loader, lambda: self._mixed(self._algorithm.batch_size)
+        )
+
+    def _mixed(self, offline_rows: int | None = None) -> MixedBuffer:
+        rows = self._schedule.offline_rows if offline_rows is None else offline_rows
+        return MixedBuffer(self._experience.buffer, self._loader.buffer, rows)
+
+    def buffers(self) -> list[Buffer]:
+        return [self._mixed()]
+
+    def compile(self) -> None:
+        self._offline.compile()
+        if self._state.progress.step < self._schedule.steps:
+            self._block = self._state.compile_block(self._mixed())
+            self._experience.compile((self._state.carry.priorities or {}).get(ONLINE))
+
+    def open(self) -> None:
+        state, restored = self._state, self._restored
+        envs = [state.open_simulator(self._wrap) for _ in range(state.job.config.online.num_envs)]
+        self._pool, self._restored = EnvPool(envs, state.seed), None
+        if restored and self._pool.restore(
+            restored.info["fleet"], store.under("fleet", restored.arrays)
+        ):
+            logger.warning(
+                "The simulator did not repeat an unfinished episode from its seed and actions, "
+                "so a new episode begins. The steps already taken are kept."
+            )
+
+    def advance(self, stop: int) -> None:
+        state, progress, schedule = self._state, self._state.progress, self._schedule
+        if progress.step < schedule.offline_steps:
+            return self._offline.advance(stop)
+        deadline = time.perf_counter() + BLOCK_SECONDS
+        actor, actions = self._algorithm.policy(state.carry.state), None
+        while progress.step < stop:
+            done = progress.step - schedule.offline_steps
+            index = done % len(self._pool)
+            try:
+                if actions is None or index == 0 or done == schedule.warmup:
+                    actions = self._explore(actor, done)
+                self._step(index, actions[index])
+            except EnvironmentFailure as error:
+                what = f"the environment failed at step {done + 1:,}: {error}"
+                raise EnvironmentFailure(what) from error.__cause__
+            except FloatingPointError:
+                raise state.divergence() from None
+            progress.step += 1
+            if schedule.ends_round(done + 1):
+                self._learn(schedule.updates_by(done + 1))
+                actor, actions = self._algorithm.policy(state.carry.state), None
+            if time.perf_counter() > deadline:
+                break
+
+    def _explore(self, actor: Actor, done: int) -> Real[np.ndarray, "envs action"]:
+        """An action in network units for every environment.
+
+        The draws depend on the turn alone, so asking again in mid-turn changes nothing.
+        """
+        state, pool, spec = self._state, self._pool, self._state.scalers.action.spec
+        rng = np.random.default_rng([state.seed, done // len(pool)])
+        if done < self._schedule.warmup and not (
+            state.job.spec.warm or self._schedule.offline_steps
+        ):
+            return spec.uniform(rng, len(pool))
+        rows = np.array([pool.episode(index).observation for index in range(len(pool))])
+        return spec.clip(self._algorithm.explore(actor, state.scalers.observation(rows), done, rng))
+
+    def _step(self, index: int, action: Real[np.ndarray, "action"]) -> None:
+        episode = self._pool.episode(index)
+        observation, follows = episode.observation, episode.length > 0
+        result = self._pool.step(index, self._state.scalers.action.to_env(action))
+        step = one_step(
+            observation, action, result.reward, result.observation, result.terminated, follows
+        )
+        self._experience.waiting.append(step)
+
+    def _learn(self, updates: int) -> None:
+        """Put the waiting steps into the replay buffer, and update until `updates` are done."""
+        state, steps = self._state, self._experience.stacked()
+        if reward := state.job.given_reward:
+            steps = dataclasses.replace(steps, rewards=self._rewards(steps, reward))
+        if state.unfitted:
+            self._fit_scalers(state, steps)
+            state.unfitted = ()
+            self._load_dataset()
+        if self._algorithm.normalize_observations:
+            state.warn(diagnostics.drift_warning(state.scalers.observation, steps.observations))
+        priorities = state.carry.priorities or {}
+        discount = self._algorithm.discount
+        if fresh := self._experience.flush(steps, state.scalers, discount, priorities.get(ONLINE)):
+            state.carry = dataclasses.replace(state.carry, priorities=priorities | {ONLINE: fresh})
+        self._loader.run(self._block, self._mixed, updates)
+        if state.updates < updates:
+            raise state.divergence()
+
+    def _rewards(self, steps: Transition, reward: Reward) -> Float[np.ndarray, "steps"]:
+        terminated = np.asarray(steps.discounts == 0)
+        if terminated.any() and reward.absorbing_reward is None:
+            self._state.warn(NO_ENDING)
+        own = slice(reward.observation_space.size)  # without any history
+        rows, following = np.asarray(steps.observations)[:, own], steps.next_observations[:, own]
+        actions = self._state.scalers.action.to_env(steps.actions)
+        return of_rows(reward, rows, actions, following, terminated)
+
+    def seen(self) -> list[Float[np.ndarray, "sample inputs"]]:
+        buffer, widths = self._experience.buffer, self._state.scalers.own_observation.widths
+        played = np.asarray(buffer.steps.observations)[: int(buffer.added)]
+        return [*self._offline.seen(), *([seen_inputs(played, widths)] if len(played) else [])]
+
+    def with_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
+        return {"updates": self._state.updates, **metrics, **self._pool.take_metrics()}
+
+    def online_state(self) -> OnlineState:
+        info, arrays = self._pool.state()
+        return OnlineState(
+            {"fleet": info, "unfitted": self._state.unfitted},
+            store.nest("fleet", arrays) | store.nest("experience", self._experience.to_arrays()),
+        )

@@ -1,0 +1,201 @@
+"""Setting a run up, to start it or to resume it. It compiles nothing and writes nothing."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from offbeat.base.errors import InputError, about, listing
+from offbeat.base.files import as_path
+from offbeat.base.settings import flag
+from offbeat.data.episodes import Episodes, Origin
+from offbeat.data.limits import check_network
+from offbeat.data.load import load
+from offbeat.envs.info import EnvInfo
+from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.learner.algorithm import Spec
+from offbeat.learner.device import choose, unused_gpu_warning
+from offbeat.policy.reward import REWARD_FILE, Reward, load_reward
+from offbeat.runs import folder
+from offbeat.runs.checkpoints import Checkpoint
+from offbeat.runs.config import OTHER_RUNS, Config
+from offbeat.runs.loggers import check_loggers
+from offbeat.training import datasets
+from offbeat.training.configs import refuse_unused
+from offbeat.training.context import Inputs
+from offbeat.training.device_loader import streaming_warning
+from offbeat.training.job import Job
+from offbeat.training.problem import Problem
+from offbeat.training.regimes.base import Regime
+from offbeat.training.regimes.registry import regime_class
+from offbeat.training.scalers import with_ending
+from offbeat.training.schedule import learns_online
+from offbeat.training.warm_start import Initialization, reading_once
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config  # as it was given, but with whole paths to the dataset and any other runs
+    data: Episodes | None
+    regime: Regime
+    job: Job
+    warnings: list[str]
+
+
+@reading_once()
+def set_up(
+    config: Config,
+    out: Path,
+    data: Episodes | None = None,
+    env: EnvSource | None = None,
+    progress: bool = False,
+    resuming: bool = False,
+    checkpoint: Checkpoint | None = None,
+) -> Setup:
+    """`data` and `env` stand in for the config's own. A resumed run's config is complete."""
+    choose(config.run.device)
+    notes, env = unused_gpu_warning(config.run.device), config.run.env if env is None else env
+    online = learns_online(config, has_data=bool(data or config.run.data))
+    if resuming:
+        _check_resumable(config, out, env, online)
+    else:
+        notes[:0] = check_loggers(config.loggers)
+        refuse_unused(config, *["data"] * bool(data))
+        if env is None and config.run.max_episode_steps:
+            raise InputError(
+                "--max-episode-steps is a simulator's limit. Give --env, or --time-limit."
+            )
+        config = _with_whole_paths(config, out)
+
+    configured = None if resuming and not env else with_kwargs(env, config.run.env_kwargs)
+    limit = config.run.max_episode_steps
+    info = (
+        dataclasses.replace(EnvInfo.probe(configured), limit_override=limit) if configured else None
+    )
+    inputs = Inputs(out, env, configured, info, progress, resuming, checkpoint)
+    regime = regime_class(config.algorithm, online)(config, inputs)
+    if not resuming:
+        config, data = regime.find_dataset(config, data)
+        refuse_unused(config)  # again, since the dataset may have brought options
+    elif data is None and config.run.data:
+        data = load([out / name for name in config.run.data], config.data, info, progress)
+
+    job, warnings = _make_job(config, data, regime, inputs)
+    if checkpoint:
+        _check_unchanged(checkpoint, job, out)
+    return Setup(config, data, regime, job, notes + warnings)
+
+
+def _make_job(
+    config: Config, data: Episodes | None, regime: Regime, inputs: Inputs
+) -> tuple[Job, list[str]]:
+    schedule, info = regime.schedule(config, has_data=data is not None), inputs.info
+    if schedule.online and info is None:
+        raise InputError(
+            f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
+        )
+    problem = Problem.of_data(data) if data else Problem.of_env(cast(EnvInfo, info), config.data)
+    if reward := _given_reward(config, inputs):
+        problem = datasets.relabelled(problem, reward, config.algorithm)
+    algorithm, problem = regime.check(config, problem)
+    config = dataclasses.replace(config, algorithm=algorithm)
+    if inputs.checkpoint:
+        start = Initialization(algorithm, inputs.checkpoint.scalers)
+    else:
+        start = regime.initialize(config, problem, schedule)
+    scalers = with_ending(start.scalers, (reward and reward.absorbing_reward) or 0.0)
+    if info:
+        info.check_policy(scalers.own_observation.space, scalers.action.space, "the policy")
+
+    spec = Spec(
+        observation_size=scalers.observation.size,
+        action_size=scalers.action.spec.size,
+        steps=schedule.updates,
+        warm=bool(config.run.init_from),
+        warm_critics=any(name.startswith("networks/critics") for name in start.weights),
+        heads=scalers.action.spec.heads,
+        env_steps=schedule.env_steps,
+        fine_tuning=bool(config.run.init_from) and schedule.fine_tunes,
+        offline_steps=schedule.offline_steps,
+        columns=scalers.observation.widths,
+        time_limit=(info.limit_override or info.time_limit) if info else None,
+    )
+    algorithm, episodes = start.algorithm._resolved(spec), config.run.eval_episodes
+    check_network(algorithm.widths(spec), algorithm._sampling.batch_size)
+    config = dataclasses.replace(config, algorithm=algorithm).with_values(
+        **schedule.settings,
+        history=scalers.history.steps if scalers.history else 0,  # saved weights may bring one
+        eval_episodes=algorithm._usual_episodes if episodes is None else episodes,
+    )
+
+    buffer, value_range = None, None
+    if problem.data:
+        buffer, value_range = regime.offline_buffer(config, problem.data, scalers)
+    elif config.run.device_memory:
+        raise InputError("--device-memory is about logs, and there is no --data. Leave it out.")
+    job = Job(
+        config,
+        schedule,
+        spec,
+        scalers,
+        start.unfitted,
+        start.weights,
+        inputs.env,
+        reward,
+        buffer,
+        data.origin if data else Origin(),
+        datasets.facts(data, config) if data else {},
+        None if schedule.online else value_range,  # a simulator can pay more than the logs did
+    )
+    warnings = regime.warnings(job, problem.data) + streaming_warning(config, buffer)
+    if schedule.online and info:
+        warnings += info.bounds_warning(scalers.action.space)
+    return job, [*warnings, *start.notes, *algorithm._cautions(spec)]
+
+
+def _given_reward(config: Config, inputs: Inputs) -> Reward | None:
+    """A run keeps a copy, unless it was killed before it could."""
+    if not config.run.reward_from:
+        return None
+    copied = inputs.resuming and (inputs.out / REWARD_FILE).exists()
+    with about("--reward-from"):
+        return load_reward(inputs.out if copied else config.run.reward_from)
+
+
+def _with_whole_paths(config: Config, out: Path) -> Config:
+    """The config with absolute paths to other runs, none of which the new run would replace."""
+    values = config.to_dict()
+    paths = {
+        n: as_path(values[n], flag(n)).resolve() for n in OTHER_RUNS if values.get(n) is not None
+    }
+    for name, path in paths.items():
+        if folder.would_replace(out, path):
+            raise InputError(f"{flag(name)} is the run that would be replaced. Give another --out.")
+    return config.with_values(**{name: str(path) for name, path in paths.items()})
+
+
+def _check_resumable(config: Config, out: Path, env: EnvSource | None, online: bool) -> None:
+    if not online and not config.run.data:
+        raise InputError(f"{out / folder.CONFIG_FILE} names no data. Set `data` to the logs.")
+    if online and env is None:
+        raise InputError(
+            f"{out} learns in an environment that a Python function made. Go on with "
+            "offbeat.resume(run, env=that_function)."
+        )
+
+
+def _check_unchanged(checkpoint: Checkpoint, job: Job, out: Path) -> None:
+    config = job.config
+    if job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
+        raise InputError(
+            f"{listing(config.run.data or ())} has changed since the run began. Put the original "
+            f"back, or start a new run from these weights with --init-from {out}."
+        )
+    now = config.to_dict()
+    for key in ("steps", "seed", "history", *config.online.fields(), *config.algorithm.fields()):
+        if now.get(key) != (then := checkpoint.config.get(key, now.get(key))):
+            raise InputError(
+                f"{out / folder.CONFIG_FILE} has {key}: {now.get(key)}, but the run began with "
+                f"{then}. Change it back, or start a new run with --init-from {out} "
+                f"{flag(key)} ..."
+            )
