@@ -7,7 +7,9 @@ from families import TINY, untrained
 from helpers import PLANT, SMALL_FLAGS, tank_file
 
 import offbeat
-from offbeat.evaluation.ope.alignment import actions_at, matched
+from offbeat.evaluation.ope.alignment import matched
+from offbeat.policy.batch import actions_at
+from offbeat.policy.policy import params_of
 
 QUICK = "--steps", 300, "--hidden", 16, 16, "--batch-size", 64, "--discount", 0.5
 ROLES = {"observations": ["heat", "mode"], "actions": "fan", "reward": "-next(heat)"}
@@ -50,7 +52,9 @@ def test_columns_labels_and_history_are_matched_by_name(run):
             policy.reset()
         expected.append(policy.labels["fan"].index(policy(row)))
         policy.applied(row["fan"])
-    assert actions_at(policy, matched(policy, data).observations)[:, 0].tolist() == expected
+    assert (
+        actions_at(params_of(policy), matched(policy, data).observations)[:, 0].tolist() == expected
+    )
     assert len(set(expected)) == 2
 
 

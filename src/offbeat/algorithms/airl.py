@@ -40,37 +40,54 @@ class AIRL(Imitation, RelabellingSAC):
     _steadying_advice: ClassVar[str] = "a higher --gradient-penalty, or a lower --discriminator-lr"
 
     reward_inputs: RewardInputs = setting(
-        "state", "What the reward depends on. One of the state alone transfers best."
+        "state", "What the learned reward depends on. A reward of the state alone transfers best."
     )
     reward_hidden: tuple[int, ...] | None = setting(
-        None, "The reward's hidden layers. By default two, and at most 128 wide.", at_least=1
+        None,
+        "The widths of the reward network's hidden layers. By default there are two, at most 128 "
+        "wide.",
+        at_least=1,
     )
     shaping: Literal["learned", "empowerment", "none"] = setting(
         "learned",
-        "The term that takes up what depends on the dynamics, so that the reward need not.",
+        "The potential-based shaping term. It takes up what depends on the dynamics, so that the "
+        "reward need not.",
     )
     shaping_hidden: tuple[int, ...] | None = setting(
-        None, "Its hidden layers. By default the reward's.", at_least=1
+        None,
+        "The widths of the shaping network's hidden layers. By default they are the reward "
+        "network's.",
+        at_least=1,
     )
     empowerment_weight: float = setting(
-        0.001, "How much the generator's reward loses for the empowerment's error.", at_least=0
+        0.001,
+        "The weight with which the empowerment's error is subtracted from the generator's reward.",
+        at_least=0,
     )
     generator_reward: Literal["g", "f", "logit", "softplus"] = setting(
-        "g", "What SAC learns from: the reward, the shaped reward, the logit, or -log(1 - D)."
+        "g",
+        "The reward that SAC learns from: the learned reward g, the shaped reward f, the "
+        "discriminator's logit, or -log(1 - D).",
     )
     absorbing: bool = setting(
-        True, "Learn what a termination is worth, so that the reward's sign favours no ending."
+        True,
+        "Learn the reward of an absorbing state, so that the reward's sign does not decide "
+        "whether terminating pays.",
     )
     gradient_penalty: float = setting(
         10.0,
-        "The weight of the penalty that keeps the reward smooth, and fit to transfer.",
+        "The weight of the discriminator's gradient penalty.",
         at_least=0,
     )
-    penalty_norm: float = setting(1.0, "The logit's slope that the penalty aims at.", at_least=0)
-    log_density_bound: float = setting(10.0, "log π is clipped to ± this in the logit.", at_least=0)
+    penalty_norm: float = setting(
+        1.0, "The norm of the logit's gradient that the penalty aims at.", at_least=0
+    )
+    log_density_bound: float = setting(
+        10.0, "In the discriminator's logit, log π is clipped to ± this.", at_least=0
+    )
     discriminator_lr: float = setting(3e-4, "The discriminator's learning rate.", above=0)
     discriminator_delay: int = setting(
-        2, "The discriminator moves once in this many updates.", at_least=1, at_most=1000
+        2, "The discriminator is updated once in this many updates.", at_least=1, at_most=1000
     )
     batch_size: int = SAC.default("batch_size", 128)
     initial_alpha: float = SAC.default("initial_alpha", 0.2)

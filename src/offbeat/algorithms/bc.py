@@ -28,10 +28,11 @@ class Cloning(ActorAlgorithm):
 
     deterministic: bool = setting(
         False,
-        "Fit actions by squared error. Otherwise the actor is Gaussian, fitted by likelihood.",
+        "Fit a deterministic actor by squared error. Otherwise the actor is Gaussian, and is "
+        "fitted by maximum likelihood.",
     )
     actor_dropout: float = setting(
-        0.0, "Dropout after each of the actor's hidden layers.", at_least=0, below=1
+        0.0, "The dropout rate after each of the actor's hidden layers.", at_least=0, below=1
     )
 
     def _resolved(self, spec: Spec) -> Self:
@@ -63,7 +64,10 @@ class BC(Imitation, Cloning):
     name: ClassVar[str] = "bc"
 
     best_fraction: float = setting(
-        1.0, "Clone only this fraction of the episodes, best returns first.", above=0, at_most=1
+        1.0,
+        "Clone only this fraction of the episodes: those with the highest returns.",
+        above=0,
+        at_most=1,
     )
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:

@@ -67,37 +67,52 @@ class CQL(SoftActorCritic):
     _steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
     min_q_weight: float = setting(
-        3.0, "The penalty's weight. Higher keeps the policy closer to the logs.", at_least=0
+        3.0,
+        "The weight of the conservative penalty. Higher keeps the policy closer to the behaviour "
+        "policy.",
+        at_least=0,
     )
     penalty_fade: float | None = setting(
         0.2,
-        "The share of fine-tuning over which that weight falls to zero. none keeps it, and the "
-        "policy then improves only slowly.",
+        "The share of online fine-tuning over which that weight falls to zero. none keeps the "
+        "weight, and the policy then improves only slowly.",
         above=0,
     )
-    temperature: float = setting(1.0, "The temperature of the penalty's soft maximum.", above=0)
+    temperature: float = setting(1.0, "The temperature of the log-sum-exp in the penalty.", above=0)
     num_actions: int = setting(
-        10, "Candidate actions of each of the penalty's three kinds.", at_least=1, at_most=1000
+        10,
+        "The number of sampled actions of each of the penalty's three kinds: uniform, from the "
+        "policy at this state, and from it at the next.",
+        at_least=1,
+        at_most=1000,
     )
     penalty_gradient: Literal["exact", "sampled"] = setting(
-        "sampled", "sampled is unbiased and faster: it goes back through a few candidates only."
+        "sampled",
+        "How the penalty's gradient is computed. sampled is unbiased and faster, since it "
+        "backpropagates through only a few of those actions.",
     )
     penalty_draws: int = setting(
-        2, "Candidates that the sampled gradient goes back through.", at_least=1, at_most=1000
+        2,
+        "The number of actions that the sampled gradient backpropagates through.",
+        at_least=1,
+        at_most=1000,
     )
-    lagrangian: bool = setting(False, "Tune the penalty's weight to hold it at a threshold.")
-    lagrangian_thresh: float = setting(5.0, "That threshold, for the weighted penalty.")
+    lagrangian: bool = setting(
+        False,
+        "Tune the penalty's weight with a Lagrange multiplier, to hold the penalty at a threshold.",
+    )
+    lagrangian_thresh: float = setting(5.0, "The threshold for the weighted penalty.")
     cal_ql: bool = setting(
-        False, "Cal-QL: never push the policy's values below the logged returns."
+        False, "Use Cal-QL, which never pushes the policy's Q-values below the dataset's returns."
     )
     bc_iters: int | None = setting(
         None,
-        "Updates at the start in which the actor clones the logs. By default a tenth of the "
-        "run, at most 20,000, and none if --init-from brings critics.",
+        "The number of updates at the start in which the actor does behaviour cloning. By default "
+        "it is a tenth of the run, at most 20,000, and none if --init-from brings critics.",
         at_least=0,
         below=2**31,
     )
-    twin_q: bool = setting(True, "Use the lower of two critics.")
+    twin_q: bool = setting(True, "Use the lower of two critics (clipped double Q-learning).")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -27,7 +27,7 @@ from offbeat.spaces.transforms import binned
 
 @dataclass(frozen=True, kw_only=True)
 class DecQN(ValueAlgorithm):
-    """DecQN: double Q-learning with a head for each knob. Q is the mean of the heads' utilities."""
+    """DecQN: double Q-learning with a head for each action dimension. Q is their utilities' mean."""
 
     name: ClassVar[str] = "decqn"
     continuous: ClassVar[bool] = False
@@ -40,30 +40,38 @@ class DecQN(ValueAlgorithm):
 
     bins: int | None = setting(
         None,
-        "Cut each continuous action into this many evenly spaced values, both bounds included.",
+        "Discretise each continuous action into this many evenly spaced values, both bounds "
+        "included.",
         at_least=2,
     )
-    layer_norm: bool = setting(True, "Layer norm in the hidden layers.")
+    layer_norm: bool = setting(True, "Use layer normalisation in the hidden layers.")
     reward_normalization: Literal["std", "return-range", "none"] = ValueAlgorithm.default(
         "reward_normalization", "none"
     )
     target_period: int | None = setting(
         None,
-        "Copy the weights to the target once in this many updates, in place of following by --tau.",
+        "Copy the weights to the target network once in this many updates, in place of Polyak "
+        "averaging by --tau.",
         at_least=1,
         below=2**31,
     )
-    grad_clip: float | None = setting(40.0, "The largest gradient norm.", above=0)
+    grad_clip: float | None = setting(40.0, "Clip the gradient's norm to this.", above=0)
     min_q_weight: float = setting(
-        0.0, "The weight of CQL's penalty, which keeps the policy near the logs.", at_least=0
+        0.0,
+        "The weight of CQL's conservative penalty, which keeps the policy near the behaviour "
+        "policy.",
+        at_least=0,
     )
     epsilon: float = setting(
-        0.05, "The share of random actions once exploration has settled.", at_least=0, at_most=1
+        0.05,
+        "The final ε of ε-greedy exploration: the share of random actions.",
+        at_least=0,
+        at_most=1,
     )
     epsilon_steps: int | None = setting(
         None,
-        "Steps over which that share falls from 1. By default a fifth of the run, at most 20,000, "
-        "and none for a policy that is trained already.",
+        "The number of steps over which ε falls from 1. By default it is a fifth of the run, at "
+        "most 20,000, and none for a policy that is trained already.",
         at_least=0,
     )
 

@@ -48,18 +48,23 @@ class DIAYN(RelabellingSAC):
     )
     _steadying_advice: ClassVar[str] = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
 
-    num_skills: int = setting(8, "Skills to find.", at_least=2, at_most=MOST_SKILLS)
+    num_skills: int = setting(
+        8, "The number of skills to discover.", at_least=2, at_most=MOST_SKILLS
+    )
     discriminator_dims: tuple[int, ...] | None = setting(
         None,
-        "The columns of the flat observation, from 0, that skills must differ in. By default all.",
+        "The columns of the flat observation, counted from 0, that the discriminator sees. Skills "
+        "must differ in those. By default it sees all.",
         at_least=0,
     )
     discriminator_hidden: tuple[int, ...] | None = setting(
-        None, "The discriminator's hidden layers, where they differ from --hidden.", at_least=1
+        None,
+        "The widths of the discriminator's hidden layers, where they differ from --hidden.",
+        at_least=1,
     )
     discriminator_lr: float = setting(1e-3, "The discriminator's learning rate.", above=0)
     alpha: float | None = setting(
-        0.1, "A fixed entropy temperature, or none to learn it.", at_least=0
+        0.1, "A fixed entropy temperature α, or none to learn it.", at_least=0
     )
     discount: float = SAC.default("discount", 0.95)
     batch_size: int = SAC.default("batch_size", 128)

@@ -76,12 +76,15 @@ class DPC(ActorAlgorithm):
     )
     horizon: int | None = setting(
         None,
-        "Steps in each rollout. By default 40, and more for a plant that answers slowly.",
+        "The number of steps in each rollout. By default it is 3 × (dead time + time constant), "
+        "from 40 to 150.",
         at_least=1,
         at_most=2000,
     )
     hidden: tuple[int, ...] | None = ActorAlgorithm.default("hidden", (32, 32))
-    batch_size: int = setting(48, "Rollouts in each update.", at_least=1, at_most=65_536)
+    batch_size: int = setting(
+        48, "The number of rollouts in each update.", at_least=1, at_most=65_536
+    )
     actor_lr: float = ActorAlgorithm.default("actor_lr", 6e-3)
 
     @property

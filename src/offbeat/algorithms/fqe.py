@@ -25,7 +25,7 @@ IMPOSSIBLE = 0.1
 class QNetwork(eqx.Module):
     """Q(s, a), with one output for the logs as they are and one for each resampling of them.
 
-    Discrete actions go in as one-hot vectors, so that Q need not be a sum over the knobs.
+    Discrete actions go in as one-hot vectors, so that Q need not be a sum over the heads.
     """
 
     net: MLP
@@ -45,7 +45,7 @@ class FQE(Algorithm):
 
     discount: float = setting(0.99, "The discount factor.", at_least=0, below=1)
     # Values spread at about tau × (1 - γ) an update, so this is far faster than a learner's.
-    tau: float = setting(0.05, "How fast the target network follows.", above=0, at_most=1)
+    tau: float = setting(0.05, "The target network's smoothing coefficient.", above=0, at_most=1)
     critic_lr: float = setting(3e-3, "The first learning rate, which falls to zero.", above=0)
 
     @property

@@ -41,12 +41,16 @@ class IQL(Cloning, ValueAlgorithm):
 
     expectile: float = setting(
         0.7,
-        "How optimistic the value is: 0.5 is the logs' average, and near 1 their best.",
+        "The expectile τ of the value function. At 0.5 it is the behaviour policy's value, and "
+        "near 1 that of the best logged actions.",
         above=0,
         below=1,
     )
     beta: float = setting(
-        3.0, "How strongly the actor prefers good actions. 0 is plain cloning.", at_least=0
+        3.0,
+        "The inverse temperature of advantage-weighted regression. Higher prefers good actions "
+        "more strongly, and 0 is behaviour cloning.",
+        at_least=0,
     )
     value_lr: float = setting(1e-3, "The value network's learning rate.", above=0)
 

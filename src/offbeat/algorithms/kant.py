@@ -44,22 +44,30 @@ class Kant(MetaAlgorithm):
         at_most=MOST_SKILLS,
     )
     reward_scale: float = MetaAlgorithm.default("reward_scale", 15.0)
-    skill_hold: int = setting(2, "Steps that a chosen skill is held for.", at_least=1)
+    skill_hold: int = setting(2, "The number of steps that a chosen skill is held for.", at_least=1)
     skill_reasoning: bool = setting(
-        True, "Begin each epoch by teaching the controller to name the skill that made a path."
+        True,
+        "Begin each epoch by teaching the controller to name the skill that made a trajectory.",
     )
-    skills_reason_reward_scale: float = setting(1.0, "The weight of that loss.", above=0)
+    skills_reason_reward_scale: float = setting(
+        1.0, "The weight of the skill reasoning loss.", above=0
+    )
     num_skills_sample: int = setting(
-        2, "Skills that each epoch collects paths of.", at_least=0, at_most=100_000
+        2,
+        "The number of skills that each epoch collects trajectories of.",
+        at_least=0,
+        at_most=100_000,
     )
     num_skills_reason_steps: int | None = setting(
-        None, "Steps of each. By default --num-steps-prior.", at_least=1
+        None,
+        "The number of steps of each of those skills. By default it is --num-steps-prior.",
+        at_least=1,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        idle = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
-        self.require(self.skill_reasoning, "--skill-reasoning", *idle)
+        unused = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
+        self.require(self.skill_reasoning, "--skill-reasoning", *unused)
 
     @property
     def skills(self) -> int:

@@ -34,7 +34,7 @@ _STAGES = "num_steps_prior", "num_steps_posterior", "num_extra_rl_steps_posterio
 
 
 class ControllerOutputs(NamedTuple):
-    q: Float[Array, "critics batch"]  # of the batch's actions; reaches the critics and the code
+    q: Float[Array, "critics batch"]  # of the batch's actions; reaches the critics and the encoder
     # The rest reaches the actor alone.
     expected_q: Float[Array, "batch"]  # the lower critic's, under the policy
     entropies: Float[Array, "batch"]
@@ -67,70 +67,105 @@ class MetaAlgorithm(ValueAlgorithm):
     _steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     batch_size: int = setting(
-        32, "Transitions of each task in an update.", at_least=1, at_most=65_536
+        32, "The number of transitions of each task in an update.", at_least=1, at_most=65_536
     )
     discount: float = ValueAlgorithm.default("discount", 0.9)
     tau: float = ValueAlgorithm.default("tau", 0.05)
     reward_scale: float = ValueAlgorithm.default("reward_scale", 5.0)
-    alpha: float = setting(1.0, "The entropy temperature.", at_least=0)
+    alpha: float = setting(1.0, "The entropy temperature α.", at_least=0)
     actor_lr: float = setting(1e-3, "The controller's learning rate.", above=0)
     value_lr: float = setting(1e-3, "The value network's learning rate.", above=0)
-    context_lr: float = setting(1e-3, "The encoder's and the decoder's learning rate.", above=0)
+    context_lr: float = setting(
+        1e-3, "The learning rate of the context encoder and of the reward decoder.", above=0
+    )
     optimizer: str = setting(
-        "adam", "Any of Optax's optimisers, with its settings: 'adamw weight_decay=0.01'."
+        "adam", "Any of Optax's optimisers with its settings, such as 'adamw weight_decay=0.01'."
     )
     policy_mean_reg_coeff: float = setting(
-        1e-3, "The penalty on the squares of the controller's means or logits.", at_least=0
+        1e-3,
+        "The weight of the penalty on the squares of the controller's means or logits.",
+        at_least=0,
     )
 
-    latent_dim: int = setting(5, "The size of the task's code.", at_least=1, at_most=4096)
+    latent_dim: int = setting(
+        5, "The size of the latent task variable z.", at_least=1, at_most=4096
+    )
     encoder_hidden_sizes: tuple[int, ...] | None = setting(
-        None, "The encoder's hidden layers. By default --hidden.", at_least=1, at_most=65_536
+        None,
+        "The widths of the context encoder's hidden layers. By default they are --hidden.",
+        at_least=1,
+        at_most=65_536,
     )
     use_information_bottleneck: bool = setting(
-        True, "Infer a Gaussian over codes. Without it, the code is the mean of the rows' outputs."
+        True,
+        "Infer a Gaussian posterior over z. Without it, z is the mean of the encoder's outputs.",
     )
-    kl_lambda: float = setting(0.1, "The weight of the bottleneck.", at_least=0)
+    kl_lambda: float = setting(
+        0.1, "The weight of the KL divergence of the posterior from the prior.", at_least=0
+    )
     use_next_obs_in_context: bool = setting(
         False,
-        "Show the encoder each step's next observation, as tasks that differ in dynamics need.",
+        "Show the encoder each step's next observation. Tasks that differ in their dynamics need "
+        "this.",
     )
     is_encoder_recurrent: bool = setting(False, "Read the context in order, with a GRU.")
     reward_prediction_weight: float = setting(
-        300.0, "The weight of predicting rewards from the code. 0 turns that off.", at_least=0
+        300.0,
+        "The weight of the auxiliary loss for predicting rewards from z. 0 turns it off.",
+        at_least=0,
     )
     embedding_batch_size: int = setting(
-        32, "Rows of context for each task in an update.", at_least=1, at_most=65_536
+        32,
+        "The number of context transitions for each task in an update.",
+        at_least=1,
+        at_most=65_536,
     )
-    meta_batch_size: int = setting(16, "Tasks in each update.", at_least=1, at_most=4096)
+    meta_batch_size: int = setting(
+        16, "The number of tasks in each update.", at_least=1, at_most=4096
+    )
 
-    num_train_tasks: int = setting(100, "Tasks to learn from.", at_least=1, at_most=100_000)
+    num_train_tasks: int = setting(
+        100, "The number of meta-training tasks.", at_least=1, at_most=100_000
+    )
     num_test_tasks: int = setting(
-        20, "Held-out tasks in each evaluation.", at_least=1, at_most=100_000
+        20, "The number of held-out tasks in each evaluation.", at_least=1, at_most=100_000
     )
     num_initial_steps: int | None = setting(
         None,
-        "Random steps on each task before the first update. By default one episode.",
+        "The number of random steps on each task before the first update. By default it is one "
+        "episode, or 200 steps if there is no time limit.",
         at_least=1,
     )
     num_tasks_sample: int = setting(
-        10, "Tasks that each epoch collects on.", at_least=1, at_most=100_000
+        10, "The number of tasks that each epoch collects on.", at_least=1, at_most=100_000
     )
     num_steps_prior: int | None = setting(
-        None, "Steps on each with a code from the prior. By default one episode.", at_least=1
+        None,
+        "The number of steps on each of those tasks with z drawn from the prior. By default it is "
+        "one episode.",
+        at_least=1,
     )
     num_steps_posterior: int | None = setting(
-        None, "Then steps with a code from the posterior. By default one episode.", at_least=0
+        None,
+        "The number of steps after those with z drawn from the posterior. By default it is one "
+        "episode.",
+        at_least=0,
     )
     num_extra_rl_steps_posterior: int | None = setting(
-        None, "Then more, which the encoder does not see. By default one episode.", at_least=0
+        None,
+        "The number of further steps from the posterior, which the encoder does not see. By "
+        "default it is one episode.",
+        at_least=0,
     )
     update_post_train: int = setting(
-        1, "Episodes between refreshes of the posterior while collecting.", at_least=1
+        1,
+        "While collecting, the posterior is inferred anew once in this many episodes.",
+        at_least=1,
     )
     num_steps_per_epoch: int | None = setting(
         None,
-        "Updates in each phase of an epoch. By default one for every four steps on its tasks.",
+        "The number of updates in each phase of an epoch. By default there is one for every four "
+        "steps that it collects.",
         at_least=1,
         at_most=1_000_000,
     )
@@ -159,7 +194,7 @@ class MetaAlgorithm(ValueAlgorithm):
 
     @abstractmethod
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
-        """The actor and the critics, for `inputs` that end in the code."""
+        """The actor and the critics, for `inputs` that end in the latent task variable."""
 
     @abstractmethod
     def controller_outputs(
@@ -255,8 +290,8 @@ class MetaAlgorithm(ValueAlgorithm):
         context: Float[Array, "tasks rows width"],
         present: Bool[Array, "tasks rows"],
         key: PRNGKeyArray,
-    ) -> tuple[Float[Array, "tasks code"], Terms, Terms]:
-        """One code for each task, any bottleneck loss, and metrics."""
+    ) -> tuple[Float[Array, "tasks latent"], Terms, Terms]:
+        """One latent variable for each task, any bottleneck loss, and metrics."""
         belief = encoder(context, present)
         if not self.use_information_bottleneck:
             return belief.mean, {}, {}
@@ -275,8 +310,8 @@ class MetaAlgorithm(ValueAlgorithm):
 
 
 def with_latents(
-    observations: Float[Array, "batch inputs"], latents: Float[Array, "tasks code"]
-) -> Float[Array, "batch inputs_and_code"]:
-    """Rows that lie task after task, each followed by its task's code."""
+    observations: Float[Array, "batch inputs"], latents: Float[Array, "tasks latent"]
+) -> Float[Array, "batch inputs_and_latent"]:
+    """Rows that lie task after task, each followed by its task's latent variable."""
     repeated = jnp.repeat(latents, len(observations) // len(latents), axis=0)
     return jnp.concatenate([observations, repeated], axis=1)

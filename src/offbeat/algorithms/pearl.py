@@ -22,7 +22,7 @@ class PEARL(MetaAlgorithm):
     name: ClassVar[str] = "pearl"
 
     policy_std_reg_coeff: float = setting(
-        1e-3, "The penalty on the squares of the controller's log σ.", at_least=0
+        1e-3, "The weight of the penalty on the squares of the controller's log σ.", at_least=0
     )
 
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:

@@ -31,20 +31,32 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     _steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
 
     actor_beta: float = setting(
-        0.2, "How strongly the actor is held near the logged action.", at_least=0
+        0.2,
+        "The weight of the actor's behaviour-cloning penalty, which holds it near the logged "
+        "action.",
+        at_least=0,
     )
     critic_beta: float = setting(
-        0.01, "How much the target loses for leaving the logged next action.", at_least=0
+        0.01,
+        "The weight of the TD target's penalty for leaving the logged next action.",
+        at_least=0,
     )
-    policy_noise: float = setting(0.2, "The spread of the noise on target actions.", at_least=0)
-    noise_clip: float = setting(0.5, "The largest such noise.", at_least=0)
+    policy_noise: float = setting(
+        0.2, "The standard deviation of the target policy smoothing noise.", at_least=0
+    )
+    noise_clip: float = setting(0.5, "That noise is clipped to ± this.", at_least=0)
     policy_delay: int = setting(
-        2, "The actor and the targets move once in this many updates.", at_least=1, at_most=1000
+        2,
+        "The actor and the target networks are updated once in this many updates.",
+        at_least=1,
+        at_most=1000,
     )
     # At the usual 0.005, and moving only with the actor, targets carry a reward back too few
     # steps in a short run.
-    tau: float = setting(0.05, "How fast target networks follow.", above=0, at_most=1)
-    layer_norm: bool = setting(True, "Layer norm in the critics.")
+    tau: float = setting(
+        0.05, "The target networks' smoothing coefficient (Polyak averaging).", above=0, at_most=1
+    )
+    layer_norm: bool = setting(True, "Use layer normalisation in the critics.")
 
     def _value_advice(self, too_high: bool) -> str:
         if not too_high:

@@ -25,15 +25,16 @@ class REValueD(DecQN):
     _kin: ClassVar[tuple[str, ...]] = ()
     _actor_architecture: ClassVar[tuple[str, ...]] = (*DecQN._actor_architecture, "members")
 
-    members: int = setting(10, "Networks in the ensemble.", at_least=1, at_most=1000)
+    members: int = setting(10, "The number of networks in the ensemble.", at_least=1, at_most=1000)
     target: Literal["mean", "redq", "independent"] = setting(
         "mean",
-        "The next state's value: from the members' mean utilities, the lower of two random "
-        "members', or each member's own.",
+        "Where the TD target takes the next state's value from: the members' mean utilities, the "
+        "lower of two random members', or each member's own.",
     )
     regularizer: float = setting(
         0.0,
-        "How strongly a head that is far from the target is held near its slow copy. Try 0.5.",
+        "The weight of the regulariser, which holds a head that is far from the TD target near "
+        "its target network. Try 0.5.",
         at_least=0,
     )
 

@@ -39,14 +39,25 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
     _first_values: ClassVar[Mapping[str, str]] = {"initial_alpha": "temperature"}
 
     actor_hidden: tuple[int, ...] | None = setting(
-        None, "The actor's hidden layers, where they differ from --hidden.", at_least=1
+        None,
+        "The widths of the actor's hidden layers, where they differ from --hidden.",
+        at_least=1,
     )
-    initial_alpha: float = setting(1.0, "The entropy temperature at the start.", above=0)
+    initial_alpha: float = setting(
+        1.0,
+        "The entropy temperature α at the start. An actor from another algorithm starts at 0.02 "
+        "instead, unless this is given.",
+        above=0,
+    )
     target_entropy: float | None = setting(
-        None, "The entropy that the temperature aims at. By default minus the action's size."
+        None,
+        "The target entropy, which the temperature is tuned to reach. By default it is minus the "
+        "number of action dimensions.",
     )
     alpha_lr: float = setting(1e-3, "The entropy temperature's learning rate.", above=0)
-    grad_clip: float | None = setting(None, "The largest gradient norm of each network.", above=0)
+    grad_clip: float | None = setting(
+        None, "Clip the norm of each network's gradient to this.", above=0
+    )
 
     def init_networks(self, key: PRNGKeyArray, spec: Spec, critics: int = 2) -> dict[str, Any]:
         actor_key, critics_key = jax.random.split(key)
@@ -96,42 +107,50 @@ class SAC(SoftActorCritic):
         "reward_normalization", "none"
     )
     actor: Literal["gaussian", "mcp", "mcp2"] = setting(
-        "gaussian", "One Gaussian, or a product of several under a softmax (mcp) or sigmoid gate."
+        "gaussian",
+        "The actor's distribution. It is one Gaussian, or a product of several under a softmax "
+        "gate (mcp) or a sigmoid gate (mcp2).",
     )
     primitives: int | None = setting(
         None,
-        "The Gaussians in that product. By default 8 for mcp, and 4 for mcp2.",
+        "The number of Gaussians in that product. By default it is 8 for mcp, and 4 for mcp2.",
         at_least=1,
         at_most=1000,
     )
-    freeze_primitives: bool = setting(False, "Keep those of --init-from, and train the gate alone.")
+    freeze_primitives: bool = setting(
+        False, "Keep the primitives of --init-from fixed, and train the gate alone."
+    )
     alpha: float | None = setting(
-        None, "A fixed entropy temperature. By default it is learned.", at_least=0
+        None, "A fixed entropy temperature α. By default the temperature is learned.", at_least=0
     )
     policy_delay: int = setting(
-        1, "The actor and temperature move once in this many updates.", at_least=1, at_most=1000
+        1,
+        "The actor and the temperature are updated once in this many updates.",
+        at_least=1,
+        at_most=1000,
     )
     critic_warmup: int | None = setting(
         None,
-        "Updates at the start in which only the critics learn. By default none, or with "
-        "--init-from a tenth of the updates, at most 5,000.",
+        "The number of updates at the start in which only the critics learn. By default there are "
+        "none; with --init-from it is a tenth of the updates, at most 5,000.",
         at_least=0,
         below=2**31,
     )
 
     anchor: float | None = setting(
         None,
-        "How tightly the actor is held to its own replayed actions at first. It is halved after "
-        "5,000 updates, and goes on falling. By default 5 when fine-tuning, else 0.",
+        "The weight of a penalty that holds the actor near its own actions in the replay buffer. "
+        "It is halved after 5,000 updates, and goes on falling. By default it is 5 when "
+        "fine-tuning, and else 0.",
         at_least=0,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         learned = "initial_alpha", "target_entropy", "alpha_lr"
-        if self.alpha is not None and (idle := self.changed(*learned)):
+        if self.alpha is not None and (unused := self.changed(*learned)):
             raise InputError(
-                f"--alpha fixes the temperature, and {flag(idle[0])} is for a learned one. "
+                f"--alpha fixes the temperature, and {flag(unused[0])} is for a learned one. "
                 "Give one of them."
             )
 

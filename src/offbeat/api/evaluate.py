@@ -86,12 +86,12 @@ def measure(
             "its value from logs."
         )
     if env is None:
-        idle = rollouts.changed(*sorted(rollouts.fields().keys() - set(SHARED)))
+        unused = rollouts.changed(*sorted(rollouts.fields().keys() - set(SHARED)))
     else:
-        idle = [*settings.changes(), *options.changes()]
-    if idle:
+        unused = [*settings.changes(), *options.changes()]
+    if unused:
         source = "--data" if env is None else "--env"
-        raise InputError(f"{flag(idle[0])} does nothing with {source}. Leave it out.")
+        raise InputError(f"{flag(unused[0])} does nothing with {source}. Leave it out.")
     stored = None if isinstance(policy, Policy) else as_path(policy, "the policy")
     policy = with_skill(
         policy if isinstance(policy, Policy) else load_policy(policy), rollouts.skill

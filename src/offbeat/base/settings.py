@@ -205,10 +205,10 @@ class Settings:
 
     def require(self, met: bool, requirement: str, *names: str) -> None:
         """Refuse settings that would do nothing because `requirement` is not met."""
-        idle = self.changed(*names)
-        if idle and not met:
+        unused = self.changed(*names)
+        if unused and not met:
             raise InputError(
-                f"{flag(idle[0])} does nothing without {requirement}. Add that, or leave it out."
+                f"{flag(unused[0])} does nothing without {requirement}. Add that, or leave it out."
             )
 
 

@@ -39,7 +39,10 @@ class ModelSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class FitSettings(Settings):
     hidden: tuple[int, ...] = setting(
-        (32, 32), "Widths of each member's hidden layers.", at_least=1, at_most=1024
+        (32, 32),
+        "The widths of the hidden layers of each member of the ensemble.",
+        at_least=1,
+        at_most=1024,
     )
     steps: int | None = setting(
         None,
@@ -49,5 +52,5 @@ class FitSettings(Settings):
         at_most=10_000_000,
     )
     seed: int = setting(
-        0, "Decides the resamplings and the first weights.", at_least=0, below=2**32
+        0, "The seed of the bootstrap samples and the initial weights.", at_least=0, below=2**32
     )

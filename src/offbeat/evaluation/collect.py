@@ -48,16 +48,19 @@ RANDOM = "random"
 
 @dataclass(frozen=True, kw_only=True)
 class CollectSettings(Settings):
-    steps: int = setting(1, "Steps to record. The last episode is cut off there.", at_least=1)
+    steps: int = setting(
+        1, "The number of steps to record. The last episode is truncated there.", at_least=1
+    )
     noise: float = setting(
         0.0,
-        "For continuous actions, the standard deviation of Gaussian noise, in halves of their "
-        "range. For discrete ones, the chance that each knob is set at random.",
+        "The exploration noise. For continuous actions, it is the standard deviation of Gaussian "
+        "noise, in halves of their range. For discrete ones, it is the chance that each action "
+        "dimension is set at random.",
         at_least=0,
     )
     skill: int | None = setting(None, SKILL_HELP, at_least=0)
-    seed: int = setting(0, "Decides the episodes and the noise.", at_least=0, below=2**32)
-    max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    seed: int = setting(0, "The seed of the episodes and the noise.", at_least=0, below=2**32)
+    max_episode_steps: int | None = setting(None, "The environment's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
 
 

@@ -32,7 +32,9 @@ SKILL_HELP = "The skill of a diayn policy, from 0. By default the episodes take 
 @dataclass(frozen=True, kw_only=True)
 class RolloutSettings(Settings):
     episodes: int | None = setting(
-        None, "Episodes to run. Default: 10, or in a meta-test 3 on each task.", at_least=1
+        None,
+        "The number of episodes to run. By default it is 10, or in a meta-test 3 on each task.",
+        at_least=1,
     )
     tasks: int | None = setting(
         None,
@@ -43,10 +45,10 @@ class RolloutSettings(Settings):
     )
     skill: int | None = setting(None, SKILL_HELP, at_least=0)
     seed: int = setting(0, "Episode i is reset with this seed plus i.", at_least=0, below=2**32)
-    max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    max_episode_steps: int | None = setting(None, "The environment's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
     video: str | None = setting(
-        None, "A .gif file to film the first episode in, or in a meta-test the first task."
+        None, "A .gif file to record the first episode in, or in a meta-test the first task."
     )
 
 

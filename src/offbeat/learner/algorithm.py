@@ -81,18 +81,24 @@ class Algorithm(Settings, ABC):
 
     hidden: tuple[int, ...] | None = setting(
         None,
-        "Widths of the hidden layers. By default they follow the number of inputs.",
+        "The widths of the hidden layers. By default there are two: of 64 for up to 8 inputs "
+        "(observations and actions), of 128 for up to 32, and else of 256.",
         at_least=1,
         at_most=65_536,
     )
-    batch_size: int = setting(256, "Transitions in each update.", at_least=1, at_most=1_048_576)
+    batch_size: int = setting(
+        256,
+        "The batch size: the number of transitions in each update.",
+        at_least=1,
+        at_most=1_048_576,
+    )
     normalize_observations: bool = setting(
         True,
-        "Standardise each observation column by its mean and standard deviation in the logs, "
+        "Standardise each observation column by its mean and standard deviation in the dataset, "
         "or else in the warm-up.",
     )
     observation_epsilon: float = setting(
-        0.0, "Added to each standard deviation before dividing by it.", at_least=0
+        0.0, "This is added to each standard deviation before dividing by it.", at_least=0
     )
 
     def __post_init__(self) -> None:
@@ -153,8 +159,8 @@ class Algorithm(Settings, ABC):
 
     def _only_continuous(self, spec: Spec, *names: str) -> None:
         """Refuse settings that would do nothing because the actions are discrete."""
-        if spec.heads and (idle := self.changed(*names)):
-            raise InputError(f"{flag(idle[0])} does nothing with discrete actions. Leave it out.")
+        if spec.heads and (unused := self.changed(*names)):
+            raise InputError(f"{flag(unused[0])} does nothing with discrete actions. Leave it out.")
 
     def _cautions(self, spec: Spec) -> list[str]:
         """Warnings about settings that do not suit this problem."""
@@ -185,7 +191,8 @@ class ActorAlgorithm(Algorithm):
 
     actor_lr: float = setting(1e-3, "The actor's learning rate.", above=0)
     actor_schedule: Literal["cosine", "constant"] = setting(
-        "cosine", "Whether the actor's rate falls to zero over the run."
+        "cosine",
+        "The schedule of the actor's learning rate. cosine decays it to zero over the run.",
     )
 
     def step_actor(self, state: State, gradient: Any, clip: float | None = None) -> State:
@@ -204,26 +211,46 @@ class ValueAlgorithm(Algorithm):
 
     _critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm",)
 
-    discount: float = setting(0.99, "How much the next step counts.", at_least=0, at_most=1)
-    tau: float = setting(0.005, "How fast target networks follow.", above=0, at_most=1)
+    discount: float = setting(0.99, "The discount factor γ.", at_least=0, at_most=1)
+    tau: float = setting(
+        0.005, "The target networks' smoothing coefficient (Polyak averaging).", above=0, at_most=1
+    )
     critic_lr: float = setting(1e-3, "The critics' learning rate.", above=0)
-    layer_norm: bool = setting(False, "Layer norm in the critics and any value network.")
+    layer_norm: bool = setting(
+        False, "Use layer normalisation in the critics and in any value network."
+    )
     reward_normalization: Literal["std", "return-range", "none"] = setting(
         "std",
-        "std divides rewards by their spread. return-range multiplies them by the episode "
-        "length over (best return - worst return).",
+        "How rewards are normalised. std divides them by their standard deviation. return-range "
+        "multiplies them by the episode length over (best return - worst return).",
     )
-    reward_scale: float = setting(1.0, "Multiplies rewards after that.", above=0)
-    reward_offset: float = setting(0.0, "Added to rewards last.")
-    n_step: int = setting(1, "Steps of real reward in each target.", at_least=1, at_most=100)
-    prioritized_replay: bool = setting(False, "Draw transitions with large TD errors more often.")
+    reward_scale: float = setting(
+        1.0, "Rewards are multiplied by this after they are normalised.", above=0
+    )
+    reward_offset: float = setting(0.0, "This is added to rewards after they are scaled.")
+    n_step: int = setting(
+        1,
+        "The n of n-step returns: how many real rewards go into each TD target.",
+        at_least=1,
+        at_most=100,
+    )
+    prioritized_replay: bool = setting(
+        False,
+        "Use prioritised experience replay, which samples transitions with large TD errors more "
+        "often.",
+    )
     priority_alpha: float = setting(
-        0.6, "The exponent that turns a TD error into a priority.", at_least=0, at_most=1
+        0.6, "The exponent α that turns a TD error into a priority.", at_least=0, at_most=1
     )
     priority_beta: float = setting(
-        0.4, "How fully importance weights undo the priorities' bias.", at_least=0, at_most=1
+        0.4,
+        "The exponent β of the importance weights. 1 fully corrects the priorities' bias.",
+        at_least=0,
+        at_most=1,
     )
-    priority_epsilon: float = setting(1e-6, "Added to each TD error.", above=0)
+    priority_epsilon: float = setting(
+        1e-6, "This is added to each TD error, so that no priority is zero.", above=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -67,7 +67,7 @@ def describe(device: Device) -> str:
     return f"{device.platform.upper()} {device.id}, {device.device_kind}"
 
 
-def room_for_logs(device: Device) -> float:
+def room_for_dataset(device: Device) -> float:
     """In bytes. A CPU has them already, so there it has no limit."""
     limit = device.platform != "cpu" and (device.memory_stats() or {}).get("bytes_limit")
     return _SHARE_FOR_LOGS * limit if limit else float("inf")

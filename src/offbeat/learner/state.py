@@ -16,7 +16,7 @@ _ADAM = optax.scale_by_adam()  # the same constants as PyTorch's
 
 
 class State(eqx.Module):
-    """Named networks, each with its own Adam, and the slow copies that follow them."""
+    """Named networks, each with its own Adam, and the target networks that follow them."""
 
     networks: dict[str, Any]
     targets: dict[str, Any]
@@ -33,7 +33,7 @@ class State(eqx.Module):
         targets: Sequence[str] = (),
         optimizers: Mapping[str, optax.GradientTransformation] | None = None,
     ) -> "State":
-        """`targets` names the networks that get a slow copy. `optimizers` replace their Adam."""
+        """`targets` names the networks that get a target network. `optimizers` replace their Adam."""
         own = optimizers or {}
         return cls(
             networks=networks,
@@ -68,7 +68,7 @@ class State(eqx.Module):
         )
 
     def follow(self, name: str, rate: float | Scalar) -> "State":
-        """Move a network's slow copy toward it by the fraction `rate`."""
+        """Polyak averaging: move a target network toward its network by the fraction `rate`."""
         moved = optax.incremental_update(self.networks[name], self.targets[name], rate)
         return dataclasses.replace(self, targets={**self.targets, name: moved})
 

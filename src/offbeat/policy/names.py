@@ -40,15 +40,15 @@ class Names:
             raise InputError("the columns have different lengths. Make them equal.") from None
 
     def labelled(self, action: Real[np.ndarray, "*batch *action"], single: bool) -> Any:
-        """The action with labels for codes. It has no axis of knobs if it has a `single` one."""
+        """The action with labels for codes. It has no last axis if it is a `single` value."""
         if not any(name in self.labels for name in self.actions or ()):
             return action
-        knobs = np.asarray(action)[..., None] if single else np.asarray(action)
-        result = knobs.astype(object)
+        dimensions = np.asarray(action)[..., None] if single else np.asarray(action)
+        result = dimensions.astype(object)
         for index, name in enumerate(self.actions or ()):
             if name in self.labels:
                 result[..., index] = np.array(self.labels[name], object)[
-                    knobs[..., index].astype(int)
+                    dimensions[..., index].astype(int)
                 ]
         return result[..., 0][()] if single else result
 
@@ -57,12 +57,12 @@ class Names:
         names = self.actions or ()
         if not any(name in self.labels for name in names):
             return action
-        knobs = np.asarray(action, object)
+        dimensions = np.asarray(action, object)
         if len(names) == 1:
-            return self._column(names[0], knobs)
-        if knobs.shape[-1:] != (len(names),):
+            return self._column(names[0], dimensions)
+        if dimensions.shape[-1:] != (len(names),):
             raise InputError(f"an action has a value for each of {listing(names)}. Give them all.")
-        return np.stack([self._column(n, knobs[..., i]) for i, n in enumerate(names)], axis=-1)
+        return np.stack([self._column(n, dimensions[..., i]) for i, n in enumerate(names)], axis=-1)
 
     def _column(self, name: str, values: Any, strict: bool = True) -> Float[np.ndarray, "*batch"]:
         array, labels = np.asarray(values), self.labels.get(name)

@@ -21,50 +21,61 @@ OTHER_RUNS = "init_from", "reward_from", "skills", "model"  # the keys that name
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     data: tuple[str, ...] | None = setting(
-        None, "The logs: files, folders, globs or Minari ids. Several are combined."
+        None, "The dataset: files, folders, globs or Minari ids. Several are combined."
     )
     env: str | None = setting(
         None,
-        "A Gymnasium id, or MODULE:ID, to learn in. For logs alone it gives the bounds, the time "
-        "limit and evaluations.",
+        "The environment, as a Gymnasium id or MODULE:ID. Offline training takes only the action "
+        "bounds, the time limit and its evaluations from it.",
     )
     steps: int | None = setting(
         None,
-        "Gradient updates on logs, or steps in the simulator for a run that learns there from the "
-        "start. Default: 50000, or 0 before fine-tuning; dpc 1000; diayn 20000; kant and pearl "
-        "150000.",
+        "The number of gradient updates on the dataset, or of environment steps for a run that is "
+        "online from the start. By default it is 50000, or 0 before fine-tuning; for dpc 1000, "
+        "for diayn 20000, and for kant and pearl 150000.",
         at_least=0,
         at_most=MOST_STEPS,
     )
     seed: int = setting(
-        0, "Decides the first weights, every batch and every episode.", at_least=0, below=2**32
+        0,
+        "The seed of the initial weights, every batch and every episode.",
+        at_least=0,
+        below=2**32,
     )
     init_from: str | None = setting(
         None, "Start from the weights of a run, a checkpoint or a CORL checkpoint."
     )
     reward_from: str | None = setting(
-        None, "Learn from the reward of an airl run, in place of the simulator's or the logs' own."
+        None,
+        "Learn from the reward of an airl run, in place of the environment's or the dataset's own.",
     )
     eval_every: int = setting(
-        5000, "Steps between evaluations in --env. 0 evaluates only at the end.", at_least=0
+        5000,
+        "The number of steps between evaluations in --env. 0 evaluates only at the end.",
+        at_least=0,
     )
     eval_episodes: int | None = setting(
         None,
-        "Episodes in each evaluation, and 0 turns them off. Default: 10; for diayn rounded up to "
-        "whole turns of the skills; for kant and pearl 3 on each task.",
+        "The number of episodes in each evaluation, and 0 turns evaluations off. By default it is "
+        "10, which diayn rounds up to a multiple of its skills; for kant and pearl it is 3 on "
+        "each task.",
         at_least=0,
     )
-    max_episode_steps: int | None = setting(None, "The simulator's time limit.", at_least=1)
+    max_episode_steps: int | None = setting(None, "The environment's time limit.", at_least=1)
     env_kwargs: dict[str, Any] | None = setting(None, ENV_KWARGS_HELP)
     checkpoint_every: int = setting(
-        5000, "Steps between checkpoints. 0 saves only at the start and the end.", at_least=0
+        5000,
+        "The number of steps between checkpoints. 0 saves only at the start and the end.",
+        at_least=0,
     )
-    log_every: int = setting(500, "Steps in each row of metrics.jsonl.", at_least=1)
-    device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes a GPU if JAX finds one.")
+    log_every: int = setting(500, "The number of steps between rows of metrics.jsonl.", at_least=1)
+    device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "The device to train on. auto takes a GPU if JAX finds one."
+    )
     device_memory: float | None = setting(
         None,
-        "Megabytes of the device for the logs. Larger ones go to it in shuffled parts. By default "
-        "half of a GPU.",
+        "The megabytes of the device that the dataset may take. A larger one is streamed to it in "
+        "shuffled shards. By default it may take half of a GPU.",
         above=0,
     )
 
@@ -77,22 +88,26 @@ class RunSettings(Settings):
 class OnlineSettings(Settings):
     online_steps: int | None = setting(
         None,
-        "Fine-tune for this many steps in --env. The logs are --data, or else those of the "
-        "--init-from run.",
+        "Fine-tune online for this many steps in --env. The dataset is --data, or else that of "
+        "the --init-from run.",
         at_least=0,
         at_most=MOST_STEPS,
     )
     logs_share: float | None = setting(
         None,
-        "The share of each batch that comes from the logs. By default half, where there are logs.",
+        "The share of each batch that comes from the dataset, and not from the replay buffer. By "
+        "default it is half, where there is a dataset.",
         at_least=0,
         below=1,
     )
-    num_envs: int = setting(1, "Environments to step in turn.", at_least=1, at_most=4096)
+    num_envs: int = setting(
+        1, "The number of environments, which are stepped in turn.", at_least=1, at_most=4096
+    )
     warmup_steps: int | None = setting(
         None,
-        "Steps before the first update: random ones, unless the policy is trained already. "
-        "By default a tenth of the run (for diayn a twentieth), at most 5,000.",
+        "The number of steps before the first update. They are random, unless the policy is "
+        "trained already. By default it is a tenth of the run (for diayn a twentieth), at most "
+        "5,000.",
         at_least=0,
     )
     updates_per_step: float = setting(
@@ -100,11 +115,14 @@ class OnlineSettings(Settings):
     )
     update_every: int | None = setting(
         None,
-        "Steps between blocks of updates. By default 20, rounded up to a multiple of --num-envs.",
+        "The number of steps between blocks of updates. By default it is 20, rounded up to a "
+        "multiple of --num-envs.",
         at_least=1,
     )
     replay_size: int = setting(
-        1_000_000, "The newest steps to learn from. Tasks share it evenly.", at_least=1
+        1_000_000,
+        "The capacity of the replay buffer, in steps. In meta-training, the tasks share it evenly.",
+        at_least=1,
     )
 
 
@@ -118,20 +136,30 @@ class SkillSettings(Settings):
         None, "A diayn run or policy file. Without it, diayn is trained first, in RUN/skills."
     )
     skill_steps: int | None = setting(
-        None, "The steps of that diayn run. Default: 20000.", at_least=0, at_most=MOST_STEPS
+        None,
+        "The number of steps of that diayn run. By default it is diayn's own.",
+        at_least=0,
+        at_most=MOST_STEPS,
     )
     skill_env: str | None = setting(
-        None, "A Gymnasium id to find skills and collect their paths in. By default training tasks."
+        None,
+        "A Gymnasium id to discover skills and collect their trajectories in. By default the "
+        "meta-training tasks serve.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeedSettings(Settings):
     seeds: tuple[int, ...] | None = setting(
-        None, "A run for each of these, in RUN/seed-N, side by side.", at_least=0, below=2**32
+        None,
+        "Make a run for each of these seeds, in RUN/seed-N, in parallel.",
+        at_least=0,
+        below=2**32,
     )
     seeds_by: Literal["auto", "processes", "vmap"] = setting(
-        "auto", "auto is one program under vmap on a GPU, and a process to a core on a CPU."
+        "auto",
+        "How the seeds run in parallel. auto is one program under vmap on a GPU, and one process "
+        "for each core on a CPU.",
     )
 
     def __post_init__(self) -> None:
@@ -143,9 +171,11 @@ class SeedSettings(Settings):
 class LoggerSettings(Settings):
     tensorboard: bool = setting(False, "Also write the metrics to RUN/tensorboard.")
     wandb: bool = setting(False, "Also send the config and the metrics to Weights & Biases.")
-    project: str | None = setting(None, "The project there. Default: offbeat.")
-    group: str | None = setting(None, "The group of runs there.")
-    name: str | None = setting(None, "The run's name there. By default the end of its path.")
+    project: str | None = setting(None, "The Weights & Biases project. By default it is offbeat.")
+    group: str | None = setting(None, "The Weights & Biases group of runs.")
+    name: str | None = setting(
+        None, "The run's name in Weights & Biases. By default it is the end of the run's path."
+    )
 
     def __post_init__(self) -> None:
         for key in "project", "group", "name":  # YAML reads some names as numbers or dates

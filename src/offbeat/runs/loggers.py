@@ -23,8 +23,8 @@ def check_loggers(settings: LoggerSettings) -> list[str]:
     for name in settings.changed("tensorboard", "wandb"):
         need(name, name, flag(name))
     # No error, since CORL's files and commands have them whether or not they are wanted.
-    idle = [] if settings.wandb else settings.changed("group", "name", "project")
-    return [f"Ignored without --wandb: {', '.join(idle)}."] if idle else []
+    unused = [] if settings.wandb else settings.changed("group", "name", "project")
+    return [f"Ignored without --wandb: {', '.join(unused)}."] if unused else []
 
 
 @contextmanager

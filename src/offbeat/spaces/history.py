@@ -29,7 +29,9 @@ class History:
     def of(cls, steps: int, actions: Box | Discrete) -> History:
         """At rest, each action is the allowed value that is nearest to zero."""
         if isinstance(actions, Discrete):
-            return cls(steps, tuple(float(min(knob, key=abs)) for knob in actions.choices))
+            return cls(
+                steps, tuple(float(min(dimension, key=abs)) for dimension in actions.choices)
+            )
         return cls(
             steps, tuple(np.clip(np.zeros(actions.size), actions.low, actions.high).tolist())
         )

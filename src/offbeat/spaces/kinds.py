@@ -86,7 +86,7 @@ class Discrete(_Array):
 
     @property
     def ends(self) -> Real[np.ndarray, "2 size"]:
-        return np.array([(knob[0], knob[-1]) for knob in self.choices], float).T
+        return np.array([(dimension[0], dimension[-1]) for dimension in self.choices], float).T
 
     def __str__(self) -> str:
         if self.size == 1:

@@ -6,7 +6,7 @@ import jax
 
 from offbeat.base.errors import InputError
 from offbeat.learner.compiled import Block
-from offbeat.learner.device import choose, room_for_logs
+from offbeat.learner.device import choose, room_for_dataset
 from offbeat.replay.buffer import Buffer, TransitionBuffer
 from offbeat.replay.offline import OfflineBuffer
 from offbeat.replay.streaming import ShardStream, size_of
@@ -59,4 +59,4 @@ class DeviceLoader:
 
 def _room(config: Config) -> float:
     megabytes = config.run.device_memory
-    return megabytes * 1e6 if megabytes else room_for_logs(choose(config.run.device))
+    return megabytes * 1e6 if megabytes else room_for_dataset(choose(config.run.device))

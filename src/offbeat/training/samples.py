@@ -14,7 +14,7 @@ from offbeat.spaces.kinds import column_names
 from offbeat.spaces.transforms import one_hot_columns
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 1 << 20
-_DOTS, _MOST_KNOBS = 300, 8
+_DOTS, _MOST_DIMENSIONS = 300, 8
 
 
 def seen_inputs(
@@ -44,7 +44,7 @@ def spread(rows: int, most: int) -> np.ndarray:
 
 
 def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, Any]]:
-    """For the first knobs, logged actions and the policy's own in the same states."""
+    """For the first dimensions, logged actions and the policy's own in the same states."""
     rows, transform = np.asarray(buffer.rows)[spread(buffer.size, _DOTS)], policy.action
     inputs = one_hot_columns(np.asarray(buffer.observations)[rows], buffer.widths, NUMPY)
     logged = np.asarray(buffer.actions)[rows].astype(int if transform.spec.heads else float)
@@ -53,12 +53,12 @@ def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, 
     return [
         {
             "name": name,
-            "logged": rounded(theirs[knob]),
-            "policy": rounded(ours[knob]),
+            "logged": rounded(theirs[dimension]),
+            "policy": rounded(ours[dimension]),
             "discrete": bool(transform.spec.heads),
             "labels": policy.labels.get(name),
         }
-        for knob, name in enumerate(names[:_MOST_KNOBS])
+        for dimension, name in enumerate(names[:_MOST_DIMENSIONS])
     ]
 
 

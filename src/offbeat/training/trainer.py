@@ -77,9 +77,10 @@ class Trainer:
     def _train(self) -> None:
         state, progress, steps = self.state, self.state.progress, self.state.job.schedule.steps
         while True:
-            step, stopping = progress.step, state.stop.is_set()
+            step = progress.step
             if step > progress.logged_step:
                 self._log()
+            stopping = state.stop.is_set()  # before the callbacks, which then save a checkpoint
             for callback in self.callbacks:
                 callback.on_step()
             if step == steps:

@@ -53,7 +53,7 @@ def aligned(policy: Policy, data: Episodes, with_others: bool = True) -> Episode
         (policy.observation_space, policy.observation_names),
         (data.observation_space, data.observation_names),
     )
-    knobs = _order(
+    dimensions = _order(
         "actions",
         (policy.action_space, policy.action_names),
         (data.action_space, data.action_names),
@@ -72,7 +72,7 @@ def aligned(policy: Policy, data: Episodes, with_others: bool = True) -> Episode
     )
     check_choices(observations, policy.observation_space, "observations", data.place)
     check_choices(extra, policy.observation_space, "next_observations", "row {}".format)
-    actions = recoded(data.actions, knobs, policy.action_names, data.action_names)
+    actions = recoded(data.actions, dimensions, policy.action_names, data.action_names)
     space, names, labels = policy.observation_space, policy.observation_names, policy.labels
     if others := [
         c for c in range(data.observation_space.size) if with_others and c not in columns
@@ -108,7 +108,7 @@ def _order(what: str, ours: tuple[Space, Names], theirs: tuple[Space, Names]) ->
             )
         return list(range(space.size))
     found = {name_key(name): column for column, name in enumerate(logged_names)}
-    # A knob that the policy does not set would be a hidden cause of the rewards.
+    # An actuator that the policy does not set would be a hidden cause of the rewards.
     spare = what == "actions" and len(logged_names) > len(names)
     if spare or any(name_key(name) not in found for name in names):
         raise InputError(
@@ -151,10 +151,10 @@ def _shared(
 ) -> Box | Discrete:
     """A space that holds both the policy's actions and the logged ones, none of them rounded."""
     if isinstance(space, Discrete):
-        knobs = zip(space.choices, logged.T, strict=True)
+        dimensions = zip(space.choices, logged.T, strict=True)
         if logged_discrete:
-            return Discrete(space.shape, tuple(tuple(np.union1d(*k).tolist()) for k in knobs))
-        if all(np.isin(column, choices).all() for choices, column in knobs):
+            return Discrete(space.shape, tuple(tuple(np.union1d(*k).tolist()) for k in dimensions))
+        if all(np.isin(column, choices).all() for choices, column in dimensions):
             return space
     low = np.minimum(space.ends[0], logged.min(axis=0))
     high = np.maximum(space.ends[1], logged.max(axis=0))

@@ -28,26 +28,32 @@ MODEL_CAVEAT = (
 class EstimateSettings(ModelSettings):
     discount: float | None = setting(
         None,
-        "How much the next step counts. By default the policy's own, or else 0.99.",
+        "The discount factor γ. By default it is the policy's own, or else 0.99.",
         at_least=0,
         below=1,
     )
     stretch: int | None = setting(
         None,
-        "Take each this many steps of a long log as an episode, with a first state of its own.",
+        "Cut a long log into episodes of this many steps, each with a first state of its own.",
         at_least=1,
     )
     steps: int | None = setting(
         None,
-        "FQE's updates. Default: 200 / (1 - discount), from 5000 to 200000. Giving this or one of "
-        "the next two has FQE estimate the values even where the plant model is reliable.",
+        "The number of updates of fitted Q evaluation (FQE). By default it is 200 / (1 - "
+        "discount), from 5000 to 200000. With this, --hidden or --batch-size, FQE estimates the "
+        "values even where the plant model is reliable.",
         at_least=10,
         below=2**31,
     )
     hidden: tuple[int, ...] | None = setting(
-        None, "Its hidden layers. By default they follow the inputs.", at_least=1, at_most=65_536
+        None,
+        "The widths of FQE's hidden layers. By default they follow the number of inputs.",
+        at_least=1,
+        at_most=65_536,
     )
-    batch_size: int = setting(256, "Transitions in each update.", at_least=1, at_most=1_048_576)
+    batch_size: int = setting(
+        256, "The number of transitions in each of FQE's updates.", at_least=1, at_most=1_048_576
+    )
 
     @property
     def asks_for_fqe(self) -> bool:

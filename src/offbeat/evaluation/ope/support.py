@@ -27,8 +27,8 @@ _HARMLESS = 0.05
 class Support:
     """A gap is to the nearest action among those of a state's neighbours.
 
-    It is a root mean square over the knobs, as a share of their range; or for discrete actions,
-    the share of knobs that differ.
+    It is a root mean square over the action dimensions, as a share of their range; or for
+    discrete actions, the share of dimensions that differ.
     """
 
     action_gap: float
@@ -58,7 +58,7 @@ class Neighbourhoods:
         logged = self._gaps(data.actions[self._asked], self._near)
         gaps = self._gaps(act(data.observations[self._asked]), self._near)
         widest = max(np.quantile(logged, _USUAL), 0 if self._transform.spec.heads else _HARMLESS)
-        # With one knob of many choices, the logs' own rare ones have the widest gap that there is.
+        # With one head of many choices, the logs' own rare ones have the widest gap that there is.
         # Such a gap still counts, as far as the policy has it more often than they do.
         widest = min(widest, 0.999)
         excused = min(max((logged > widest).mean() - (1 - _USUAL), 0), _USUAL)

@@ -20,7 +20,7 @@ from offbeat.spaces.transforms import Scalers
 from offbeat.training.regimes.meta_epochs import PhaseKind, reasons
 
 
-class Path(NamedTuple):
+class Trajectory(NamedTuple):
     """An episode in the plant's units, and what it was played for."""
 
     episode: Episode
@@ -42,7 +42,7 @@ class TaskBuffers:
     ) -> None:
         """With `foreign_skills`, the skill paths' rewards are another environment's."""
         self._algorithm, self._foreign_skills = algorithm, foreign_skills
-        self.waiting: list[Path] = []
+        self.waiting: list[Trajectory] = []
         self._shape = MetaBatchShape(
             algorithm.meta_batch_size,
             algorithm.batch_size,
@@ -57,51 +57,57 @@ class TaskBuffers:
         # Each count of steps is rounded up to whole episodes.
         recent = max(initial, prior + posterior) + 2 * (spec.time_limit or 5 * USUAL_EPISODE)
 
-        def rings(owners: int, width: int, most: int = replay_size) -> HostTaskBuffers:
+        def buffers(owners: int, width: int, most: int = replay_size) -> HostTaskBuffers:
             # Twice an owner's share of the run is room enough.
             capacity = min(most, replay_size // owners, recent + 2 * spec.env_steps // owners)
             return HostTaskBuffers(owners, max(1, min(capacity, spec.env_steps)), width)
 
         width = algorithm.context_width(spec)
         transition = 2 * spec.observation_size + (algorithm.skills or spec.action_size) + 3
-        self.rings = {"contexts": rings(tasks, width, recent), "rl": rings(tasks, transition)}
+        self.buffers = {"contexts": buffers(tasks, width, recent), "rl": buffers(tasks, transition)}
         if reasons(algorithm):
-            self.rings["skills"] = rings(algorithm.skills, width + 2)
+            self.buffers["skills"] = buffers(algorithm.skills, width + 2)
 
     def task_buffer(self) -> MultiTaskBuffer:
-        contexts, transitions = self.rings["contexts"], self.rings["rl"]
+        contexts, transitions = self.buffers["contexts"], self.buffers["rl"]
         return MultiTaskBuffer(contexts.on_device(), transitions.on_device(), self._shape)
 
     def skill_buffer(self) -> SkillBuffer:
-        return SkillBuffer(self.rings["skills"].on_device(), self._shape)
+        return SkillBuffer(self.buffers["skills"].on_device(), self._shape)
 
     def context(self, task: int, rng: np.random.Generator) -> Float[np.ndarray, "rows width"]:
         """A context such as updates see: rows drawn at random, or the newest in order."""
-        rows, size = self.rings["contexts"].in_order(task), self._shape.context
+        rows, size = self.buffers["contexts"].in_order(task), self._shape.context
         return rows[-size:] if self._shape.in_order else rows[rng.integers(len(rows), size=size)]
 
     def flush(self, policy: PolicyParams, scalers: Scalers) -> None:
         """Move the waiting episodes into the rings, in the units of `policy`."""
-        for path in self.waiting:
-            episode, rewards = path.episode, path.episode.rewards
-            if path.kind == "skill" and self._foreign_skills:
+        for trajectory in self.waiting:
+            episode, rewards = trajectory.episode, trajectory.episode.rewards
+            if trajectory.kind == "skill" and self._foreign_skills:
                 rewards = np.full_like(rewards, scalers.reward.center)
             inputs = transitions_of(dataclasses.replace(episode, rewards=rewards))
-            rows = context(NUMPY, policy, inputs | {"skill": path.skills[:, None]})
-            if path.kind == "skill":
+            rows = context(NUMPY, policy, inputs | {"skill": trajectory.skills[:, None]})
+            if trajectory.kind == "skill":
                 before = np.arange(len(rows))
-                self.rings["skills"].add(path.owner, np.column_stack([rows, before, before[::-1]]))
+                self.buffers["skills"].add(
+                    trajectory.owner, np.column_stack([rows, before, before[::-1]])
+                )
                 continue
-            self.rings["rl"].add(path.owner, self._transitions(path, policy, scalers))
-            if path.kind != "extra":
-                self.rings["contexts"].add(path.owner, rows)
+            self.buffers["rl"].add(trajectory.owner, self._transitions(trajectory, policy, scalers))
+            if trajectory.kind != "extra":
+                self.buffers["contexts"].add(trajectory.owner, rows)
         self.waiting = []
 
     def _transitions(
-        self, path: Path, policy: PolicyParams, scalers: Scalers
+        self, trajectory: Trajectory, policy: PolicyParams, scalers: Scalers
     ) -> Float[np.ndarray, "decisions width"]:
         """One row for each decision, however many steps its skill was held."""
-        algorithm, episode, hold = self._algorithm, path.episode, self._algorithm.steps_per_action
+        algorithm, episode, hold = (
+            self._algorithm,
+            trajectory.episode,
+            self._algorithm.steps_per_action,
+        )
         assert policy.adaptation is not None
         standard = (
             episode.rewards - policy.adaptation.reward_center
@@ -113,7 +119,7 @@ class TaskBuffers:
         rewards = scalers.reward(episode.rewards, ended, algorithm.discount)
         inputs = scalers.observation(episode.observations)
         if algorithm.skills:
-            actions = np.equal.outer(path.skills[starts], np.arange(algorithm.skills))
+            actions = np.equal.outer(trajectory.skills[starts], np.arange(algorithm.skills))
         else:
             actions = scalers.action.to_network(episode.actions)
         return np.column_stack(
@@ -130,22 +136,30 @@ class TaskBuffers:
     def state(self) -> tuple[list[list], dict[str, np.ndarray]]:
         """JSON and arrays for `restore`."""
         arrays: dict[str, np.ndarray] = {}
-        for name, rings in self.rings.items():
-            arrays |= nest(name, rings.to_arrays())
-        episodes = [path.episode for path in self.waiting]
+        for name, buffers in self.buffers.items():
+            arrays |= nest(name, buffers.to_arrays())
+        episodes = [trajectory.episode for trajectory in self.waiting]
         if episodes:
-            arrays["waiting/skills"] = np.concatenate([path.skills for path in self.waiting])
+            arrays["waiting/skills"] = np.concatenate(
+                [trajectory.skills for trajectory in self.waiting]
+            )
             for name in "observations", "actions", "rewards":
                 arrays[f"waiting/{name}"] = np.concatenate([getattr(e, name) for e in episodes])
         info = [
-            [len(path.skills), episode.terminated, episode.seed, path.kind, path.owner]
-            for path, episode in zip(self.waiting, episodes, strict=True)
+            [
+                len(trajectory.skills),
+                episode.terminated,
+                episode.seed,
+                trajectory.kind,
+                trajectory.owner,
+            ]
+            for trajectory, episode in zip(self.waiting, episodes, strict=True)
         ]
         return info, arrays
 
     def restore(self, info: list[list], arrays: Mapping[str, np.ndarray]) -> None:
-        for name, rings in self.rings.items():
-            rings.restore(under(name, arrays))
+        for name, buffers in self.buffers.items():
+            buffers.restore(under(name, arrays))
         stored, start = under("waiting", arrays), 0
         for number, (length, terminated, seed, kind, owner) in enumerate(info):
             steps, start = slice(start, start + length), start + length
@@ -153,4 +167,4 @@ class TaskBuffers:
             episode = Episode(
                 observations, stored["actions"][steps], stored["rewards"][steps], terminated, seed
             )
-            self.waiting.append(Path(episode, stored["skills"][steps], kind, owner))
+            self.waiting.append(Trajectory(episode, stored["skills"][steps], kind, owner))

@@ -22,7 +22,7 @@ from offbeat.replay.buffer import Buffer
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.training import diagnostics
 from offbeat.training.regimes.base import Loop
-from offbeat.training.regimes.meta_buffers import Path, TaskBuffers
+from offbeat.training.regimes.meta_buffers import TaskBuffers, Trajectory
 from offbeat.training.regimes.meta_epochs import Phase, Position, phases, reasons
 from offbeat.training.run_state import RunState
 from offbeat.training.samples import seen_inputs
@@ -79,7 +79,7 @@ class MetaLoop(Loop):
             )
 
     def seen(self) -> list[Float[np.ndarray, "sample inputs"]]:
-        rows, size = self.stores.rings["rl"].filled(), self.state.job.spec.observation_size
+        rows, size = self.stores.buffers["rl"].filled(), self.state.job.spec.observation_size
         return [seen_inputs(rows, (0,) * size)] if len(rows) else []
 
     def behaviour_policy(self) -> PolicyParams:
@@ -141,7 +141,9 @@ class MetaLoop(Loop):
 
     def fit_scalers(self) -> None:
         # Skill paths may come from another environment, whose rewards are not the tasks'.
-        episodes = [path.episode for path in self.stores.waiting if path.kind != "skill"]
+        episodes = [
+            trajectory.episode for trajectory in self.stores.waiting if trajectory.kind != "skill"
+        ]
         observations = np.concatenate([episode.observations for episode in episodes])
         rewards = np.concatenate([episode.rewards for episode in episodes])
         terminates, scalers = any(episode.terminated for episode in episodes), self.state.scalers
@@ -189,8 +191,8 @@ class MetaLoop(Loop):
             raise self.state.divergence() from None
 
         if phase.kind == "prior" and not position.paths:
-            self.stores.rings["contexts"].clear(phase.owner)
-        self.stores.waiting.append(Path(episode, np.array(skills), phase.kind, phase.owner))
+            self.stores.buffers["contexts"].clear(phase.owner)
+        self.stores.waiting.append(Trajectory(episode, np.array(skills), phase.kind, phase.owner))
         if not self.state.unfitted:
             self.stores.flush(params, scalers)
             if self.algorithm.normalize_observations:
