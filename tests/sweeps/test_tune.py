@@ -13,6 +13,7 @@ from plants import valve_logs
 
 import offbeat
 import offbeat.sweeps.tune as tuning
+from offbeat.data.dataset import episodes_of
 from offbeat.sweeps.recommendation import recommend
 from offbeat.sweeps.runner import check_all
 from offbeat.sweeps.trials import Outcome
@@ -24,7 +25,7 @@ QUICK += "--batch-size", 64, "--workers", 1
 def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(tune, "_CONTINUOUS", tuning._CONTINUOUS[:3])  # each is compiled anew
+    monkeypatch.setattr(tuning, "_CONTINUOUS", tuning._CONTINUOUS[:3])  # each is compiled anew
     np.savez(tmp_path / "tank.npz", **tank_logs(200))
     out = tmp_path / "out"
     tune = "tune", "--data", tmp_path / "tank.npz", "--env", PLANT, "--out", out, *QUICK
@@ -51,10 +52,10 @@ def test_it_stops_on_time_goes_on_and_picks_a_policy_that_beats_the_logs(
     whole, trained = (
         offbeat.load_dataset(out / name) for name in (tuning.LOGS_FILE, tuning.TRAINING_FILE)
     )
-    held_out = tuning._split(whole, tuning.TuneSettings())[1]
+    held_out = tuning._split(episodes_of(whole), tuning.TuneSettings())[1]
     assert len(held_out) == 40 and trained.num_episodes == 160
     assert not np.isin(
-        whole.observations[whole._episodes.first_rows()[held_out]], trained.observations
+        whole.observations[episodes_of(whole).first_rows()[held_out]], trained.observations
     ).any()
 
     cli("report", out).assert_refused("tune's own page")
@@ -95,9 +96,9 @@ def test_the_ranking_is_pessimistic_and_says_when_nothing_is_credible(tmp_path, 
 
 def test_on_a_pis_logs_dpc_goes_first_and_wins_by_the_models_verdict(cli, tmp_path, monkeypatch):
     kept = [one for one in tuning._CONTINUOUS if one[0] in ("bc", "dpc") and not one[1]]
-    monkeypatch.setattr(tune, "_CONTINUOUS", kept)
+    monkeypatch.setattr(tuning, "_CONTINUOUS", kept)
     data = Loop(episodes=40).data()
-    assert [name for name, *_ in tuning._candidates(data)] == ["dpc", "bc"]
+    assert [name for name, *_ in tuning._candidates(episodes_of(data))] == ["dpc", "bc"]
     with pytest.raises(offbeat.InputError, match="Did you mean weather"):
         offbeat.tune(data, out=tmp_path, exogenous="wether")
     settings = {"steps": 5000, "hidden": (8,), "batch_size": 32, "exogenous": ["weather", "target"]}
@@ -115,7 +116,7 @@ def test_every_candidate_fits_its_kind_of_actions_and_one_long_log_is_cut(tmp_pa
         assert any(order.config.data.history for order in orders)
         raise StopIteration({order.config.algorithm.name for order in orders}, orders[0].assessment)
 
-    monkeypatch.setattr(tune, "conducted", checked)
+    monkeypatch.setattr(tuning, "conducted", checked)
     long = {name: tank_logs()[name] for name in ("observations", "actions", "rewards")}
     for name, logs, algorithms in ("a", long, {"rebrac", "dpc"}), ("b", valve_logs(), set()):
         with pytest.raises(StopIteration) as stop:
@@ -130,7 +131,9 @@ def test_every_candidate_fits_its_kind_of_actions_and_one_long_log_is_cut(tmp_pa
 )
 def test_long_episodes_are_judged_farther_ahead(length, given, wanted):
     data = offbeat.Dataset.from_arrays(**counting_logs(length))
-    assert tuning._judging_discount(data, tuning.TuneSettings(discount=given)) == wanted
+    assert (
+        tuning._judging_discount(episodes_of(data), tuning.TuneSettings(discount=given)) == wanted
+    )
 
 
 def test_refusals(cli, tmp_path):
