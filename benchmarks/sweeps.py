@@ -1,6 +1,6 @@
-"""What many runs cost beside one: seeds side by side, and a sweep's time outside training.
+"""The cost of seeds side by side, and the share of a sweep's time that is not spent training.
 
-It needs the machine to itself, and `ray` the ray extra.
+It needs the machine to itself. The part `ray` needs the ray extra.
 """
 
 import json

@@ -123,7 +123,7 @@ def test_a_sweep_and_a_search_go_on(folder, tmp_path, monkeypatch):
     assert len(list(folder.glob("sweep/*/seed-*"))) == 2
     assert "The policy against the logs" in offbeat.report(done.parent).read_text()
 
-    monkeypatch.setattr(tune, "_CONTINUOUS", tune._CONTINUOUS[:1])
+    monkeypatch.setattr(tune, "CONTINUOUS_CANDIDATES", tune.CONTINUOUS_CANDIDATES[:1])
     found = tune.resume_search(folder / "tune", None)
     familiar = found.policy.is_familiar(expected["observations"])
     assert familiar.tolist() == expected["familiar"].tolist() and 0 < familiar.mean() < 1

@@ -1,7 +1,10 @@
+"""RLlib's CQL configs."""
+
 import numpy as np
 import pytest
 import yaml
 from helpers import tank_file
+from sweep_helpers import command
 
 import offbeat
 from offbeat.importers.rllib_config import translate
@@ -45,53 +48,52 @@ hopper_cql:
 @pytest.fixture
 def train(cli, tmp_path):
     def run(text, *flags, algorithm="cql"):
-        (tmp_path / "rllib.yaml").write_text(text)
-        return cli(
-            "train",
-            algorithm,
-            "--config",
-            tmp_path / "rllib.yaml",
-            "--out",
-            tmp_path / "run",
-            *flags,
-        )
+        (file := tmp_path / "rllib.yaml").write_text(text)
+        return cli("train", algorithm, "--config", file, "--out", tmp_path / "run", *flags)
 
     return run
 
 
-def test_tuned_example(train, tmp_path):
-    data = tank_file(
-        tmp_path, observations=np.eye(300, 11), actions=np.eye(300, 3), next_observations=None
-    )
-    result = train(TUNED, "--data", data, "--steps", 0)
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """The config of a run from the tuned example, and its warnings."""
+    folder = tmp_path_factory.mktemp("tuned")
+    (folder / "rllib.yaml").write_text(TUNED)
+    arrays = {"observations": np.eye(300, 11), "actions": np.eye(300, 3), "next_observations": None}
+    flags = "--config", folder / "rllib.yaml", "--data", tank_file(folder, **arrays), "--steps", 0
+    result = command("train", "cql", *flags, "--out", folder / "run")
     assert result.status == 0, result.err
+    return offbeat.Run(folder / "run").config, result.err.splitlines()
+
+
+def test_a_tuned_examples_keys_are_translated(tuned):
     expected = {"env": "Hopper-v5", "hidden": [32] * 3, "actor_hidden": [16], "discount": 0.9}
-    expected |= {
-        "actor_lr": 1e-4,
-        "critic_lr": 3e-4,
-        "alpha_lr": 2e-4,
-        "batch_size": 64,
-        "n_step": 3,
-    }
-    expected |= {
-        "bc_iters": 20_000,
-        "min_q_weight": 5,
-        "target_entropy": None,
-        "max_episode_steps": 1000,
-    }
+    expected |= {"actor_lr": 1e-4, "critic_lr": 3e-4, "alpha_lr": 2e-4, "batch_size": 64}
+    expected |= {"n_step": 3, "target_entropy": None, "max_episode_steps": 1000}
+    assert {key: tuned[0][key] for key in expected} == expected
+
+
+def test_unset_keys_take_rllibs_defaults(tuned):
+    expected = {"bc_iters": 20_000, "min_q_weight": 5}
     expected |= {"reward_normalization": "none", "normalize_observations": False}
-    assert offbeat.Run(tmp_path / "run").config.items() >= expected.items()
-    (warning,) = [line for line in result.err.splitlines() if "do nothing" in line]
-    for key in (
-        *(
-            "stop.evaluation/episode_reward_mean",
-            "framework",
-            "num_workers",
-            "evaluation_config.input",
-        ),
-        *("lagrangian_thresh", "prioritized_replay_alpha", "policy_model.fcnet_activation"),
-    ):
-        assert key in warning
+    assert {key: tuned[0][key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "stop.evaluation/episode_reward_mean",
+        "framework",
+        "num_workers",
+        "evaluation_config.input",
+        "lagrangian_thresh",
+        "prioritized_replay_alpha",
+        "policy_model.fcnet_activation",
+    ],
+)
+def test_one_warning_lists_the_keys_that_do_nothing(tuned, key):
+    [warning] = [line for line in tuned[1] if "do nothing" in line]
+    assert key in warning
 
 
 def test_plain_config_with_its_own_input(train, tmp_path):
@@ -130,17 +132,24 @@ def test_later_versions_keys():
     assert result.notes[-1].endswith(": replay_buffer_config.capacity.")
 
 
-def test_bad_configs(train):
-    train(TUNED).assert_refused("--data")
-    train(TUNED, algorithm="iql").assert_refused("RLlib's CQL")
-    train(TUNED.replace("run: CQL", "run: SAC")).assert_refused("SAC")
-    train(TUNED.replace("gamma: 0.9", "gamma: {grid_search: [0.9, 0.99]}")).assert_refused(
-        "gamma", "one value"
-    )
-    train(TUNED.replace("gamma: 0.9", "gamma: 9")).assert_refused("--discount")
-    train(yaml.safe_dump({"a": {"run": "CQL"}, "b": {"run": "CQL"}})).assert_refused(
-        "one experiment"
-    )
+@pytest.mark.parametrize(
+    ("text", "algorithm", "words"),
+    [
+        (TUNED, "cql", ["--data"]),
+        (TUNED, "iql", ["RLlib's CQL"]),
+        (TUNED.replace("run: CQL", "run: SAC"), "cql", ["SAC"]),
+        (
+            TUNED.replace("gamma: 0.9", "gamma: {grid_search: [0.9, 0.99]}"),
+            "cql",
+            ["gamma", "one value"],
+        ),
+        (TUNED.replace("gamma: 0.9", "gamma: 9"), "cql", ["--discount"]),
+        (yaml.safe_dump({"a": {"run": "CQL"}, "b": {"run": "CQL"}}), "cql", ["one experiment"]),
+    ],
+    ids=["no data", "for iql", "of sac", "a grid search", "out of range", "two experiments"],
+)
+def test_bad_configs(train, text, algorithm, words):
+    train(text, algorithm=algorithm).assert_refused(*words)
 
 
 def test_hidden_flag_sizes_both_networks_unless_the_file_sets_them_apart():

@@ -5,8 +5,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from crowds import wait_until
 from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, spawn, tank_file
+from sweep_helpers import wait_until
 
 from offbeat import Run
 

@@ -27,7 +27,7 @@ from offbeat.spaces.transforms import binned
 
 @dataclass(frozen=True, kw_only=True)
 class DecQN(ValueAlgorithm):
-    """DecQN: double Q-learning with a head for each action dimension. Q is their utilities' mean."""
+    """DecQN: double Q-learning with a head for each action dimension."""
 
     name: ClassVar[str] = "decqn"
     continuous: ClassVar[bool] = False

@@ -1,7 +1,5 @@
 """`offbeat collect`."""
 
-import dataclasses
-
 from offbeat.base.formatting import number
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table
@@ -12,10 +10,9 @@ from offbeat.evaluation.collect import CollectSettings, collect
 def make_parser() -> Parser:
     fields = dict(CollectSettings.fields())
     parser = Parser("collect", "Record a policy's episodes in a simulator as a dataset.")
-    parser.add_argument(
-        "policy", metavar="POLICY", help="A policy file, checkpoint or run folder, or: random"
-    )
-    parser.add_required("env", "ID", "A Gymnasium id, or MODULE:ID.")
+    policy = "The behaviour policy: a policy file, a checkpoint, a run folder, or the word random."
+    parser.add_argument("policy", metavar="POLICY", help=policy)
+    parser.add_required("env", "ID", "The simulator: a Gymnasium id, or MODULE:ID.")
     parser.add_required("steps", "N", fields.pop("steps").help)
     parser.add_required("out", "DATA", DESTINATION_HELP)
     parser.add_switch("--overwrite", "Replace the dataset at --out.")
@@ -26,12 +23,10 @@ def make_parser() -> Parser:
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
-
     as_json = values.pop("json")
     result = collect(**values)
     if as_json:
-        print_json(dataclasses.asdict(result) | {"path": str(result.path)})
-        return
+        return print_json(vars(result) | {"path": str(result.path)})
     print_table(
         {
             "episodes": f"{result.episodes:,}",

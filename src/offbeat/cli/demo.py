@@ -16,7 +16,7 @@ STEPS = 20_000
 
 
 def make_parser() -> Parser:
-    parser = Parser("demo", "Make mediocre Pendulum logs, and learn a better controller from them.")
+    parser = Parser("demo", "Log a mediocre Pendulum controller, and learn a better one offline.")
     parser.add_argument("--out", metavar="RUN", help="The run's folder. Default: runs/demo.")
     parser.add_json()
     return parser

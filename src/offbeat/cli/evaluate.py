@@ -17,16 +17,16 @@ from offbeat.runs.config import RunSettings
 
 
 def make_parser() -> Parser:
-    parser = Parser("evaluate", "Run a policy in a simulator, or judge it from logs.")
+    parser = Parser("evaluate", "Run a policy in a simulator, or evaluate it off-policy on logs.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
-    parser.add_argument("--env", metavar="ID", help="A Gymnasium id, or MODULE:ID, to run it in.")
+    parser.add_argument("--env", metavar="ID", help="The simulator: a Gymnasium id, or MODULE:ID.")
     parser.add_json()
     parser.add_settings("rollouts, with --env", RolloutSettings.fields())
     logs = {"data": RunSettings.fields()["data"]}
-    parser.add_settings("an estimate from logs", logs | EstimateSettings.fields())
+    parser.add_settings("off-policy evaluation, with --data", logs | EstimateSettings.fields())
     # A policy brings its own history.
     options = {name: field for name, field in DataOptions.fields().items() if name != "history"}
-    parser.add_settings("data; by default as the policy's run read it", options)
+    parser.add_settings("reading the logs; by default as the policy's run read them", options)
     return parser
 
 
@@ -72,10 +72,10 @@ def _print_estimate(result: Estimate) -> None:
     stress = {True: "it runs away; see the warnings", False: "no runaway", None: None}
     rows = forecast_rows(vars(result)) | {"lasting disturbances": stress[result.runs_away]}
     if result.method == "fqe":
+        starts = f"from the first states of {count(result.episodes, 'episode')}"
+        doubt = "" if result.trusted else "; not to be trusted, see the warnings"
         rows |= {
-            "FQE": f"from the first states of {count(result.episodes, 'episode')}, with discount "
-            f"{result.discount:g}"
-            + ("" if result.trusted else "; not to be trusted, see the warnings"),
+            "FQE": f"{starts}, with discount {result.discount:g}{doubt}",
             "policy's value": value,
             "logs' value": number(result.logged_value),
             "gain": gain,

@@ -9,7 +9,7 @@ from offbeat.runs.folder import REPORT_FILE
 
 
 def make_parser() -> Parser:
-    parser = Parser("model", "Fit a model of the plant to its logs, and say how well it predicts.")
+    parser = Parser("model", "Fit a dynamics model of the plant, and test it on held-out logs.")
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
     parser.require("data", "DATA")
     parser.add_required("out", "DIR", "The folder for the model and its report.")
@@ -34,12 +34,9 @@ def run(arguments: list[str]) -> None:
     if values["json"]:
         warnings = [*summary["warnings"], *notes]
         return print_json({"model": str(place / MODEL_FILE), **summary, "warnings": warnings})
-    print_table(
-        {"reliable": "yes" if summary["reliable"] else "no; see the warnings"}
-        | model_facts(summary)
-    )
-    for table in fit_table(summary), response_table(summary):
-        if table:
-            print_grid(table)
+    reliable = "yes" if summary["reliable"] else "no; see the warnings"
+    print_table({"reliable": reliable} | model_facts(summary))
+    for table in filter(None, (fit_table(summary), response_table(summary))):
+        print_grid(table)
     print()
     print_table({"model": place / MODEL_FILE, "report": place / REPORT_FILE})

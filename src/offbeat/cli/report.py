@@ -6,13 +6,10 @@ from offbeat.reports.api import report
 
 
 def make_parser() -> Parser:
-    parser = Parser("report", "Write one self-contained page about a run, or to compare several.")
+    parser = Parser("report", "Write an HTML page about one run, or one that compares several.")
     parser.add_argument("runs", metavar="RUN", nargs="+", help="Run folders, or folders of runs.")
-    parser.add_argument(
-        "--out",
-        metavar="FILE.html",
-        help="Default: report.html, in RUN if there is one, and else in the current folder.",
-    )
+    usual = "By default it is report.html, in RUN if there is one, or else in the current folder."
+    parser.add_argument("--out", metavar="FILE.html", help=f"The page to write. {usual}")
     parser.add_json()
     return parser
 

@@ -14,14 +14,13 @@ def make_parser() -> Parser:
     parser.add_argument(
         "run", metavar="RUN", help="A run's folder, or that of several seeds, a sweep or tune."
     )
-    parser.add_argument("--device", metavar="auto|cpu|gpu", help="By default as it was started.")
+    parser.add_argument("--device", metavar="auto|cpu|gpu", help="By default, the one it began on.")
     parser.add_json()
     return parser
 
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
-
     path, device = as_path(values["run"], "the run"), values.get("device")
     if (path / RUNS_FILE).exists() and not is_run(path):
         return _resume_many(path, device, values["json"])
@@ -38,11 +37,11 @@ def run(arguments: list[str]) -> None:
 def _resume_many(path: Path, device: str | None, as_json: bool) -> None:
     from offbeat.cli.sweep import print_results
     from offbeat.cli.tune import print_recommendation
-    from offbeat.sweeps.api import resume_all
-    from offbeat.sweeps.runner import read_record
+    from offbeat.sweeps.api import resume_sweep
+    from offbeat.sweeps.runner import read_manifest
     from offbeat.sweeps.tune import resume_search
 
-    if "tune" in read_record(path):
+    if "tune" in read_manifest(path):
         print_recommendation(resume_search(path, device), as_json)
     else:
-        print_results(resume_all(path, device), as_json)
+        print_results(resume_sweep(path, device), as_json)

@@ -15,7 +15,7 @@ from offbeat.data.options import DataOptions
 from offbeat.envs import d4rl
 from offbeat.importers import corl_config
 from offbeat.importers.config_file import read_config
-from offbeat.importers.imported import Imported
+from offbeat.importers.imported_config import ImportedConfig
 from offbeat.runs.config import (
     LoggerSettings,
     OnlineSettings,
@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> None:
         raise InputError("--seed does nothing with --seeds. Leave it out.")
     several = SeedSettings(**{key: flags.pop(key) for key in SeedSettings.fields() if key in flags})
 
-    settings = Imported({})
+    settings = ImportedConfig({})
     if (file := flags.pop("config", None)) is not None:
         settings = read_config(as_path(file, "--config"), name, config_fields(algorithm))
     _lay_flags_over(settings, flags, algorithm.name)
@@ -94,7 +94,7 @@ def make_parser(name: str) -> Parser:
     return parser
 
 
-def _lay_flags_over(settings: Imported, flags: dict[str, Any], algorithm: str) -> None:
+def _lay_flags_over(settings: ImportedConfig, flags: dict[str, Any], algorithm: str) -> None:
     """Add the flags to the config file's settings, and translate those that are CORL's."""
     # CORL's devices have PyTorch's names, such as cuda:0.
     theirs = algorithm == "iql" and flags.get("device") not in ("auto", "cpu", "gpu")

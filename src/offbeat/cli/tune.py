@@ -6,20 +6,20 @@ from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.runs.config import RunSettings
 from offbeat.runs.folder import REPORT_FILE
-from offbeat.sweeps.executors.base import CrewSettings
+from offbeat.sweeps.executors.base import ExecutorSettings
 from offbeat.sweeps.recommendation import Recommendation, table
 from offbeat.sweeps.tune import Budget, TuneSettings, search
 
 
 def make_parser() -> Parser:
     parser = Parser(
-        "tune", "Try DPC, IQL, CQL, ReBRAC and BC on logs alone, and say if one is better."
+        "tune", "Train DPC, IQL, CQL, ReBRAC and BC, and rank them by off-policy evaluation."
     )
     parser.add_settings("logs", {"data": RunSettings.fields()["data"]})
     parser.require("data", "DATA")
-    parser.add_required("out", "DIR", "The folder for the search. Give it again to go on.")
+    parser.add_required("out", "DIR", "The folder for the search. Give it again to resume.")
     parser.add_settings("search", Budget.fields() | TuneSettings.fields())
-    parser.add_settings("machines", CrewSettings.fields())
+    parser.add_settings("executor", ExecutorSettings.fields())
     add_data_flags(parser)
     return parser
 

@@ -22,12 +22,12 @@ class _Cheetah(HalfCheetahEnv, ABC):
         self.task = float(task)
 
     @abstractmethod
-    def pay(self, speed: float) -> float:
+    def forward_reward(self, speed: float) -> float:
         """The reward for this speed, before the cost of control."""
 
     def step(self, action: Any) -> Any:
         observation, _, terminated, truncated, info = super().step(action)
-        info["reward_forward"] = self.pay(float(info["x_velocity"]))
+        info["reward_forward"] = self.forward_reward(float(info["x_velocity"]))
         reward = info["reward_forward"] + float(info["reward_ctrl"])
         return observation, reward, terminated, truncated, info
 
@@ -38,7 +38,7 @@ class HalfCheetahVel(_Cheetah):
     def draw_tasks(self, count: int, rng: np.random.Generator, held_out: bool) -> list[float]:
         return rng.uniform(0, TOP_SPEED, count).tolist()
 
-    def pay(self, speed: float) -> float:
+    def forward_reward(self, speed: float) -> float:
         return -abs(speed - self.task)
 
 
@@ -48,5 +48,5 @@ class HalfCheetahDir(_Cheetah):
     def draw_tasks(self, count: int, rng: np.random.Generator, held_out: bool) -> list[float]:
         return [1.0, -1.0]
 
-    def pay(self, speed: float) -> float:
+    def forward_reward(self, speed: float) -> float:
         return self.task * speed

@@ -1,4 +1,4 @@
-"""D4RL's tasks (Fu et al., 2020): their reference returns and today's simulators."""
+"""D4RL's domains (Fu et al., 2020): their reference returns and today's simulators."""
 
 import re
 
@@ -10,28 +10,23 @@ _REFERENCE_SCORES = {
     "ant": (-325.6, 3879.7),
     "antmaze": (0.0, 1.0),
 }
-_SIMULATORS = {
-    "hopper": "Hopper-v5",
-    "halfcheetah": "HalfCheetah-v5",
-    "walker2d": "Walker2d-v5",
-    "ant": "Ant-v5",
-}
-_TASKS = (*_REFERENCE_SCORES, "maze2d", "pen", "door", "hammer", "relocate", "kitchen")
+_SIMULATORS = {name.lower(): f"{name}-v5" for name in ("Hopper", "HalfCheetah", "Walker2d", "Ant")}
+_DOMAINS = (*_REFERENCE_SCORES, "maze2d", "pen", "door", "hammer", "relocate", "kitchen")
 
 
-def task_of(name: str) -> str:
+def domain_of(name: str) -> str:
     """'hopper' for both 'Hopper-v5' and 'hopper-medium-v2'."""
     return re.split("[-_]", name.rpartition(":")[2])[0].lower()
 
 
 def is_dataset_name(name: str) -> bool:
     """Whether this names a D4RL dataset, such as hopper-medium-v2."""
-    return task_of(name) in _TASKS and bool(re.fullmatch(r"[a-z0-9]+(-[a-z]+)+-v\d", name))
+    return domain_of(name) in _DOMAINS and bool(re.fullmatch(r"[a-z0-9]+(-[a-z]+)+-v\d", name))
 
 
 def simulator_for(name: str) -> tuple[str | None, str]:
     """Today's environment for a D4RL dataset's name, if there is one, and a note that says so."""
-    env_id = _SIMULATORS.get(task_of(name))
+    env_id = _SIMULATORS.get(domain_of(name))
     if env_id is None:
         return None, (
             f"{name} is a D4RL dataset whose simulator is not part of Gymnasium, so the policy "
@@ -44,4 +39,4 @@ def simulator_for(name: str) -> tuple[str | None, str]:
 
 
 def reference_scores(env_id: str | None) -> tuple[float, float] | None:
-    return _REFERENCE_SCORES.get(task_of(env_id)) if env_id else None
+    return _REFERENCE_SCORES.get(domain_of(env_id)) if env_id else None

@@ -1,12 +1,11 @@
 """Mediocre Pendulum logs for the demo, from a scripted controller that keeps losing its grip."""
 
 import math
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from offbeat.envs.make import make_env
+from offbeat.envs.make import opened
 
 ENV = "Pendulum-v1"
 _TORQUE = 2.0
@@ -25,7 +24,7 @@ def pendulum_logs(episodes: int) -> dict[str, Any]:
     """Arrays for `Dataset.from_arrays`. More than half of the torques are random."""
     rng = np.random.default_rng(0)
     rows = []
-    with closing(make_env(ENV)) as env:
+    with opened(ENV) as env:
         for _ in range(episodes):
             observation, _ = env.reset(seed=int(rng.integers(2**31)))
             over, distracted = False, False

@@ -13,7 +13,7 @@ from offbeat.envs.info import EnvInfo
 from offbeat.envs.simulator import EnvironmentFailure
 
 # Tasks to learn from, those that score a run as it goes, and those of `evaluate`.
-Purpose = Literal["training", "validation", "test"]
+Split = Literal["training", "validation", "test"]
 _STREAMS = {"training": 0, "validation": 1, "test": 2}
 _METHODS = "draw_tasks", "set_task"
 
@@ -50,20 +50,20 @@ class Family:
                 "family such as offbeat/PointGoal-v0."
             )
 
-    def draw(self, count: int, purpose: Purpose, seed: int) -> list[Any]:
+    def draw(self, count: int, split: Split, seed: int) -> list[Any]:
         """Tasks, each checked to have the family's spaces."""
-        rng = np.random.default_rng([seed, _STREAMS[purpose], len(_STREAMS)])
-        drawn = self._call("draw_tasks", count, rng, purpose != "training")
+        rng = np.random.default_rng([seed, _STREAMS[split], len(_STREAMS)])
+        drawn = self._call("draw_tasks", count, rng, split != "training")
         listed = isinstance(drawn, Sequence) or (isinstance(drawn, np.ndarray) and drawn.ndim)
         if not listed or not len(drawn):
             raise InputError(
-                f"draw_tasks of {self.info.name} gave no list of {purpose} tasks, but "
+                f"draw_tasks of {self.info.name} gave no list of {split} tasks, but "
                 f"{drawn!r:.60}. Return a list of at least one."
             )
         tasks = list(drawn[:count])
         for number, task in enumerate(tasks):
             self.select(task)
-            self._check_spaces(f"{purpose} task {number}")
+            self._check_spaces(f"{split} task {number}")
         return tasks
 
     def select(self, task: Any) -> None:
@@ -109,7 +109,7 @@ def fingerprints(tasks: Sequence[Any]) -> list[str]:
 
 def overlap_warning(held_out: Sequence[Any], trained: Collection[str]) -> list[str]:
     """A warning if some held-out tasks have the fingerprints of training tasks."""
-    seen = sum(mark in trained for mark in fingerprints(held_out))
+    seen = sum(fingerprint in trained for fingerprint in fingerprints(held_out))
     if not seen:
         return []
     return [

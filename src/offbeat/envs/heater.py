@@ -34,16 +34,15 @@ class Heater(gym.Env):
     ) -> tuple[Float[np.ndarray, "2"], dict[str, Any]]:
         super().reset(seed=seed)
         self._element = self._sensor = self.np_random.uniform(AMBIENT, AMBIENT + 10)
-        self._on_its_way, self._steps = deque([0.0] * DEAD_STEPS), 0
+        self._delayed, self._steps = deque([0.0] * DEAD_STEPS), 0
         return self._observe(), {}
 
     def step(
         self, action: Float[np.ndarray, "1"]
     ) -> tuple[Float[np.ndarray, "2"], float, bool, bool, dict[str, Any]]:
-        self._on_its_way.append(float(np.clip(action[0], 0, 100)))
-        self._element += ELEMENT_RATE * (
-            AMBIENT + GAIN * self._on_its_way.popleft() - self._element
-        )
+        self._delayed.append(float(np.clip(action[0], 0, 100)))
+        target = AMBIENT + GAIN * self._delayed.popleft()
+        self._element += ELEMENT_RATE * (target - self._element)
         self._sensor += SENSOR_RATE * (self._element - self._sensor)
         self._steps += 1
         set_point, observation = self._set_point, self._observe()

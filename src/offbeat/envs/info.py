@@ -1,4 +1,4 @@
-"""What an environment says about its task: the spaces and the time limit."""
+"""What an environment says about itself: the spaces and the time limit."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -42,15 +42,10 @@ class EnvInfo:
 
     def check_fit(self, observations: Space, actions: Space, owner: str) -> None:
         """Refuse the spaces of `owner` ("the data", say) unless their shapes are these."""
-        for what, theirs, ours in (
-            ("observations", observations, self.observation_space),
-            ("actions", actions, self.action_space),
-        ):
-            if not kinds.same_layout(theirs, ours):
-                raise InputError(
-                    f"{owner} does not fit {self.name}: its {what} are {theirs}, and the "
-                    f"environment's are {ours}. Check --env."
-                )
+        if not kinds.same_layout(observations, self.observation_space):
+            raise self._mismatch(owner, "observations", observations, self.observation_space)
+        if not kinds.same_layout(actions, self.action_space):
+            raise self._mismatch(owner, "actions", actions, self.action_space)
 
     def refuse_labels(self, labelled: Collection[str], owner: str) -> None:
         if labelled:
@@ -68,10 +63,7 @@ class EnvInfo:
         else:
             fits = isinstance(actions, Box) or kinds.covers(ours, actions)
         if not fits:
-            raise InputError(
-                f"{owner} does not fit {self.name}: its actions are {actions}, and the "
-                f"environment's are {ours}. Check --env."
-            )
+            raise self._mismatch(owner, "actions", actions, ours)
 
     def bounds_warning(self, actions: Box | Discrete) -> list[str]:
         """A warning if a policy with these bounds can go beyond the environment's."""
@@ -81,6 +73,12 @@ class EnvInfo:
             f"The policy's actions are {actions}, beyond those of {self.name}, "
             f"{self.action_space}. They are sent as they are."
         ]
+
+    def _mismatch(self, owner: str, what: str, theirs: Space, ours: Space) -> InputError:
+        return InputError(
+            f"{owner} does not fit {self.name}: its {what} are {theirs}, and the environment's "
+            f"are {ours}. Check --env."
+        )
 
 
 def _time_limit(env: gym.Env) -> int | None:

@@ -15,17 +15,17 @@ from offbeat.base.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-ENV_KWARGS_HELP = "Settings for the environment's constructor: KEY=VALUE words, or a JSON object."
+ENV_KWARGS_HELP = "Arguments for the environment's constructor, as KEY=VALUE words or as JSON."
 
 
 @dataclass(frozen=True)
-class Configured:
+class EnvWithKwargs:
     id: str
     kwargs: Mapping[str, Any]
 
 
-# A Gymnasium id or `module:Id`, that with settings, or a function that returns an environment.
-EnvSource = str | Configured | Callable[[], gym.Env]
+# A Gymnasium id or `module:Id`, that with arguments, or a function that returns an environment.
+EnvSource = str | EnvWithKwargs | Callable[[], gym.Env]
 Source = TypeVar("Source", bound=EnvSource | None)
 
 
@@ -36,8 +36,10 @@ def with_kwargs(source: Source, kwargs: Mapping[str, Any] | None) -> Source | En
         raise InputError("--env-kwargs does nothing without --env. Add that, or leave it out.")
     if "max_episode_steps" in kwargs:
         raise InputError("--env-kwargs has max_episode_steps. Give --max-episode-steps instead.")
+    if isinstance(source, EnvWithKwargs):
+        return EnvWithKwargs(source.id, {**source.kwargs, **kwargs})
     if isinstance(source, str):
-        return Configured(source, kwargs)
+        return EnvWithKwargs(source, kwargs)
     return partial(source, **kwargs) if callable(source) else source
 
 
@@ -55,8 +57,8 @@ def opened(source: EnvSource, max_episode_steps: int | None = None) -> Iterator[
 
 def make_env(source: EnvSource, max_episode_steps: int | None = None) -> gym.Env:
     if isinstance(source, str):
-        source = Configured(source, {})
-    if isinstance(source, Configured):
+        return _make_by_id(source, {}, max_episode_steps)
+    if isinstance(source, EnvWithKwargs):
         return _make_by_id(source.id, source.kwargs, max_episode_steps)
     env = source() if callable(source) else None
     if not isinstance(env, gym.Env):
@@ -86,8 +88,8 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int |
     try:
         return gym.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
     except gym.error.UnregisteredEnv as error:
-        mend = "For an environment of your own, write --env MODULE:ID."
-        raise InputError(f"--env {env_id}: {error} {mend}") from None
+        hint = "For an environment of your own, write --env MODULE:ID."
+        raise InputError(f"--env {env_id}: {error} {hint}") from None
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         if "mujoco" in str(error).lower() and not env_id.endswith(("-v2", "-v3")):
             raise InputError(
@@ -96,5 +98,5 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int |
             ) from None
         raise InputError(f"--env {env_id} needs something that is not installed: {error}") from None
     except Exception as error:  # the environment's own constructor
-        mend = ". Check --env-kwargs." if kwargs else ""
-        raise InputError(f"--env {env_id} could not be made: {error}{mend}") from error
+        hint = ". Check --env-kwargs." if kwargs else ""
+        raise InputError(f"--env {env_id} could not be made: {error}{hint}") from error

@@ -40,10 +40,8 @@ class PointMaze(gym.Env):
     def step(
         self, action: Float[np.ndarray, "2"]
     ) -> tuple[Float[np.ndarray, "2"], float, bool, bool, dict[str, Any]]:
-        (x, y), moved = (
-            self.position,
-            np.clip(self.position + SPEED * np.clip(action, -1, 1), -1, 1),
-        )
+        x, y = self.position
+        moved = np.clip(self.position + SPEED * np.clip(action, -1, 1), -1, 1)
         if (y < 0) != (moved[1] < 0):
             crossing = x + (moved[0] - x) * y / (y - moved[1])
             if self._side * crossing < WALL_END:

@@ -16,8 +16,8 @@ import numpy as np
 from offbeat.envs.simulator import (
     LONGEST_EPISODE,
     EnvironmentFailure,
-    Outcome,
     Simulator,
+    StepResult,
     episode_seed,
 )
 
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Episode:
+class OpenEpisode:
+    """An episode that has begun and not yet ended."""
+
     observation: Float[np.ndarray, "columns"]
     # What replays it: the actions, and a checksum of each observation from the first.
     checksums: list[int]
@@ -38,7 +40,7 @@ class Episode:
 class EnvPool:
     def __init__(self, simulators: Sequence[Simulator], seed: int) -> None:
         self._simulators, self._seed = simulators, seed
-        self._episodes: list[Episode | None] = [None] * len(simulators)
+        self._episodes: list[OpenEpisode | None] = [None] * len(simulators)
         self._begun = [0] * len(simulators)
         # Sums over the episodes that have ended since the last `take_metrics`.
         self._ended = {"episodes": 0, "reward": 0.0, "length": 0}
@@ -46,7 +48,7 @@ class EnvPool:
     def __len__(self) -> int:
         return len(self._simulators)
 
-    def episode(self, index: int) -> Episode:
+    def episode(self, index: int) -> OpenEpisode:
         """The episode that an environment is in. Between two, this begins the next."""
         episode = self._episodes[index]
         if episode is None:
@@ -54,18 +56,18 @@ class EnvPool:
             episode = self._episodes[index] = self._reset(index)
         return episode
 
-    def step(self, index: int, action: Real[np.ndarray, "*action"]) -> Outcome:
+    def step(self, index: int, action: Real[np.ndarray, "*action"]) -> StepResult:
         episode = self.episode(index)
         # If the environment fails, the episode is given up, or resuming would fail the same way.
         self._episodes[index] = None
-        outcome = self._step(index, episode, action)
-        if outcome.terminated or outcome.truncated:
+        result = self._step(index, episode, action)
+        if result.terminated or result.truncated:
             self._ended["episodes"] += 1
             self._ended["reward"] += episode.reward
             self._ended["length"] += episode.length
         else:
             self._episodes[index] = episode
-        return outcome
+        return result
 
     def take_metrics(self) -> dict[str, float]:
         ended, self._ended = self._ended, dict.fromkeys(self._ended, 0)
@@ -97,31 +99,31 @@ class EnvPool:
                 lost += self._episodes[index] is None
         return lost
 
-    def _replay(self, index: int, actions: np.ndarray, checksums: np.ndarray) -> Episode | None:
+    def _replay(self, index: int, actions: np.ndarray, checksums: np.ndarray) -> OpenEpisode | None:
         # It stops at the first observation that differs, so no real plant is driven blind.
         try:
             episode = self._reset(index)
             for action in actions:
                 if episode.checksums[-1] != checksums[episode.length]:
                     return None
-                outcome = self._step(index, episode, action)
-                if outcome.terminated or outcome.truncated:
+                result = self._step(index, episode, action)
+                if result.terminated or result.truncated:
                     return None
         except EnvironmentFailure:
             return None  # if the fault lasts, the next episode reports it
         return episode if episode.checksums[-1] == checksums[-1] else None
 
-    def _reset(self, index: int) -> Episode:
+    def _reset(self, index: int) -> OpenEpisode:
         seed = episode_seed(self._seed, index, self._begun[index])
         observation = self._simulators[index].reset(seed)
-        return Episode(observation, [zlib.crc32(observation.data)])
+        return OpenEpisode(observation, [zlib.crc32(observation.data)])
 
-    def _step(self, index: int, episode: Episode, action: np.ndarray) -> Outcome:
-        outcome = self._simulators[index].step(action)
+    def _step(self, index: int, episode: OpenEpisode, action: np.ndarray) -> StepResult:
+        result = self._simulators[index].step(action)
         if episode.length < LONGEST_EPISODE:  # an endless episode must not fill the memory
             episode.actions.append(action)
-            episode.checksums.append(zlib.crc32(outcome.observation.data))
-        episode.observation = outcome.observation
+            episode.checksums.append(zlib.crc32(result.observation.data))
+        episode.observation = result.observation
         episode.length += 1
-        episode.reward += outcome.reward
-        return outcome
+        episode.reward += result.reward
+        return result

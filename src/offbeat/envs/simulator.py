@@ -27,7 +27,7 @@ class EnvironmentFailure(InputError):
     """An environment raised an error, or returned values that its spaces do not allow."""
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     observation: Float[np.ndarray, "columns"]
     reward: float
     terminated: bool
@@ -68,14 +68,14 @@ class Simulator:
         except Exception as error:
             raise _failure(error) from error
 
-    def step(self, action: Real[np.ndarray, "*action"]) -> Outcome:
+    def step(self, action: Real[np.ndarray, "*action"]) -> StepResult:
         action = self.as_action(action)
         try:
             self.observation, reward, terminated, truncated, _ = self.env.step(action)
             reward = float(np.asarray(reward).item())
             if not math.isfinite(reward):
                 raise InputError(f"the reward is {reward}")
-            return Outcome(self._row(), reward, bool(terminated), bool(truncated))
+            return StepResult(self._row(), reward, bool(terminated), bool(truncated))
         except Exception as error:
             raise _failure(error) from error
 
@@ -88,15 +88,15 @@ class Simulator:
         while self.steps < most:
             self.steps += 1
             action = self.as_action(act(self.observation))
-            outcome = self.step(action)
-            observations.append(outcome.observation)
+            result = self.step(action)
+            observations.append(result.observation)
             actions.append(action.ravel())
-            rewards.append(outcome.reward)
-            self.ended = outcome.terminated or outcome.truncated
+            rewards.append(result.reward)
+            self.ended = result.terminated or result.truncated
             if self.ended:
                 break
         arrays = np.array(observations), np.array(actions), np.array(rewards)
-        return Episode(*arrays, outcome.terminated, seed)
+        return Episode(*arrays, result.terminated, seed)
 
     def as_action(self, action: Real[np.ndarray, "*action"]) -> Any:
         """A copy in the shape and type that the environment declares."""

@@ -12,12 +12,12 @@ import numpy as np
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import output_file
 from offbeat.base.settings import Settings, setting
-from offbeat.envs.d4rl import reference_scores, task_of
+from offbeat.envs.d4rl import domain_of, reference_scores
 from offbeat.envs.family import Family, overlap_warning
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
-from offbeat.evaluation.video import Camera, rendering
+from offbeat.evaluation.video import VideoRecorder, with_rendering
 from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy, observe_rows
 from offbeat.policy.policy import Policy
 from offbeat.policy.skills import SkillPolicy
@@ -71,9 +71,9 @@ def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evalu
     adapts = bool(settings.tasks) or isinstance(policy, AdaptivePolicy)
     episodes = settings.episodes or (META_TEST_EPISODES if adapts else USUAL_EPISODES)
     video = None if settings.video is None else output_file(settings.video, "--video", ".gif")
-    with opened(rendering(env) if video else env, settings.max_episode_steps) as made:
-        camera = Camera(made, episodes if adapts else 1)
-        simulator = Simulator(camera if video else made)
+    with opened(with_rendering(env) if video else env, settings.max_episode_steps) as made:
+        recorder = VideoRecorder(made, episodes if adapts else 1)
+        simulator = Simulator(recorder if video else made)
         check_can_act(policy, simulator.info)
         if adapts:
             held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
@@ -83,7 +83,7 @@ def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evalu
         else:
             result = roll_out(policy, simulator, episodes, settings.seed)
     if video:
-        camera.save(video)
+        recorder.save(video)
     return result
 
 
@@ -192,6 +192,6 @@ def _reference_scores(provenance: dict[str, Any], env_id: str | None) -> tuple[f
     """The dataset's own scores where they are for this task, else D4RL's."""
     data = provenance.get("data", {})
     scores, data_env = data.get("reference_scores"), data.get("env")
-    if scores and (not data_env or not env_id or task_of(data_env) == task_of(env_id)):
+    if scores and (not data_env or not env_id or domain_of(data_env) == domain_of(env_id)):
         return scores[0], scores[1]
     return reference_scores(env_id)

@@ -1,6 +1,6 @@
-"""Statistics over seeds and tasks, after Agarwal et al., 2021 (arXiv 2108.13264).
+"""Statistics over seeds and problems, after Agarwal et al., 2021 (arXiv 2108.13264).
 
-Scores come as one array of runs for each task. The arrays may have leading axes of resamplings.
+Scores come as one array of runs for each problem, with any leading axes of bootstrap resamples.
 """
 
 from __future__ import annotations
@@ -15,19 +15,20 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Scores = Sequence[np.ndarray]
-FEWEST_RUNS = 3  # on each task, for an interval
-_RESAMPLINGS = 4000
+Interval = tuple[float, float]
+MIN_RUNS = 3  # on each problem, for an interval
+_RESAMPLES = 4000
 
 
-def interquartile_mean(scores: Scores) -> Float[np.ndarray, "*resamplings"]:
+def interquartile_mean(scores: Scores) -> Float[np.ndarray, "*resamples"]:
     """The mean of all runs, without the lowest and the highest quarter (rounded down)."""
     ordered = np.sort(np.concatenate(scores, axis=-1), axis=-1)
     cut = ordered.shape[-1] // 4
     return ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1)
 
 
-def probability_of_improvement(ours: Scores, theirs: Scores) -> Float[np.ndarray, "*resamplings"]:
-    """That one of our runs beats one of theirs on a random task. A tie counts half."""
+def probability_of_improvement(ours: Scores, theirs: Scores) -> Float[np.ndarray, "*resamples"]:
+    """That one of our runs beats one of theirs on a random problem. A tie counts half."""
     wins = [
         np.sign(one[..., :, None] - other[..., None, :]).mean(axis=(-2, -1))
         for one, other in zip(ours, theirs, strict=True)
@@ -35,21 +36,21 @@ def probability_of_improvement(ours: Scores, theirs: Scores) -> Float[np.ndarray
     return (np.mean(wins, axis=0) + 1) / 2
 
 
-def interval(statistic: Callable[..., np.ndarray], *samples: Scores) -> tuple[float, float] | None:
-    """A 95% interval from resampling the runs within each task; None if there are too few.
+def bootstrap_ci(statistic: Callable[..., np.ndarray], *samples: Scores) -> Interval | None:
+    """A 95% confidence interval by the stratified bootstrap; None if there are too few runs.
 
     Plain percentiles are too narrow for a handful of seeds, so they are widened as Student's t
     would be: Hesterberg's expanded percentile interval.
     """
     from scipy.special import ndtr, stdtrit  # slow to import, and most reports have one run
 
-    sizes = [len(task) for scores in samples for task in scores]
-    if min(sizes) < FEWEST_RUNS:
+    sizes = [len(runs) for scores in samples for runs in scores]
+    if min(sizes) < MIN_RUNS:
         return None
     rng, values = np.random.default_rng(0), []
-    batch = max(1, min(_RESAMPLINGS, (1 << 22) // max(sizes) ** 2))
-    for _ in range(_RESAMPLINGS // batch):
-        drawn = ([rng.choice(task, (batch, len(task))) for task in scores] for scores in samples)
+    batch = max(1, min(_RESAMPLES, (1 << 22) // max(sizes) ** 2))
+    for _ in range(_RESAMPLES // batch):
+        drawn = ([rng.choice(runs, (batch, len(runs))) for runs in scores] for scores in samples)
         values.append(statistic(*drawn))
     freedom = sum(sizes) - len(sizes)
     tail = ndtr(math.sqrt(sum(sizes) / freedom) * stdtrit(freedom, 0.025))
@@ -57,13 +58,13 @@ def interval(statistic: Callable[..., np.ndarray], *samples: Scores) -> tuple[fl
     return float(low), float(high)
 
 
-def improvement_interval(ours: Scores, theirs: Scores) -> tuple[float, float] | None:
-    """The resampled interval, stretched to hold Newcombe's score interval.
+def improvement_ci(ours: Scores, theirs: Scores) -> Interval | None:
+    """The bootstrap interval, stretched to hold Newcombe's score interval.
 
-    Where each of a few runs beats all of the other's, every resampling does too, and alone they
+    Where each of a few runs beats all of the other's, every resample does too, and alone they
     would claim certainty.
     """
-    if not (resampled := interval(probability_of_improvement, ours, theirs)):
+    if not (resampled := bootstrap_ci(probability_of_improvement, ours, theirs)):
         return None
     p = np.linspace(0, 1, 1001)
     variance = sum(

@@ -1,4 +1,4 @@
-"""Filming a rollout as a GIF."""
+"""Recording a rollout as a GIF."""
 
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ import numpy as np
 from offbeat.base.errors import InputError
 from offbeat.base.extras import need
 from offbeat.base.files import replacing
-from offbeat.envs.make import Configured, EnvSource, opened, with_kwargs
+from offbeat.envs.make import EnvSource, opened, with_kwargs
 
-_MOST_FRAMES, _LARGEST_SIDE = 500, 400
-_SHORTEST_FRAME = 20  # milliseconds; browsers slow down any shorter one
+_MAX_FRAMES, _MAX_SIDE = 500, 400
+_MIN_FRAME_MS = 20  # browsers slow down any shorter one
 
 
-def rendering(source: EnvSource) -> EnvSource:
+def with_rendering(source: EnvSource) -> EnvSource:
     """The environment in the mode that draws frames, or an error if it has none."""
     need("PIL", "video", "--video", "pillow")
     with opened(source) as env:
@@ -25,12 +25,11 @@ def rendering(source: EnvSource) -> EnvSource:
             raise InputError("the environment cannot draw itself. Leave --video out.")
     if callable(source):
         raise InputError('for a video, have env make its environment with render_mode="rgb_array".')
-    source = source if isinstance(source, Configured) else Configured(source, {})
-    return with_kwargs(source.id, {**source.kwargs, "render_mode": "rgb_array"})
+    return with_kwargs(source, {"render_mode": "rgb_array"})
 
 
-class Camera(gym.Wrapper):
-    """Films the first `episodes`. Of a long film it keeps every second frame, or fewer."""
+class VideoRecorder(gym.Wrapper):
+    """Records the first `episodes`. Of a long video it keeps every second frame, or fewer."""
 
     def __init__(self, env: gym.Env, episodes: int) -> None:
         super().__init__(env)
@@ -41,12 +40,12 @@ class Camera(gym.Wrapper):
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(**arguments)
         self._left -= 1
-        self._shoot()
+        self._capture()
         return result
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        self._shoot()
+        self._capture()
         return result
 
     def save(self, path: Path) -> None:
@@ -62,11 +61,11 @@ class Camera(gym.Wrapper):
                 format="GIF",
                 save_all=True,
                 append_images=self._frames[1:],
-                duration=max(_SHORTEST_FRAME, round(duration)),
+                duration=max(_MIN_FRAME_MS, round(duration)),
                 loop=0,
             )
 
-    def _shoot(self) -> None:
+    def _capture(self) -> None:
         from PIL import Image
 
         if self._left > 0 and not self._failure and self._steps % self._stride == 0:
@@ -75,8 +74,8 @@ class Camera(gym.Wrapper):
             except Exception as error:  # kept apart from the faults of the plant itself
                 self._failure = error
                 return
-            frame.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+            frame.thumbnail((_MAX_SIDE, _MAX_SIDE))
             self._frames.append(frame)
-            if len(self._frames) > _MOST_FRAMES:
+            if len(self._frames) > _MAX_FRAMES:
                 self._frames, self._stride = self._frames[::2], 2 * self._stride
         self._steps += 1

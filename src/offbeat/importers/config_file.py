@@ -10,13 +10,13 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Field, refuse_unknown
 from offbeat.base.yaml_file import read_yaml
 from offbeat.importers import corl_config, rllib_config
-from offbeat.importers.imported import Imported
+from offbeat.importers.imported_config import ImportedConfig
 from offbeat.runs.config import OTHER_RUNS
 
 _FOREIGN = ("CORL's IQL", "iql", corl_config), ("RLlib's CQL", "cql", rllib_config)
 
 
-def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Imported:
+def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> ImportedConfig:
     """The file's settings under offbeat's keys, each one checked."""
     with about(path):
         values = read_yaml(path)
@@ -34,7 +34,7 @@ def read_config(path: Path, algorithm: str, fields: Mapping[str, Field]) -> Impo
                 result = importer.translate(values)
                 break
         else:
-            result = Imported(with_underscores(values, {}))
+            result = ImportedConfig(with_underscores(values, {}))
         named = reference(algorithm_class(result.values.pop("algorithm", algorithm)))
         if named != algorithm:
             raise InputError(f"it is a config for {named}, not {algorithm}. Train {named} with it.")

@@ -6,7 +6,7 @@ from typing import Any
 from offbeat.base.errors import InputError
 from offbeat.base.settings import parse_boolean
 from offbeat.envs import d4rl
-from offbeat.importers.imported import Imported
+from offbeat.importers.imported_config import ImportedConfig
 
 # CORL's name, and offbeat's.
 RENAMED = {
@@ -50,9 +50,9 @@ def recognizes(values: Mapping[str, Any]) -> bool:
     return "algorithm" not in values and bool(own & values.keys())
 
 
-def translate(values: Mapping[str, Any]) -> Imported:
+def translate(values: Mapping[str, Any]) -> ImportedConfig:
     """A whole CORL file, with CORL's defaults for what it leaves out."""
-    result = Imported({}, defaults=DEFAULTS)
+    result = ImportedConfig({}, defaults=DEFAULTS)
     for key, value in values.items():
         unset = value in (None, "") and key in ("actor_dropout", "load_model")
         if not unset and key not in (*IGNORED, "normalize_reward"):
@@ -68,21 +68,18 @@ def translate(values: Mapping[str, Any]) -> Imported:
     return result
 
 
-def translate_reward(normalize_reward: Any, env: Any) -> Imported:
+def translate_reward(normalize_reward: Any, env: Any) -> ImportedConfig:
     """The explicit transform for what CORL picks by the environment's name."""
     wanted = parse_boolean(normalize_reward)
     if wanted is None:
         raise InputError(f"normalize_reward must be true or false, not {normalize_reward!r}.")
-    task = d4rl.task_of(str(env)) if wanted else None
-    values: dict[str, Any] = {"reward_normalization": "none"}
-    if task in ("halfcheetah", "hopper", "walker2d"):
-        values["reward_normalization"] = "return-range"
-        meaning = "--reward-normalization return-range"
-    elif task == "antmaze":
+    domain = d4rl.domain_of(str(env)) if wanted else None
+    by_range = domain in ("halfcheetah", "hopper", "walker2d")
+    values: dict[str, Any] = {"reward_normalization": "return-range" if by_range else "none"}
+    meaning = f"--reward-normalization {values['reward_normalization']}"
+    if domain == "antmaze":
         values["reward_offset"] = -1.0
-        meaning = "--reward-normalization none --reward-offset -1"
-    else:
-        meaning = "--reward-normalization none"
+        meaning += " --reward-offset -1"
     context = f" with env {env}" if wanted else ""
     note = f"CORL's normalize_reward: {str(wanted).lower()}{context} becomes {meaning}."
-    return Imported(values, [note])
+    return ImportedConfig(values, [note])

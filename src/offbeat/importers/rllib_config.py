@@ -7,7 +7,7 @@ from typing import Any
 from offbeat.base.errors import InputError, listing
 from offbeat.base.settings import parse_boolean
 from offbeat.envs import d4rl
-from offbeat.importers.imported import Imported
+from offbeat.importers.imported_config import ImportedConfig
 
 # RLlib's dotted key, and offbeat's. Several were renamed between RLlib's versions.
 RENAMED = {
@@ -59,7 +59,7 @@ DEFAULTS = {
     "reward_normalization": "none",
 }
 # Keys that offbeat's own configs never have.
-_TELLING = {key.split(".")[0] for key, ours in RENAMED.items() if key != ours} | {
+_RLLIB_ONLY = {key.split(".")[0] for key, ours in RENAMED.items() if key != ours} | {
     "framework",
     "num_workers",
     "num_gpus",
@@ -68,31 +68,29 @@ _TELLING = {key.split(".")[0] for key, ours in RENAMED.items() if key != ours} |
     "evaluation_interval",
     "normalize_actions",
 }
-_MOST_KEYS = 10_000
+_MAX_KEYS = 10_000
 
 
 def recognizes(values: Mapping[str, Any]) -> bool:
-    telling = _TELLING & values.keys()
-    return "algorithm" not in values and bool(telling or _experiments(values))
+    return "algorithm" not in values and bool(_RLLIB_ONLY & values.keys() or _experiments(values))
 
 
-def translate(values: Mapping[str, Any]) -> Imported:
+def translate(values: Mapping[str, Any]) -> ImportedConfig:
     """A config or a tuned example, with RLlib's defaults for what it leaves out."""
     flat = _flatten(_unwrap(values))
-    result = Imported(
-        {}, ["Read as an RLlib CQL config, so unset keys take RLlib's defaults."], DEFAULTS
-    )
+    result = ImportedConfig({}, defaults=DEFAULTS)
+    result.notes.append("Read as an RLlib CQL config, so unset keys take RLlib's defaults.")
     if "Prioritized" in str(flat.get("replay_buffer_config.type")):
         result.values["prioritized_replay"] = bool(flat.pop("replay_buffer_config.type"))
     ignored = []
     for key, value in flat.items():
-        if key in RENAMED and not _is_idle(key, value, flat):
+        if key in RENAMED and not _has_no_effect(key, value, flat):
             if value not in (None, "auto"):
                 result.values[RENAMED[key]] = _only_choice(key, value)
-        elif key.endswith("fcnet_activation") and value != "relu":
-            ignored.append(f"{key} (offbeat's networks use relu, not {value})")
         elif not key.endswith("fcnet_activation"):
             ignored.append(key)
+        elif value != "relu":
+            ignored.append(f"{key} (offbeat's networks use relu, not {value})")
     # offbeat refuses a setting whose switch is off, where RLlib lets it lie.
     for switch, prefix in ("lagrangian", "lagrangian_thresh"), ("prioritized_replay", "priority_"):
         if not parse_boolean(result.values.get(switch)):
@@ -108,12 +106,9 @@ def translate(values: Mapping[str, Any]) -> Imported:
 
 
 def _experiments(values: Mapping[str, Any]) -> list[str]:
-    nested = {
-        k: v
-        for k, v in values.items()
-        if isinstance(v, dict) and k.replace("-", "_") != "env_kwargs"
-    }
-    return [name for name, inner in nested.items() if {"run", "config"} & inner.keys()]
+    names = (name for name in values if name.replace("-", "_") != "env_kwargs")
+    nested = (name for name in names if isinstance(values[name], dict))
+    return [name for name in nested if {"run", "config"} & values[name].keys()]
 
 
 def _unwrap(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,12 +138,12 @@ def _flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
             flat |= _flatten(value, f"{name}.")
         else:
             flat[name] = value
-        if len(flat) > _MOST_KEYS:
-            raise InputError(f"it has more than {_MOST_KEYS:,} keys. Check that it is a config.")
+        if len(flat) > _MAX_KEYS:
+            raise InputError(f"it has more than {_MAX_KEYS:,} keys. Check that it is a config.")
     return flat
 
 
-def _is_idle(key: str, value: Any, flat: Mapping[str, Any]) -> bool:
+def _has_no_effect(key: str, value: Any, flat: Mapping[str, Any]) -> bool:
     if key == "evaluation_duration":
         return value == "auto" or flat.get("evaluation_duration_unit", "episodes") != "episodes"
     return RENAMED[key] == "data" and value == "sampler"
@@ -163,7 +158,7 @@ def _only_choice(key: str, value: Any) -> Any:
     return choices[0]
 
 
-def _translate_sources(result: Imported) -> None:
+def _translate_sources(result: ImportedConfig) -> None:
     """Turn RLlib's `input` and `env` into a path and a Gymnasium id."""
     values = result.values
     source = values.get("data")

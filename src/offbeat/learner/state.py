@@ -33,7 +33,7 @@ class State(eqx.Module):
         targets: Sequence[str] = (),
         optimizers: Mapping[str, optax.GradientTransformation] | None = None,
     ) -> "State":
-        """`targets` names the networks that get a target network. `optimizers` replace their Adam."""
+        """`targets` names the networks that get a target network. `optimizers` replace Adam."""
         own = optimizers or {}
         return cls(
             networks=networks,

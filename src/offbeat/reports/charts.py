@@ -1,7 +1,5 @@
 """Charts as plain geometry. The page's template turns them into SVG, and escapes their text."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +10,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 440, 270
 LEFT, RIGHT, TOP, BOTTOM = 62, 424, 12, 226
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,10 @@ class Chart:
         return {series.colour: series.label for series in self.series if series.label}
 
     def line(self, series: Series) -> str:
-        return _points(self.x(_thinned(series.x)), self.y(_thinned(series.y)))
+        return _points(self.x(_downsampled(series.x)), self.y(_downsampled(series.y)))
 
     def band(self, series: Series) -> str:
-        x, low, high = (_thinned(values) for values in (series.x, *(series.band or ())))
+        x, low, high = (_downsampled(values) for values in (series.x, *(series.band or ())))
         return _points(self.x(np.r_[x, x[::-1]]), self.y(np.r_[low, high[::-1]]))
 
     def dots(self, series: Series) -> list[tuple[float, float, float]]:
@@ -118,12 +116,12 @@ def _range(parts: Sequence[Any], named: bool = False, padding: float = 0.04) -> 
     return low - margin, high + margin
 
 
-def _thinned(values: Any) -> np.ndarray:
+def _downsampled(values: Any) -> np.ndarray:
     """A long curve as the means of its stretches."""
     values = np.asarray(values, float)
-    if len(values) <= _MOST_POINTS:
+    if len(values) <= _MAX_POINTS:
         return values
-    return np.array([part.mean() for part in np.array_split(values, _MOST_POINTS)])
+    return np.array([part.mean() for part in np.array_split(values, _MAX_POINTS)])
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> str:

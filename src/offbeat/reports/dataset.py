@@ -10,9 +10,9 @@ from offbeat.base.formatting import number
 from offbeat.data.checks import FixedRuleWarning, find_warnings
 from offbeat.data.episodes import Episodes
 from offbeat.reports.charts import Chart, Series, histogram
-from offbeat.reports.page import Page, Section, Verdict
+from offbeat.reports.page import Conclusion, Page, Section
 
-_MOST_COLUMNS, _MOST_ROWS, _FIRST_STEPS = 24, 200_000, 300
+_MAX_COLUMNS, _MAX_ROWS, _FIRST_STEPS = 24, 200_000, 300
 
 
 def dataset_page(name: str, data: Episodes, summary: Mapping[str, Any]) -> Page:
@@ -21,29 +21,28 @@ def dataset_page(name: str, data: Episodes, summary: Mapping[str, Any]) -> Page:
         tables["reward"] = data.rewards[:, None]
     spreads: dict[str, list[Chart]] = {role: [] for role in ("observation", "action", "reward")}
     traces, shown = [], min(_FIRST_STEPS, data.num_steps)
-    rows = np.random.default_rng(0).permutation(data.num_steps)[:_MOST_ROWS]
+    rows = np.random.default_rng(0).permutation(data.num_steps)[:_MAX_ROWS]
     for role, table in tables.items():
         columns = [column for column in summary["columns"] if column["role"] == role]
-        for index, column in enumerate(columns[:_MOST_COLUMNS]):
-            spreads[role].append(_spread(column, table[rows, index]))
+        for index, column in enumerate(columns[:_MAX_COLUMNS]):
+            spreads[role].append(_distribution(column, table[rows, index]))
             labels = dict(enumerate(data.labels.get(column["name"], ())))
             series = Series(np.arange(shown), table[:shown, index], colour=list(tables).index(role))
             traces.append(Chart(column["name"], [series], "step", y_names=labels))  # type: ignore[arg-type]
     episodes = [histogram("Length", data.episode_lengths, "episodes", "steps")]
     if data.rewards is not None:
         returns = data.episode_returns
-        order = Chart(
-            "Return, in the order logged", [Series(range(len(returns)), returns)], "episode"
-        )
-        episodes[:0] = histogram("Return", returns, "episodes"), order
-    hidden = data.observations.shape[1] > _MOST_COLUMNS
+        series = Series(range(len(returns)), returns)
+        in_order = Chart("Return, in the order logged", [series], "episode")
+        episodes[:0] = histogram("Return", returns, "episodes"), in_order
+    hidden = data.observations.shape[1] > _MAX_COLUMNS
     return Page(
         name,
-        _verdict(data, summary),
+        _conclusion(data, summary),
         [
             Section("Episodes", charts=episodes),
             Section("Actions and rewards", charts=spreads["action"] + spreads["reward"]),
-            Section("Observations", f"The first {_MOST_COLUMNS}." * hidden, spreads["observation"]),
+            Section("Observations", f"The first {_MAX_COLUMNS}." * hidden, spreads["observation"]),
             Section(f"The first {count(shown, 'step')}", charts=traces),
         ],
         {
@@ -58,28 +57,24 @@ def dataset_page(name: str, data: Episodes, summary: Mapping[str, Any]) -> Page:
     )
 
 
-def _verdict(data: Episodes, summary: Mapping[str, Any]) -> Verdict:
+def _conclusion(data: Episodes, summary: Mapping[str, Any]) -> Conclusion:
     details = f"Observations: {data.observation_space}. Actions: {data.action_space}."
     if data.rewards is None or not data.num_transitions:
         lacking = "rewards" if data.rewards is None else "transitions"
-        return Verdict(f"These logs have no {lacking}, so they can only be imitated.", details)
+        return Conclusion(f"These logs have no {lacking}, so they can only be imitated.", details)
     ruled = any(isinstance(warning, FixedRuleWarning) for warning in find_warnings(data))
-    if (
-        (ruled or summary["controller_has_memory"])
-        and summary["enough_excitation"]
-        and summary["exogenous"]
-    ):
-        return Verdict("These are a controller's logs, and dpc can learn from them.", details)
+    from_controller = ruled or summary["controller_has_memory"]
+    if from_controller and summary["enough_excitation"] and summary["exogenous"]:
+        return Conclusion("These are a controller's logs, and dpc can learn from them.", details)
     if ruled or summary["excitation_advice"] in summary["warnings"]:
-        return Verdict(
-            "The actions follow a fixed rule, so there is little to learn.", details, "bad"
-        )
+        headline = "The actions follow a fixed rule, so there is little to learn."
+        return Conclusion(headline, details, "bad")
     if summary["warnings"]:
-        return Verdict("These logs can be learned from, if the notes below hold.", details)
-    return Verdict("These logs can be learned from.", details, "good")
+        return Conclusion("These logs can be learned from, if the notes below hold.", details)
+    return Conclusion("These logs can be learned from.", details, "good")
 
 
-def _spread(column: Mapping[str, Any], values: np.ndarray) -> Chart:
+def _distribution(column: Mapping[str, Any], values: np.ndarray) -> Chart:
     if "shares" not in column:
         return histogram(column["name"], values, "steps")
     shares = column["shares"]

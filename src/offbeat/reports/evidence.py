@@ -1,4 +1,4 @@
-"""What a page shows of an estimate from logs: the verdict, trends and step responses."""
+"""What a page shows of an off-policy evaluation: the verdict, trends and step responses."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from offbeat.base.formatting import number, span
 from offbeat.evaluation.ope.results import CAVEAT, MODEL_CAVEAT
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.model import model_facts, model_sections
-from offbeat.reports.page import Section, Verdict
+from offbeat.reports.page import Conclusion, Section
 
 Evidence = Mapping[str, Any]
 _HEADLINES: dict[str, Any] = {
@@ -16,6 +16,7 @@ _HEADLINES: dict[str, Any] = {
     "worse": ("The policy is forecast to do worse than {}.", "bad"),
     "unclear": ("The policy is not shown to beat {}: the verdict is unclear.", "neutral"),
 }
+_RUNAWAY = {True: "runs away", False: "no runaway"}
 # Each line's label and colour, in the order of drawing.
 _LINES = {
     "logged": ("logged", 3),
@@ -33,18 +34,13 @@ _STEPS = (
 )
 
 
-def evidence_verdict(evidence: Evidence) -> Verdict:
+def evidence_conclusion(evidence: Evidence) -> Conclusion:
     estimate = evidence["estimate"]
     by_fqe = "model" not in evidence["figures"] and estimate["trusted"]
     headline, tone = _HEADLINES[estimate["verdict"]]
-    details = estimate["reason"]
-    if estimate["verdict"] == "better":
-        details += f" {CAVEAT if by_fqe else MODEL_CAVEAT}"
-    else:
-        details += " Keep the present controller."
-    return Verdict(
-        headline.format("the logs" if by_fqe else "the present controller"), details, tone
-    )
+    baseline, caveat = ("the logs", CAVEAT) if by_fqe else ("the present controller", MODEL_CAVEAT)
+    advice = caveat if estimate["verdict"] == "better" else "Keep the present controller."
+    return Conclusion(headline.format(baseline), f"{estimate['reason']} {advice}", tone)
 
 
 def evidence_facts(evidence: Evidence) -> dict[str, object]:
@@ -55,9 +51,7 @@ def evidence_facts(evidence: Evidence) -> dict[str, object]:
             "reward a step": number(estimate["reward_per_step"]),
             "the present controller's": number(estimate["present_reward_per_step"]),
             "travel": estimate["travel"] and f"{estimate['travel']:.2f} × the present",
-            "lasting disturbances": {True: "runs away", False: "no runaway"}.get(
-                estimate["runs_away"]
-            ),
+            "lasting disturbances": _RUNAWAY.get(estimate["runs_away"]),
         }
     elif estimate.get("trusted"):
         facts |= {"FQE's value": number(estimate["value"]), "gain": span(estimate["gain_interval"])}
@@ -68,45 +62,25 @@ def evidence_sections(evidence: Evidence) -> list[Section]:
     figures = evidence["figures"]
     if "model" not in figures:
         return []
-    steps = figures.get("steps", {})
-    rows = [
-        [
-            one["set_point"],
-            _LINES[key][0],
-            f"{one['overshoot']:.0%}",
-            one["settling_time"]
-            if one["settling_time"] is not None
-            else f"over {len(one['curve'])}",
-        ]
-        for loop in zip(*steps.values(), strict=True)
-        for key, one in zip(steps, loop, strict=True)
-    ]
+    steps, rows, charts = figures.get("steps", {}), [], []
+    for loop in zip(*steps.values(), strict=True):  # one set point, under each controller
+        responses = dict(zip(steps, loop, strict=True))
+        for key, one in responses.items():
+            settled = one["settling_time"]
+            time = f"over {len(one['curve'])}" if settled is None else settled
+            rows.append([one["set_point"], _LINES[key][0], f"{one['overshoot']:.0%}", time])
+        one, curves = responses["policy"], {key: one["curve"] for key, one in responses.items()}
+        curves["set_point"] = [one["start"] + one["size"]] * len(one["curve"])
+        charts.append(_chart(f"{one['reading']} after a step in {one['set_point']}", curves))
     table = [["set point", "controller", "overshoot", "settling time"], *rows] if rows else []
-    charts = [
-        _step_chart(dict(zip(steps, loop, strict=True)))
-        for loop in zip(*steps.values(), strict=True)
-    ]
+    trends = [_chart(trend["name"], trend) for trend in figures.get("trends", ())]
+    facts = {name: fact for name, fact in model_facts(figures["model"]).items() if fact}
     return [
-        Section(
-            "Trends",
-            _TRENDS,
-            [_chart(trend["name"], trend) for trend in figures.get("trends", ())],
-            wide=True,
-        ),
+        Section("Trends", _TRENDS, trends, wide=True),
         Section("Set-point step responses", _STEPS, charts, table),
         *model_sections(figures["model"]),
-        Section(
-            "The plant model",
-            settings={k: v for k, v in model_facts(figures["model"]).items() if v},
-        ),
+        Section("The plant model", settings=facts),
     ]
-
-
-def _step_chart(responses: Mapping[str, Any]) -> Chart:
-    one = responses["policy"]
-    curves = {key: response["curve"] for key, response in responses.items()}
-    curves["set_point"] = [one["start"] + one["size"]] * len(one["curve"])
-    return _chart(f"{one['reading']} after a step in {one['set_point']}", curves)
 
 
 def _chart(title: str, curves: Mapping[str, Any]) -> Chart:

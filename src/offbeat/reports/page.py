@@ -20,26 +20,29 @@ class Bar:
     """A table's cell that draws a value and its interval, as shares of the column's range."""
 
     value: float
+    zero: float | None
     low: float
     high: float
-    zero: float | None
 
 
-def bars(
-    rows: Sequence[tuple[float | None, Sequence[float] | None]], zero: float | None = None
-) -> list[Bar | None]:
-    """Cells for values and their intervals, on one scale, with a line at `zero`."""
-    numbers = [x for value, ends in rows for x in (value, zero, *(ends or ())) if x is not None]
+def with_bars(
+    table: Sequence[Sequence[object]],
+    values: Sequence[tuple[float | None, Sequence[float] | None]],
+    zero: float | None = None,
+) -> list[list[object]]:
+    """The table with a fifth column that draws each row's value and interval, on one scale."""
+    numbers = [x for value, ends in values for x in (value, zero, *(ends or ())) if x is not None]
     low, high = min(numbers, default=0), max(numbers, default=0)
 
     def share(x: float) -> float:
         return (x - low) / (high - low) if high > low else 0.5
 
-    def bar(value: float, ends: Sequence[float]) -> Bar:
-        line = None if zero is None else share(zero)
-        return Bar(share(value), share(ends[0]), share(ends[1]), line)
-
-    return [None if value is None else bar(value, ends or [value] * 2) for value, ends in rows]
+    line = None if zero is None else share(zero)
+    bars = [
+        None if value is None else Bar(share(value), line, *map(share, ends or [value] * 2))
+        for value, ends in values
+    ]
+    return [[*row[:4], bar, *row[4:]] for row, bar in zip(table, ["", *bars], strict=False)]
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
+    """What a page opens with, in plain words."""
+
     headline: str
     details: str = ""
     tone: Literal["good", "bad", "neutral"] = "neutral"
@@ -63,7 +68,7 @@ class Verdict:
 @dataclass(frozen=True)
 class Page:
     title: str
-    verdict: Verdict
+    conclusion: Conclusion
     sections: Sequence[Section]
     facts: Mapping[str, object] = field(default_factory=dict)  # those that are None are left out
     warnings: Sequence[str] = ()

@@ -1,32 +1,28 @@
 """The page of one run."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from offbeat.base.formatting import number, spelled
+from offbeat.base.errors import count
+from offbeat.base.formatting import number, quoted, spelled
 from offbeat.reports.charts import Chart, Series
-from offbeat.reports.evidence import evidence_facts, evidence_sections, evidence_verdict
-from offbeat.reports.page import Page, Section
-from offbeat.reports.verdict import verdict
-from offbeat.runs.folder import (
-    REPORT_FILE,
-    Run,
-    is_report,
-    read_evidence,
-    read_figures,
-    write_evidence,
-)
+from offbeat.reports.evidence import evidence_conclusion, evidence_facts, evidence_sections
+from offbeat.reports.page import Conclusion, Page, Section
+from offbeat.runs import folder
+from offbeat.runs.folder import REPORT_FILE, Run
 
 Rows = Sequence[Mapping[str, Any]]
 _DRAWN = "step", "updates", "epoch", "mean_q", "min_q", "max_q", "normalized_score"
 
 
 def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
-    """`summary` is None for a run that has not finished."""
-    rows, figures, config, known = run.metrics, read_figures(run.path), run.config, summary or {}
+    """`summary` is empty, or None, for a run that has not finished."""
+    rows, config, known = run.metrics, run.config, summary or {}
+    figures = folder.read_figures(run.path)
     names = list(dict.fromkeys(name for row in rows for name in row))
     losses = [name for name in names if name.endswith("loss")]
     rest = [n for n in names if n not in (*losses, *_DRAWN) and not n.startswith("return_")]
@@ -38,20 +34,20 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
         _values(rows, figures.get("value_range")),
         *(_metric(rows, name) for name in losses),
     ]
-    evidence = read_evidence(run.path) if summary else {}
+    evidence = folder.read_evidence(run.path) if summary else {}
     # A measurement in a simulator outranks a forecast.
     forecast = evidence and known["return_mean"] is None
     warnings = [*known.get("warnings", ()), *evidence.get("estimate", {}).get("warnings", ())]
     return Page(
         f"{config['algorithm']} · {run.path}",
-        evidence_verdict(evidence) if forecast else verdict(run, summary),
+        evidence_conclusion(evidence) if forecast else _conclusion(run, known),
         [
             *(evidence_sections(evidence) if evidence else ()),
             Section("Learning", charts=[chart for chart in learning if chart]),
             Section(
                 "The policy against the logs",
                 "Each dot is a logged state. On the dashed line, the policy does what was done.",
-                [_actions(knob) for knob in figures.get("actions", ())],
+                [_actions(action) for action in figures.get("actions", ())],
             ),
             Section("Other metrics", charts=[_metric(rows, name) for name in rest], folded=True),
             Section("Config", settings={k: spelled(v) for k, v in config.items() if v is not None}),
@@ -63,8 +59,8 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
 
 def keep_evidence(run: Run, evidence: Mapping[str, Any]) -> None:
     """Store a finished run's latest estimate, and show it in the run's report."""
-    write_evidence(run.path, evidence)
-    if not (page := run.path / REPORT_FILE).exists() or is_report(page):
+    folder.write_evidence(run.path, evidence)
+    if not (page := run.path / REPORT_FILE).exists() or folder.is_report(page):
         run_page(run, run.summary).write(page)
 
 
@@ -73,6 +69,61 @@ def curve(rows: Rows, name: str) -> tuple[np.ndarray, np.ndarray]:
     points = [(row["step"], row[name]) for row in rows if row.get(name) is not None]
     steps, values = np.array(points, float).reshape(-1, 2).T
     return steps[np.isfinite(values)], values[np.isfinite(values)]
+
+
+def _conclusion(run: Run, summary: Mapping[str, Any]) -> Conclusion:
+    config, path = run.config, quoted(run.path)
+    if not summary:
+        step = run.metrics[-1]["step"] if run.metrics else 0
+        details = f"Its metrics reach step {step:,}. If it was stopped: offbeat resume {path}"
+        return Conclusion("This run has not finished.", details, "bad")
+    mean, logged = summary["return_mean"], summary["logged_return_mean"]
+    if mean is None:
+        flags = "--data DATA" if config.get("data") else "--env ID"
+        return Conclusion(
+            "The policy is trained, but has not been measured.",
+            f"Losses cannot show how good it is. To find out: offbeat evaluate {path} {flags}",
+        )
+    if (accuracy := summary.get("skill_accuracy")) is not None:
+        skills = config["num_skills"]
+        details = f"One state tells which of the {skills} it is {accuracy:.0%} of the time."
+        if accuracy >= 0.8:
+            return Conclusion("The skills are distinct.", details, "good")
+        details += " Try more steps or fewer skills."
+        return Conclusion("The skills overlap.", details, "bad")
+    if len(adaptation := summary.get("adaptation") or []) > 1:
+        details = (
+            f"On held-out tasks, its return goes from {number(adaptation[0])} in the first episode "
+            f"to {number(mean)} in episode {len(adaptation)}."
+        )
+        if mean - adaptation[0] > _margin(summary, config["num_test_tasks"]):
+            return Conclusion("The policy adapts to new tasks.", details, "good")
+        return Conclusion("The policy does not clearly adapt to new tasks.", details, "bad")
+
+    episodes, peak = count(config["eval_episodes"], "episode"), ""
+    margin, best = _margin(summary, config["eval_episodes"]), summary["best_return_mean"]
+    if best is not None and best - mean > margin:
+        peak = (
+            f" It did better at step {summary['best_step']:,}, with {number(best)}: that policy is "
+            "checkpoints/best.safetensors."
+        )
+    details = f"Its mean return is {number(mean)} over {episodes} in the simulator"
+    if logged is None:
+        return Conclusion(f"The policy scores {number(mean)}.", f"{details}.{peak}")
+    logs = "demonstrations" if summary["algorithm"] == "airl" else "logs"
+    details += f", and that of the {logs} {number(logged)}.{peak}"
+    if abs(mean - logged) <= margin:
+        return Conclusion(f"The policy cannot be told apart from the {logs}.", details)
+    if mean > logged:
+        return Conclusion(f"The policy beats the {logs}.", details, "good")
+    return Conclusion(f"The policy does worse than the {logs}.", details, "bad")
+
+
+def _margin(summary: Mapping[str, Any], episodes: int) -> float:
+    """About half the width of Student's 95% confidence interval for the mean return."""
+    if episodes < 2:
+        return math.inf
+    return (2 + 3 / (episodes - 1)) * summary["return_std"] / math.sqrt(episodes - 1)
 
 
 def _facts(summary: Mapping[str, Any]) -> dict[str, object]:
@@ -143,15 +194,15 @@ def _rewards(rewards: Mapping[str, Any] | None) -> Chart | None:
     return Chart("Learned against true reward", [series], "true", "learned", caption)
 
 
-def _actions(knob: Mapping[str, Any]) -> Chart:
-    series, names = Series(knob["logged"], knob["policy"], kind="dots"), {}
-    if knob["discrete"]:  # equal pairs would hide each other, so a dot's area counts them
+def _actions(action: Mapping[str, Any]) -> Chart:
+    series, names = Series(action["logged"], action["policy"], kind="dots"), {}
+    if action["discrete"]:  # equal pairs would hide each other, so a dot's area counts them
         pairs = Counter(zip(series.x, series.y, strict=True))
         sizes = 2 + 16 * np.sqrt(np.array(list(pairs.values())) / max(pairs.values()))
-        (logged, policy), labels = np.transpose(list(pairs)), knob["labels"]
+        (logged, policy), labels = np.transpose(list(pairs)), action["labels"]
         series = Series(logged, policy, kind="dots", sizes=sizes)
-        values = sorted({*knob["logged"], *knob["policy"]})
+        values = sorted({*action["logged"], *action["policy"]})
         names = {value: labels[int(value)] if labels else f"{value:.4g}" for value in values}
     return Chart(
-        knob["name"], [series], "logged", "policy", diagonal=True, x_names=names, y_names=names
+        action["name"], [series], "logged", "policy", diagonal=True, x_names=names, y_names=names
     )

@@ -1,1 +1,1 @@
-"""Many runs at once: seeds, sweeps and tuning, in local processes or on Ray."""
+"""Many runs at once: seeds, hyperparameter sweeps and `tune`, in local processes or on Ray."""

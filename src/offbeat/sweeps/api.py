@@ -1,7 +1,7 @@
-"""`sweep` and `train_seeds`, and going on with either."""
+"""`sweep` and `train_seeds`, and resuming either."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,14 +12,13 @@ from offbeat.base.settings import refuse_unknown
 from offbeat.data.episodes import Episodes
 from offbeat.envs.make import EnvSource
 from offbeat.learner.algorithm import Algorithm
-from offbeat.learner.device import choose, cores
 from offbeat.runs.config import Config, SeedSettings
 from offbeat.runs.folder import RUNS_FILE, Run
-from offbeat.sweeps.executors.base import CrewSettings
-from offbeat.sweeps.results import Results, interruption, write_results
-from offbeat.sweeps.runner import conducted, read_record, saved_crew
+from offbeat.sweeps.executors.base import ExecutorSettings
+from offbeat.sweeps.results import SweepResults, write_results
+from offbeat.sweeps.runner import read_manifest, run_trials
 from offbeat.sweeps.spec import read_seeds, read_sweep
-from offbeat.sweeps.trials import Order
+from offbeat.sweeps.trials import Trial
 from offbeat.training.api import ARGUMENTS, from_arguments
 from offbeat.training.configs import config_from_dict
 
@@ -35,14 +34,14 @@ def sweep(
     overwrite: bool = False,
     progress: bool = True,
 ) -> list[dict[str, Any]]:
-    """Make the runs of a sweep file in the folder `out`, and return the rows of its results.csv.
+    """Run the hyperparameter sweep in `file`, and return the rows of `out`/results.csv.
 
     Finished runs are skipped, and unfinished ones resumed. A run that fails raises nothing: its row
     has a `status` and a `reason`. The other arguments are the flags of `offbeat sweep`.
     """
-    crew, place = CrewSettings.pick(locals()), as_path(out, "--out")
-    orders = read_sweep(as_path(file, "the sweep file"), place)
-    return run_orders(orders, place, crew, overwrite, progress).rows
+    request, path = {"crew": ExecutorSettings.pick(locals()).to_dict()}, as_path(out, "--out")
+    trials = read_sweep(as_path(file, "the sweep file"), path)
+    return run_sweep(trials, path, request, overwrite, progress).rows
 
 
 def train_seeds(
@@ -55,7 +54,7 @@ def train_seeds(
     progress: bool = True,
     **arguments: Any,
 ) -> list[Run]:
-    """`train` for each seed, side by side, in the folders `out`/seed-0, ... Call it again to go on.
+    """`train` for each seed, side by side, in `out`/seed-0 and so on. Call it again to resume.
 
     It takes `train`'s other arguments, except `callback`. If a run fails, the others finish
     before a RunsFailedError says so.
@@ -63,10 +62,10 @@ def train_seeds(
     refuse_unknown(arguments, ARGUMENTS - {"seed"})
     config, dataset = from_arguments(algorithm, arguments, progress)
     settings = SeedSettings(seeds=tuple(read_seeds(seeds, "seeds")), seeds_by=seeds_by)
-    place = as_path(out, "--out")
-    results = run_seeds(config, settings, place, overwrite, progress, dataset, arguments.get("env"))
+    path = as_path(out, "--out")
+    results = run_seeds(config, settings, path, overwrite, progress, dataset, arguments.get("env"))
     results.raise_failures()
-    return [Run(place / row["run"]) for row in results.rows]
+    return [Run(path / row["run"]) for row in results.rows]
 
 
 def run_seeds(
@@ -77,64 +76,39 @@ def run_seeds(
     progress: bool = True,
     dataset: Episodes | None = None,
     env: EnvSource | None = None,
-) -> Results:
+) -> SweepResults:
     seeds = read_seeds(settings.seeds, "--seeds")
-    orders = [Order(f"seed-{seed}", config.with_values(seed=seed), dataset, env) for seed in seeds]
-    about = {"seeds_by": settings.seeds_by, "whole": not (dataset or callable(env))}
-    return _run_seeds(orders, out, about, overwrite, progress)
+    trials = [Trial(f"seed-{seed}", config.with_values(seed=seed), dataset, env) for seed in seeds]
+    # `whole` says that the configs alone are enough to resume from.
+    request = {"seeds_by": settings.seeds_by, "whole": not (dataset or callable(env))}
+    return run_sweep(trials, out, request, overwrite, progress)
 
 
-def run_orders(
-    orders: Sequence[Order], out: Path, crew: CrewSettings, overwrite: bool, progress: bool
-) -> Results:
-    return _conduct(orders, out, crew, {"crew": crew.to_dict()}, overwrite, progress)
-
-
-def resume_all(out: Path, device: str | None = None) -> Results:
-    """Go on with the seeds or the sweep that was last started in `out`."""
-    record, orders = read_record(out), []
-    if not record.get("whole", True):
+def resume_sweep(out: Path, device: str | None = None) -> SweepResults:
+    """Resume the seeds or the sweep that was last started in `out`."""
+    manifest, trials = read_manifest(out, device), []
+    if not manifest.get("whole", True):
         raise InputError(
             f"the runs in {out} were given their logs or environment by a program. Call "
             "offbeat.train_seeds again to go on with them."
         )
     with about(out / RUNS_FILE):
-        for name, run in record["runs"].items():
+        for name, run in manifest["runs"].items():
             if not (out / name).resolve().is_relative_to(out.resolve()):
                 raise InputError(f"the run {name!r} lies outside it. Start the runs again.")
             values = run["config"] | ({"device": device} if device else {})
             config = config_from_dict(algorithm_class(values["algorithm"]), values)
-            orders.append(Order(name, dataclasses.replace(config, chosen=frozenset(run["chosen"]))))
-    if "seeds_by" in record:
-        return _run_seeds(orders, out, {"seeds_by": record["seeds_by"]}, False, True)
-    return run_orders(orders, out, CrewSettings.pick(saved_crew(record, device)), False, True)
+            trials.append(Trial(name, dataclasses.replace(config, chosen=frozenset(run["chosen"]))))
+    return run_sweep(trials, out, manifest, overwrite=False, progress=True)
 
 
-def _run_seeds(
-    orders: Sequence[Order], out: Path, about: dict[str, Any], overwrite: bool, progress: bool
-) -> Results:
-    # A GPU is idle under one small network, whereas a CPU is fastest with a process to a core.
-    on_cpu = choose(orders[0].config.run.device).platform == "cpu"
-    together = about["seeds_by"] == "vmap" or (about["seeds_by"] == "auto" and not on_cpu)
-    crew = CrewSettings(cpus_per_run=max(1, len(cores()) // len(orders)))
-    return _conduct(orders, out, crew, about, overwrite, progress, together)
-
-
-def _conduct(
-    orders: Sequence[Order],
-    out: Path,
-    crew: CrewSettings,
-    about: dict[str, Any],
-    overwrite: bool,
-    progress: bool,
-    together: bool = False,
-) -> Results:
-    if "tune" in read_record(out):
+def run_sweep(
+    trials: Sequence[Trial], out: Path, request: Mapping[str, Any], overwrite: bool, progress: bool
+) -> SweepResults:
+    if "tune" in read_manifest(out):
         raise InputError(f"--out {out} is a folder of offbeat tune. Give another.")
-    with conducted(
-        orders, out, crew, about, progress=progress, together=together, overwrite=overwrite
-    ) as (outcomes, stopped):
-        results = write_results(orders, outcomes, out)
-    if stopped:
-        raise interruption(outcomes, out)
-    return results
+    with run_trials(trials, out, request, progress, overwrite) as (results, interruption):
+        written = write_results(trials, results, out)
+    if interruption:
+        raise interruption
+    return written

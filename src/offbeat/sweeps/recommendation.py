@@ -13,11 +13,11 @@ from offbeat.evaluation.ope.results import Estimate
 from offbeat.policy.io import POLICY_FILE
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
-from offbeat.reports.page import Page, Section, Verdict, bars
+from offbeat.reports.page import Conclusion, Page, Section, with_bars
 from offbeat.runs.folder import REPORT_FILE, read_json
-from offbeat.sweeps.assessment import ESTIMATE_FILE
-from offbeat.sweeps.results import RESULTS_FILE
-from offbeat.sweeps.trials import Outcome
+from offbeat.sweeps.ope import ESTIMATE_FILE
+from offbeat.sweeps.results import FORECAST_COLUMNS, RESULTS_FILE, interval_columns
+from offbeat.sweeps.trials import TrialResult
 
 _METHOD = (
     "Each candidate is judged on episodes that none was trained on. They are ranked by their "
@@ -44,24 +44,24 @@ class Recommendation:
 
 
 def recommend(
-    outcomes: Mapping[str, Outcome], out: Path, source: Mapping[str, Any], episodes: int
+    results: Mapping[str, TrialResult], out: Path, source: Mapping[str, Any], episodes: int
 ) -> Recommendation:
     estimates = {
         name: Estimate(**read_json(out / name / ESTIMATE_FILE))
-        for name, outcome in outcomes.items()
-        if outcome.status == "finished"
+        for name, result in results.items()
+        if result.status == "finished"
     }
-    ranked = sorted(outcomes, key=lambda name: _standing(name, estimates.get(name)), reverse=True)
-    rows = [_row(name, outcomes[name], estimates.get(name)) for name in ranked]
+    ranked = sorted(results, key=lambda name: _sort_key(name, estimates.get(name)), reverse=True)
+    rows = [_row(name, results[name], estimates.get(name)) for name in ranked]
     if not estimates:
         write_csv(out / RESULTS_FILE, rows)
-        diverged = all(outcome.status == "diverged" for outcome in outcomes.values())
+        diverged = all(result.status == "diverged" for result in results.values())
         raise (DivergedError if diverged else RunsFailedError)(
             f"no candidate could be judged. {out / RESULTS_FILE} has the reasons. The first: "
             f"{rows[0]['why']}"
         )
     chosen, best = ranked[0], estimates[ranked[0]]
-    beats, verdict = best.verdict == "better", _verdict(chosen, best)
+    beats, conclusion = best.verdict == "better", _conclusion(chosen, best)
 
     policy = load_policy(out / chosen)
     policy.provenance["data"] |= source
@@ -71,18 +71,17 @@ def recommend(
         )
     policy.save(out / POLICY_FILE)
     write_csv(out / RESULTS_FILE, rows)
-    gains = bars([_compared(row)[1:] for row in rows], zero=0)
-    drawn = [[*row[:4], bar, *row[4:]] for row, bar in zip(table(rows), ["", *gains], strict=True)]
-    facts: dict[str, object] = {"candidates judged": f"{len(estimates)} of {len(outcomes)}"}
+    facts: dict[str, object] = {"candidates judged": f"{len(estimates)} of {len(results)}"}
     if by_model := best.reward_per_step is not None:
         facts["the present controller's reward a step"] = number(best.present_reward_per_step)
     else:
         facts["episodes held out"] = f"{best.episodes:,} of {episodes:,}"
         facts |= {"logs' value": number(best.logged_value), "discount": best.discount}
     method = _METHOD + (_BY_MODEL if by_model else _BY_FQE) + best.caveat
+    drawn = with_bars(table(rows), [_gain(row) for row in rows], zero=0)
     sections = [Section("Candidates", method, table=drawn)]
-    Page(f"tune · {out}", verdict, sections, facts, best.warnings).write(out / REPORT_FILE)
-    words = f"{verdict.headline} {verdict.details}"
+    Page(f"tune · {out}", conclusion, sections, facts, best.warnings).write(out / REPORT_FILE)
+    words = f"{conclusion.headline} {conclusion.details}"
     return Recommendation(out / POLICY_FILE, chosen, beats, words, rows)
 
 
@@ -92,76 +91,58 @@ def table(rows: list[dict[str, Any]]) -> list[list[str]]:
     value, extra = ("reward a step", "travel") if by_model else ("value", "unsupported")
     lines = [["candidate", value, "gain", "95% interval", extra, "verdict", ""]]
     for row in rows:
-        own, gain, ends = _compared(row)
+        own = row["value"] if row["reward_per_step"] is None else row["reward_per_step"]
+        gain, ends = _gain(row)
         figure = None if row[extra] is None else format(row[extra], ".2f" if by_model else ".0%")
-        cells = number(own), number(gain), span(ends), figure, row["verdict"]
-        lines.append(
-            [row["candidate"], *(cell or "" for cell in cells), row["why"].partition(":")[0]]
-        )
+        cells = row["candidate"], number(own), number(gain), span(ends), figure, row["verdict"]
+        lines.append([*(cell or "" for cell in cells), row["why"].partition(":")[0]])
     return lines
 
 
-def _compared(
-    row: Mapping[str, Any],
-) -> tuple[float | None, float | None, tuple[float, float] | None]:
-    """The figure that the verdict rests on, its gain, and the gain's interval."""
-    if (reward := row["reward_per_step"]) is None:
-        return row["value"], row["gain"], _ends(row, "gain")
-    return reward, reward - row["present_reward_per_step"], _ends(row, "gain_per_step")
+def _gain(row: Mapping[str, Any]) -> tuple[float | None, tuple[float, float] | None]:
+    """The gain that the verdict rests on, and its confidence interval."""
+    name, gain = "gain", row["gain"]
+    if row["reward_per_step"] is not None:
+        name, gain = "gain_per_step", row["reward_per_step"] - row["present_reward_per_step"]
+    return gain, None if row[f"{name}_low"] is None else (row[f"{name}_low"], row[f"{name}_high"])
 
 
-def _standing(name: str, estimate: Estimate | None) -> tuple[int, bool, float]:
-    """Where nothing can be told, a clone comes last: it only looks safe."""
+def _sort_key(name: str, estimate: Estimate | None) -> tuple[int, bool, float]:
+    """Among those without a verdict, behaviour cloning comes last: it only looks safe."""
     if estimate is None:
         return -1, False, 0
     gain = estimate.gain_per_step_interval or estimate.gain_interval
-    rank = {"better": 3, "unclear": 0 if _doubt(estimate) else 2, "worse": 1}[estimate.verdict]
+    unclear = 0 if _blocking_warning(estimate) else 2
+    rank = {"better": 3, "unclear": unclear, "worse": 1}[estimate.verdict]
     return rank, rank > 0 or not name.startswith("bc"), gain[0] if gain else -math.inf
 
 
-def _doubt(estimate: Estimate) -> str | None:
+def _blocking_warning(estimate: Estimate) -> str | None:
     """The warning that keeps it from having a verdict, if one does."""
     return estimate.reason if estimate.reason in estimate.warnings else None
 
 
-def _ends(row: Mapping[str, Any], name: str) -> tuple[float, float] | None:
-    return None if row[f"{name}_low"] is None else (row[f"{name}_low"], row[f"{name}_high"])
-
-
-def _row(name: str, outcome: Outcome, estimate: Estimate | None) -> dict[str, Any]:
+def _row(name: str, result: TrialResult, estimate: Estimate | None) -> dict[str, Any]:
+    why = "out of time" if result.status == "unfinished" else f"{result.status}: {result.reason}"
+    if estimate:
+        words = {"better": "beats", "worse": "worse than", "unclear": "like"}[estimate.verdict]
+        baseline = "the logs" if estimate.reward_per_step is None else "the present controller"
+        why = _blocking_warning(estimate) or f"{words} {baseline}"
     known = vars(estimate) if estimate else {}
     value, logged = known.get("value"), known.get("logged_value")
-    row = {"candidate": name, "status": outcome.status, "trusted": known.get("trusted")}
-    for key, middle, ends in (
-        ("value", value, known.get("interval")),
-        ("gain", None if value is None else value - logged, known.get("gain_interval")),
-    ):
-        low, high = ends or (None, None)
-        row |= {key: middle, f"{key}_low": low, f"{key}_high": high}
-    if estimate is None:
-        unfinished = outcome.status == "unfinished"
-        why = "out of time" if unfinished else f"{outcome.status}: {outcome.reason}"
-    else:
-        words = {"better": "beats", "worse": "worse than", "unclear": "like"}[estimate.verdict]
-        why = _doubt(estimate) or f"{words} {_baseline(estimate)}"
+    row = {"candidate": name, "status": result.status, "trusted": known.get("trusted")}
+    row |= {"value": value} | interval_columns("value", known.get("interval"))
+    row["gain"] = None if value is None else value - logged
+    row |= interval_columns("gain", known.get("gain_interval"))
     row |= {"logged_value": logged, "unsupported": known.get("unsupported"), "why": why}
-    low, high = known.get("gain_per_step_interval") or (None, None)
-    forecast = "verdict", "reward_per_step", "present_reward_per_step", "travel"
-    return (
-        row
-        | {key: known.get(key) for key in forecast}
-        | {"gain_per_step_low": low, "gain_per_step_high": high}
-    )
+    row |= {key: known.get(key) for key in FORECAST_COLUMNS}
+    return row | interval_columns("gain_per_step", known.get("gain_per_step_interval"))
 
 
-def _baseline(estimate: Estimate) -> str:
-    return "the logs" if estimate.reward_per_step is None else "the present controller"
-
-
-def _verdict(name: str, estimate: Estimate) -> Verdict:
+def _conclusion(name: str, estimate: Estimate) -> Conclusion:
     if estimate.verdict == "better":
         beaten = "the logs" + " and the present controller" * (estimate.reward_per_step is not None)
         headline = f"{name} is recommended, and credibly beats {beaten}."
-        return Verdict(headline, estimate.reason, "good")
+        return Conclusion(headline, estimate.reason, "good")
     details = f"The policy left here, {name}, only ranks first, and is not for the plant."
-    return Verdict(_KEEP, f"{details} {estimate.reason}", "bad")
+    return Conclusion(_KEEP, f"{details} {estimate.reason}", "bad")

@@ -1,4 +1,4 @@
-"""What came of many runs: `results.csv`, the comparison page, and the error if any failed."""
+"""The results of many trials: `results.csv`, the comparison page, and the error if any failed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from offbeat.base.csv_escaping import write_csv
-from offbeat.base.errors import DivergedError, Interrupted, RunsFailedError, listing
-from offbeat.base.formatting import quoted, spelled
+from offbeat.base.errors import DivergedError, RunsFailedError, listing
+from offbeat.base.formatting import spelled
 from offbeat.reports.comparison import comparison_page
-from offbeat.reports.standings import Entry, Standings, comparable, differing, rank
+from offbeat.reports.ranking import Ranking, RunRecord, differing, rank, with_online_defaults
 from offbeat.runs.folder import REPORT_FILE, Run
-from offbeat.sweeps.trials import Order, Outcome
+from offbeat.sweeps.trials import Trial, TrialResult
 
 RESULTS_FILE = "results.csv"
 _SCORES = "return_mean", "return_std", "normalized_score", "logged_return_mean", "train_seconds"
-_FORECAST = "verdict", "reward_per_step", "present_reward_per_step", "travel"  # dpc's
+FORECAST_COLUMNS = "verdict", "reward_per_step", "present_reward_per_step", "travel"  # dpc's
 
 
 @dataclass(frozen=True)
-class Results:
+class SweepResults:
     out: Path
-    rows: list[dict[str, Any]]  # one for each run
-    standings: Standings
+    rows: list[dict[str, Any]]  # one for each trial
+    ranking: Ranking
 
     def raise_failures(self) -> None:
         lost = [row for row in self.rows if row["status"] != "finished"]
@@ -35,55 +35,38 @@ class Results:
             )
 
 
-def write_results(orders: Sequence[Order], outcomes: Mapping[str, Outcome], out: Path) -> Results:
-    entries, configs = [], [order.config.to_dict() for order in orders]
-    for order, config in zip(orders, configs, strict=True):
-        finished = outcomes[order.name].status == "finished"
-        summary = Run(out / order.name).summary if finished else None
-        entries.append(Entry(out / order.name, config, summary))
-    entries = comparable(entries)
-    standings, configs = rank(entries), [dict(entry.config) for entry in entries]
-    standing_of = {entry.path: row for row in standings.rows for entry in row.entries}
-    # A setting that only one of the algorithms has does not vary just because of that.
-    keys = [
-        key
-        for key in differing(configs)
-        if len({spelled(config[key]) for config in configs if key in config}) > 1
-    ]
-    rows = []
-    for order, entry in zip(orders, entries, strict=True):
-        outcome, standing = outcomes[order.name], standing_of[entry.path]
-        row: dict[str, Any] = {
-            "run": order.name,
-            "status": outcome.status,
-            "setting": standing.setting,
-        }
-        for key in dict.fromkeys(["algorithm", "seed", *keys]):
-            value = entry.config.get(key)
+def write_results(
+    trials: Sequence[Trial], results: Mapping[str, TrialResult], out: Path
+) -> SweepResults:
+    runs = []
+    for trial in trials:
+        summary = Run(out / trial.name).summary if results[trial.name].status == "finished" else {}
+        runs.append(RunRecord(out / trial.name, trial.config.to_dict(), summary))
+    runs = with_online_defaults(runs)
+    ranking, configs = rank(runs), [run.config for run in runs]
+    stats_of = {run.path: stats for stats in ranking.rows for run in stats.runs}
+    # A key that only one of the algorithms has does not vary just because of that.
+    keys = [k for k in differing(configs) if len({spelled(c[k]) for c in configs if k in c}) > 1]
+    forecast = FORECAST_COLUMNS if any(run.summary.get("verdict") for run in runs) else ()
+    rows, failures = [], []
+    for trial, run in zip(trials, runs, strict=True):
+        (status, reason, _), stats = results[trial.name], stats_of[run.path]
+        row: dict[str, Any] = {"run": trial.name, "status": status, "setting": stats.setting}
+        for key in "algorithm", "seed", *keys:
+            value = run.config.get(key)
             row[key] = spelled(value) if isinstance(value, list | dict | bool) else value
-        row |= {key: entry.score(key) for key in _SCORES}
-        for name, value, ends in (
-            ("iqm", standing.iqm, standing.iqm_interval),
-            ("probability_of_improvement", standing.improvement, standing.improvement_interval),
-        ):
-            low, high = ends or (None, None)
-            row |= {name: value, f"{name}_low": low, f"{name}_high": high}
-        if any(one.score("verdict") for one in entries):
-            row |= {key: entry.score(key) for key in _FORECAST}
-        rows.append(row | {"reason": outcome.reason})
+        row |= {key: run.summary.get(key) for key in _SCORES}
+        row |= {"iqm": stats.iqm} | interval_columns("iqm", stats.iqm_interval)
+        row["probability_of_improvement"] = stats.improvement
+        row |= interval_columns("probability_of_improvement", stats.improvement_interval)
+        rows.append(row | {key: run.summary.get(key) for key in forecast} | {"reason": reason})
+        if status in ("failed", "diverged"):
+            failures.append(f"{trial.name} {status}: {reason}")
     write_csv(out / RESULTS_FILE, rows)
-    lost = [
-        f"{r['run']} {r['status']}: {r['reason']}"
-        for r in rows
-        if r["status"] in ("failed", "diverged")
-    ]
-    comparison_page(str(out), standings, lost[:20]).write(out / REPORT_FILE)
-    return Results(out, rows, standings)
+    comparison_page(str(out), ranking, failures[:20]).write(out / REPORT_FILE)
+    return SweepResults(out, rows, ranking)
 
 
-def interruption(outcomes: Mapping[str, Outcome], out: Path) -> Interrupted:
-    done = sum(outcome.status == "finished" for outcome in outcomes.values())
-    return Interrupted(
-        f"Stopped with {done:,} of {len(outcomes):,} runs finished. Run the same again to go on, "
-        f"or: offbeat resume {quoted(out)}"
-    )
+def interval_columns(name: str, interval: Sequence[float] | None) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}

@@ -1,4 +1,4 @@
-"""A sweep file, and the runs that it asks for."""
+"""A sweep file, and the trials of its grid search and random search."""
 
 import hashlib
 import itertools
@@ -19,17 +19,13 @@ from offbeat.base.formatting import spelled
 from offbeat.base.settings import Field, Settings, refuse_unknown, setting
 from offbeat.base.yaml_file import read_yaml
 from offbeat.importers.config_file import with_paths_beside, with_underscores
-from offbeat.runs.config import (
-    OTHER_RUNS,
-    Config,
-    RunSettings,
-)
+from offbeat.runs.config import OTHER_RUNS, Config, RunSettings
 from offbeat.sweeps.runner import INCIDENTAL
-from offbeat.sweeps.trials import Order
+from offbeat.sweeps.trials import Trial
 from offbeat.training.configs import config_fields, config_from_dict
 from offbeat.training.regimes.registry import regime_class
 
-MOST_RUNS = 100_000
+MAX_TRIALS = 100_000
 _SECTIONS = "base", "grid", "random", "seeds"
 _RANGES = "uniform", "log_uniform"
 Values = dict[str, Any]
@@ -37,47 +33,43 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class _Sampling(Settings):
-    samples: int = setting(10, "", at_least=1, at_most=MOST_RUNS)
+    samples: int = setting(10, "", at_least=1, at_most=MAX_TRIALS)
     seed: int = setting(0, "", at_least=0, below=2**32)
 
 
 @dataclass(frozen=True)
-class _Draw:
+class _Sample:
     """A point in a range. It becomes a number once the setting's type is known."""
 
     low: float
     high: float
     logarithmic: bool
-    share: float
+    quantile: float
 
     def value(self, field: Field) -> float:
-        low, high = (
-            field.convert(self.low),
-            field.convert(self.high),
-        )  # so that all of it is allowed
+        # Converting the ends checks that the setting allows the whole range.
+        low, high = field.convert(self.low), field.convert(self.high)
         if field.many or field.kind not in (int, float):
             raise InputError(
                 f"random: {field.name} is no single number. Give a list to choose from."
             )
-        top = high + (field.kind is int)
-        drawn = (
-            low * (top / low) ** self.share if self.logarithmic else low + (top - low) * self.share
-        )
+        top, quantile = high + (field.kind is int), self.quantile
+        drawn = low * (top / low) ** quantile if self.logarithmic else low + (top - low) * quantile
+        if field.kind is int:
+            return int(drawn)
         # Short enough for a folder's name, but with more digits where the range is narrow.
         digits = 4 + max(0, round(math.log10(max(abs(low), abs(high)) / (high - low))))
-        return (
-            int(drawn) if field.kind is int else min(max(float(f"{drawn:.{digits}g}"), low), high)
-        )
+        return min(max(float(f"{drawn:.{digits}g}"), low), high)
 
 
-def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
+def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Trial]:
     """Each setting's first seed comes before any second, so that early results cover the grid."""
     with about(file):
         sections = read_yaml(file)
         for key in sections.keys() - _SECTIONS:
-            mend = "" if key in RunSettings.fields() else suggest(key, _SECTIONS)
-            mend = mend or " Settings go under base: or grid:."
-            raise InputError(f"it has {key!r}, but its keys are {', '.join(_SECTIONS)}.{mend}")
+            hint = "" if key in RunSettings.fields() else suggest(key, _SECTIONS)
+            hint = hint or " Settings go under base: or grid:."
+            raise InputError(f"it has {key!r}, but its keys are {', '.join(_SECTIONS)}.{hint}")
         base, grid, random = (_mapping(sections.get(name), name) for name in _SECTIONS[:3])
         if both := sorted(grid.keys() & random.keys() - {"seed"}):
             raise InputError(f"{both[0]} is under both grid and random. Keep one of them.")
@@ -85,10 +77,10 @@ def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
             raise InputError("list the seeds once, at the top, as seeds: [0, 1, 2].")
         seed = base.pop("seed", 0)
         seeds = read_seeds(sections.get("seeds", [seed]), "seeds")
-        axes = [*(_axis(key, values) for key, values in grid.items()), _draws(random)]
-        if (runs := len(seeds) * math.prod(map(len, axes))) > MOST_RUNS:
+        axes = [*(_grid_axis(key, values) for key, values in grid.items()), _random_points(random)]
+        if (runs := len(seeds) * math.prod(map(len, axes))) > MAX_TRIALS:
             raise InputError(
-                f"it asks for {runs:,} runs, over the limit of {MOST_RUNS:,}. Split it."
+                f"it asks for {runs:,} runs, over the limit of {MAX_TRIALS:,}. Split it."
             )
         points = [_merged(parts) for parts in itertools.product(*axes)]
         fixed = {"device": device} if device else {}
@@ -96,9 +88,11 @@ def read_sweep(file: Path, out: Path, device: str | None = None) -> list[Order]:
     # A setting keeps its folder when the file grows, although other keys would now name it.
     folders = {path.name.rpartition("-")[2]: path.name for path in out.glob("*-" + "?" * 8)}
     return [
-        Order(f"{folders.get(mark, f'{words}-{mark}')}/seed-{seed}", config.with_values(seed=seed))
+        Trial(
+            f"{folders.get(digest, f'{label}-{digest}')}/seed-{seed}", config.with_values(seed=seed)
+        )
         for seed in seeds
-        for mark, (words, config) in settings.items()
+        for digest, (label, config) in settings.items()
     ]
 
 
@@ -118,7 +112,7 @@ def _mapping(values: Any, name: str) -> Values:
     return with_underscores({str(key): value for key, value in (values or {}).items()}, {})
 
 
-def _axis(key: str, values: Any) -> list[Values]:
+def _grid_axis(key: str, values: Any) -> list[Values]:
     """A list of mappings under a name of the user's own holds settings that go together."""
     if key == "seed":
         raise InputError("grid has seed. List the seeds at the top, as seeds: [0, 1, 2].")
@@ -132,7 +126,7 @@ def _axis(key: str, values: Any) -> list[Values]:
     return [{key: value} for value in values]
 
 
-def _draws(random: Values) -> list[Values]:
+def _random_points(random: Values) -> list[Values]:
     """A draw depends on its key and its number alone, so more samples keep the earlier ones."""
     with about("random"):
         sampling = _Sampling.pick(random)
@@ -142,24 +136,20 @@ def _draws(random: Values) -> list[Values]:
             "random has no setting to draw. Add one, as in tau: {log_uniform: [A, B]}."
         )
     return [
-        {
-            key: _draw(
-                key, given, np.random.default_rng([sampling.seed, number, zlib.crc32(key.encode())])
-            )
-            for key, given in ranges.items()
-        }
+        {key: _sample(key, given, sampling.seed, number) for key, given in ranges.items()}
         for number in range(sampling.samples if ranges else 1)
     ]
 
 
-def _draw(key: str, given: Any, rng: np.random.Generator) -> Any:
+def _sample(key: str, given: Any, seed: int, number: int) -> Any:
+    rng = np.random.default_rng([seed, number, zlib.crc32(key.encode())])
     if isinstance(given, list) and given:
         return given[rng.integers(len(given))]
     try:
         [(kind, ends)] = _mapping(given, key).items()
         low, high = map(float, ends if isinstance(ends, list) else ())
         if kind in _RANGES and (0 if kind == "log_uniform" else -math.inf) < low < high < math.inf:
-            return _Draw(low, high, kind == "log_uniform", rng.random())
+            return _Sample(low, high, kind == "log_uniform", rng.random())
     except (ValueError, TypeError):
         pass
     raise InputError(
@@ -178,41 +168,41 @@ def _merged(parts: Sequence[Values]) -> Values:
 def _settings(
     file: Path, points: Sequence[tuple[Values, list[str]]]
 ) -> dict[str, tuple[str, Config]]:
-    """Words for each and its config, by its mark. A key goes to the algorithms that have it."""
+    """Each setting's label and config, by its digest. A key goes to the algorithms with it."""
     if any("algorithm" not in values for values, _ in points):
         raise InputError("it names no algorithm. Add one under base, or a list under grid.")
     kinds = [algorithm_class(values["algorithm"]) for values, _ in points]
     fields = {kind: config_fields(kind) for kind in kinds}
     known = ["algorithm", *(name for own in fields.values() for name in own)]
-    # One that is idle for them all stays, and is refused as it is for one run.
-    idle = {kind: set(regime_class(kind).unused) for kind in fields}
-    dropped = {kind: own - set.intersection(*idle.values()) for kind, own in idle.items()}
+    # One that is unused for them all stays, and is refused as it is for one run.
+    unused = {kind: set(regime_class(kind).unused) for kind in fields}
+    dropped = {kind: own - set.intersection(*unused.values()) for kind, own in unused.items()}
     settings = {}
     for kind, (given, varied) in zip(kinds, points, strict=True):
         refuse_unknown(given, known)
         own = {name: field for name, field in fields[kind].items() if name not in dropped[kind]}
         values = {
-            key: own[key].convert(value.value(own[key]) if isinstance(value, _Draw) else value)
+            key: own[key].convert(value.value(own[key]) if isinstance(value, _Sample) else value)
             for key, value in given.items()
             if key in own
         }
-        words = _words(kind.name, {key: values[key] for key in varied if key in values})
-        with about(words):
+        label = _label(kind.name, {key: values[key] for key in varied if key in values})
+        with about(label):
             config = config_from_dict(kind, with_paths_beside(file, values))
         # Paths count as they are written, so that the folder can move with the file and its logs.
-        settings[_mark(reference(kind), values)] = words, config
+        settings[_digest(reference(kind), values)] = label, config
     return settings
 
 
-def _words(algorithm: str, varied: Values) -> str:
+def _label(algorithm: str, varied: Values) -> str:
     """Safe as a folder's name, whatever the values hold."""
     for key in varied.keys() & {"data", *OTHER_RUNS}:
         paths = varied[key] or ()
         varied[key] = [Path(path).stem for path in ([paths] if isinstance(paths, str) else paths)]
-    words = "-".join([algorithm, *(f"{key}={spelled(value)}" for key, value in varied.items())])
-    return re.sub(r"[^A-Za-z0-9_=.,-]+", "_", words)[:80]
+    label = "-".join([algorithm, *(f"{key}={spelled(value)}" for key, value in varied.items())])
+    return re.sub(r"[^A-Za-z0-9_=.,-]+", "_", label)[:80]
 
 
-def _mark(algorithm: str, values: Values) -> str:
+def _digest(algorithm: str, values: Values) -> str:
     values = {key: value for key, value in values.items() if key not in INCIDENTAL}
     return hashlib.sha256(json.dumps([algorithm, values], sort_keys=True).encode()).hexdigest()[:8]

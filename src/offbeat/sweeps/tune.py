@@ -1,8 +1,7 @@
-"""`tune`: train candidates on most of the logs, and judge them from the episodes left out."""
+"""`tune`: train candidates on most of the logs, and rank them by off-policy evaluation."""
 
 import dataclasses
 import logging
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import numpy as np
 
 from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import InputError, count
-from offbeat.base.files import as_path
+from offbeat.base.files import PathLike, as_path
 from offbeat.base.formatting import spelled
 from offbeat.base.settings import Settings, flag, setting
 from offbeat.data.checks import find_warnings
@@ -31,26 +30,25 @@ from offbeat.evaluation.ope.fqe import check_has_rewards
 from offbeat.evaluation.ope.results import FEWEST_EPISODES, USUAL_DISCOUNT, EstimateSettings
 from offbeat.policy.io import POLICY_FILE
 from offbeat.runs import folder
-from offbeat.runs.config import Config, RunSettings
+from offbeat.runs.config import RunSettings
 from offbeat.spaces.kinds import Discrete
-from offbeat.sweeps.assessment import Assessment
-from offbeat.sweeps.executors.base import CrewSettings
+from offbeat.sweeps.executors.base import ExecutorSettings
+from offbeat.sweeps.ope import HeldOutEvaluation
 from offbeat.sweeps.recommendation import Recommendation, recommend
-from offbeat.sweeps.results import interruption
-from offbeat.sweeps.runner import check_place, conducted, read_record, saved_crew
-from offbeat.sweeps.trials import Order
+from offbeat.sweeps.runner import check_out_folder, read_manifest, run_trials
+from offbeat.sweeps.trials import Trial
 from offbeat.training.configs import config_fields, config_from_dict
 
 logger = logging.getLogger(__name__)
 
 LOGS_FILE, TRAINING_FILE = "logs.safetensors", "training.safetensors"
-HELD_OUT = 0.2
+_HELD_OUT_SHARE = 0.2
 _SHORTEST_STRETCH = 10
-_FARTHEST = 0.997  # an estimate takes longer the farther it looks
+_MAX_DISCOUNT = 0.997  # an estimate takes longer the farther it looks
 
 # The likeliest winners come first, for a search that is cut short. Each has its share of --steps.
 Candidate = tuple[str, dict[str, Any], float]
-_CONTINUOUS: Sequence[Candidate] = (
+CONTINUOUS_CANDIDATES: Sequence[Candidate] = (
     ("iql", {}, 1),
     ("rebrac", {}, 1),
     ("bc", {}, 0.5),
@@ -64,7 +62,7 @@ _CONTINUOUS: Sequence[Candidate] = (
     ("iql", {"history": 5}, 1),
     ("rebrac", {"history": 5}, 1),
 )
-_DISCRETE: Sequence[Candidate] = (
+DISCRETE_CANDIDATES: Sequence[Candidate] = (
     ("iql", {}, 1),
     ("cql", {}, 1),
     ("bc", {}, 0.5),
@@ -82,33 +80,39 @@ _DISCRETE: Sequence[Candidate] = (
 class TuneSettings(Settings):
     steps: int = setting(
         50_000,
-        "Updates for each candidate; the slowest and BC take half, and dpc a fiftieth.",
+        "Gradient updates for each candidate. BC and the slowest take half, and DPC a fiftieth.",
         at_least=2,
         below=2**31,
     )
     estimate_steps: int | None = setting(
         None,
-        "FQE's updates. Giving it has FQE estimate values even where the plant model is reliable.",
+        "Updates for fitted Q evaluation (FQE). With this flag, FQE estimates the values even "
+        "where the plant model is reliable.",
         at_least=10,
         below=2**31,
     )
     discount: float | None = setting(
         None,
-        "How much the next step counts. By default 0.99 to learn, and up to 0.997 to judge long "
-        "episodes.",
+        "The discount factor. By default, training uses 0.99, and the off-policy evaluation of "
+        "long episodes uses up to 0.997.",
         at_least=0,
         below=1,
     )
     stretch: int | None = setting(
         None,
-        "Take each this many steps of a long log as an episode. By default only where there are "
-        f"under {2 * FEWEST_EPISODES} episodes.",
+        "Cut the logs into episodes of this many steps. By default they are cut only if they have "
+        f"fewer than {2 * FEWEST_EPISODES} episodes.",
         at_least=1,
     )
-    hidden: tuple[int, ...] | None = EstimateSettings.default("hidden", None)
+    hidden: tuple[int, ...] | None = setting(
+        None,
+        "Hidden layer widths for every candidate but DPC. By default they follow the inputs.",
+        at_least=1,
+        at_most=65_536,
+    )
     batch_size: int = EstimateSettings.default("batch_size", 256)
     exogenous: tuple[str, ...] | None = ModelSettings.default("exogenous", None)
-    seed: int = setting(0, "Decides the episodes held out, and each run.", at_least=0, below=2**32)
+    seed: int = setting(0, "Seeds the held-out split and each trial.", at_least=0, below=2**32)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "exogenous", ModelSettings(exogenous=self.exogenous).exogenous)
@@ -117,10 +121,10 @@ class TuneSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Budget(Settings):
-    """What may change when a search goes on."""
+    """What may change when a search is resumed."""
 
     minutes: float | None = setting(
-        None, "Stop after this long, once one candidate is judged. By default, try all.", above=0
+        None, "Stop after this long, once one candidate is evaluated. By default all run.", above=0
     )
     device: Literal["auto", "cpu", "gpu"] = RunSettings.default("device", "auto")
 
@@ -128,7 +132,7 @@ class Budget(Settings):
 def tune(
     data: Any,
     *,
-    out: str | os.PathLike[str],
+    out: PathLike,
     minutes: float | None = None,
     steps: int = TuneSettings.steps,
     estimate_steps: int | None = None,
@@ -147,23 +151,19 @@ def tune(
 ) -> Recommendation:
     """Try DPC, IQL, CQL, ReBRAC and BC on logs alone, and leave the best in the folder `out`.
 
-    Call it again to go on. `data` is a dataset, or anything that `load_dataset` reads without
+    Call it again to resume. `data` is a dataset, or anything that `load_dataset` reads without
     options. The other arguments are the flags of `offbeat tune`.
     """
     values = dict(locals())
-    logs = (
-        episodes_of(data)
-        if isinstance(data, Dataset)
-        else load(data, DataOptions(), None, progress)
-    )
+    is_read = isinstance(data, Dataset)
+    logs = episodes_of(data) if is_read else load(data, DataOptions(), None, progress)
     return search(logs, as_path(out, "--out"), values, progress)
 
 
 def resume_search(out: Path, device: str | None) -> Recommendation:
-    record = read_record(out)
-    values = record["tune"] | saved_crew(record, device) | ({"device": device} if device else {})
-    data = dataclasses.replace(stored.read(out / LOGS_FILE), history=record["history"])
-    return search(data, out, values, True, record["source"])
+    manifest = read_manifest(out, device)
+    values = manifest["tune"] | manifest["crew"] | ({"device": device} if device else {})
+    return search(_copied_logs(out, manifest), out, values, True, manifest["source"])
 
 
 def search(
@@ -175,13 +175,10 @@ def search(
 ) -> Recommendation:
     """`source` says how the logs were read, where they are now only the folder's own copy."""
     started = time.monotonic()
-    settings, budget, crew = (
-        TuneSettings.pick(values),
-        Budget.pick(values),
-        CrewSettings.pick(values),
-    )
+    settings, budget = TuneSettings.pick(values), Budget.pick(values)
+    request: dict[str, Any] = {"crew": ExecutorSettings.pick(values).to_dict()}
     check_has_rewards(data)
-    source = source or _source(data)
+    source = source or _provenance(data)
     whole, (data, held_out) = data, _split(data, settings)
     # The runs check only their copy, in which the cuts hide what is wrong with the episodes' ends.
     for warning in find_warnings(whole) if data is not whole else ():
@@ -189,43 +186,33 @@ def search(
             logger.warning(warning)
     if settings.exogenous:
         Diagnosis.of(data, settings.exogenous)  # a misspelt name is refused before any writing
-    _keep_logs(data, held_out, settings, out)
-    judging = EstimateSettings(
-        discount=_judging_discount(data, settings),
-        steps=settings.estimate_steps,
-        exogenous=settings.exogenous,
+    _copy_logs(data, held_out, settings, out)
+    discount, logs = ope_discount(data, settings), (out / LOGS_FILE).absolute()
+    options = EstimateSettings(
+        discount=discount, steps=settings.estimate_steps, exogenous=settings.exogenous
     )
-    logs = (out / LOGS_FILE).absolute()
-    assessment = Assessment(logs, tuple(held_out.tolist()), judging, settings.seed, budget.device)
+    ope = HeldOutEvaluation(logs, tuple(held_out.tolist()), options, settings.seed, budget.device)
     shared = settings.to_dict() | {
         "data": str((out / TRAINING_FILE).absolute()),
         "discount": USUAL_DISCOUNT if settings.discount is None else settings.discount,
         "history": data.history,
         "device": budget.device,
     }
-    orders = [
-        Order(_name(name, own), _config(name, own, share, shared), assessment=assessment)
-        for name, own, share in _candidates(data)
-    ]
-    about: dict[str, Any] = {"tune": settings.to_dict(), "crew": crew.to_dict(), "source": source}
-    about["history"] = data.history
+    trials = [_trial(candidate, shared, ope) for candidate in _candidates(data)]
+    request |= {"tune": settings.to_dict(), "source": source, "history": data.history}
     deadline = budget.minutes and started + 60 * budget.minutes
-    with conducted(orders, out, crew, about, progress=progress, deadline=deadline) as (
-        outcomes,
-        stopped,
-    ):
-        if stopped:
-            raise interruption(outcomes, out)
-        return recommend(outcomes, out, source, data.num_episodes)
+    with run_trials(trials, out, request, progress, deadline=deadline) as (results, interruption):
+        if interruption:
+            raise interruption
+        return recommend(results, out, source, data.num_episodes)
 
 
 def _candidates(data: Episodes) -> list[Candidate]:
     """With hidden state, dpc and the candidates with a history are the likeliest winners."""
+    discrete = isinstance(data.action_space, Discrete)
     candidates = [
         (name, own, share)
-        for name, own, share in (
-            _DISCRETE if isinstance(data.action_space, Discrete) else _CONTINUOUS
-        )
+        for name, own, share in (DISCRETE_CANDIDATES if discrete else CONTINUOUS_CANDIDATES)
         if not (data.history and "history" in own) and (name != "dpc" or can_diagnose(data))
     ]
     if hidden_state_of(data, data.history):
@@ -233,14 +220,15 @@ def _candidates(data: Episodes) -> list[Candidate]:
     return candidates
 
 
-def _judging_discount(data: Episodes, settings: TuneSettings) -> float:
+def ope_discount(data: Episodes, settings: TuneSettings) -> float:
     """One that looks a third of the longest episode ahead, or a late failure would cost nothing."""
     if settings.discount is not None:
         return settings.discount
-    return min(max(round(1 - 3 / int(data.episode_lengths.max()), 4), USUAL_DISCOUNT), _FARTHEST)
+    discount = round(1 - 3 / int(data.episode_lengths.max()), 4)
+    return min(max(discount, USUAL_DISCOUNT), _MAX_DISCOUNT)
 
 
-def _source(data: Episodes) -> dict[str, Any]:
+def _provenance(data: Episodes) -> dict[str, Any]:
     """For the policy's provenance, so that `evaluate` and `act` can read the same files."""
     recipe = data.recipe
     options = recipe.options if recipe else DataOptions()
@@ -263,15 +251,15 @@ def _split(data: Episodes, settings: TuneSettings) -> tuple[Episodes, np.ndarray
             f"and judging needs {FEWEST_EPISODES}. Log more, or give a lower --stretch."
         )
     order = np.random.default_rng(settings.seed).permutation(data.num_episodes)
-    return data, np.sort(order[: max(3, round(HELD_OUT * data.num_episodes))])
+    return data, np.sort(order[: max(3, round(_HELD_OUT_SHARE * data.num_episodes))])
 
 
-def _keep_logs(data: Episodes, held_out: np.ndarray, settings: TuneSettings, out: Path) -> None:
+def _copy_logs(data: Episodes, held_out: np.ndarray, settings: TuneSettings, out: Path) -> None:
     """Copies, so that every candidate is an ordinary run and no later change to a file matters."""
-    check_place(out)
-    record = read_record(out)
-    if "tune" not in record:
-        if record["runs"] or (out / POLICY_FILE).exists():
+    check_out_folder(out)
+    manifest = read_manifest(out)
+    if "tune" not in manifest:
+        if manifest["runs"] or (out / POLICY_FILE).exists():
             raise InputError(f"--out {out} holds other runs or a policy. Give another folder.")
         with folder.locked(out):
             stored.write(data, out / LOGS_FILE)
@@ -279,26 +267,29 @@ def _keep_logs(data: Episodes, held_out: np.ndarray, settings: TuneSettings, out
             stored.write(only_episodes(data, kept), out / TRAINING_FILE)
         return
     for name, value in settings.to_dict().items():
-        if (then := record["tune"].get(name, value)) != value:
+        if (then := manifest["tune"].get(name, value)) != value:
             raise InputError(
                 f"the search in {out} began with {flag(name)} {spelled(then)}. Give the same, or "
                 "another --out."
             )
-    then = dataclasses.replace(stored.read(out / LOGS_FILE), history=record["history"])
+    then = _copied_logs(out, manifest)
     if any(f(then) != f(data) for f in (stored.fingerprint, lambda d: (d.action_space, d.history))):
         raise InputError(
             f"the search in {out} began on other logs or --history. Give those, or another --out."
         )
 
 
-def _name(algorithm: str, settings: Mapping[str, Any]) -> str:
-    return "-".join([algorithm, *(f"{key}={spelled(value)}" for key, value in settings.items())])
+def _copied_logs(out: Path, manifest: Mapping[str, Any]) -> Episodes:
+    return dataclasses.replace(stored.read(out / LOGS_FILE), history=manifest["history"])
 
 
-def _config(name: str, own: Mapping[str, Any], share: float, shared: Mapping[str, Any]) -> Config:
+def _trial(candidate: Candidate, shared: Mapping[str, Any], ope: HeldOutEvaluation) -> Trial:
+    name, own, share = candidate
     algorithm = algorithm_class(name)
     known = {*algorithm.fields(), "data", "history", "device", "seed"}
     if "exogenous" in config_fields(algorithm):  # its network and its batches are of another kind
         known = known - {"hidden", "batch_size"} | {"exogenous"}
     values = {key: value for key, value in shared.items() if key in known}
-    return config_from_dict(algorithm, values | dict(own) | {"steps": int(share * shared["steps"])})
+    config = config_from_dict(algorithm, values | own | {"steps": int(share * shared["steps"])})
+    label = "-".join([name, *(f"{key}={spelled(value)}" for key, value in own.items())])
+    return Trial(label, config, ope=ope)

@@ -1,37 +1,34 @@
-"""Who carries orders out, and how much of the machines each run gets."""
+"""What an executor is, and how much of the machines each trial gets."""
 
-from __future__ import annotations
-
+import queue
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, setting
+from offbeat.sweeps.trials import Trial, TrialChecker, TrialEvent
 
-if TYPE_CHECKING:
-    from offbeat.sweeps.checking import Checker
-    from offbeat.sweeps.trials import Event, Order
-
-TICK = 0.2  # seconds between looks at the workers
+POLL_SECONDS = 0.2
+Events = Iterator[TrialEvent | None]  # None after a poll that found none
+EventQueue = queue.SimpleQueue[TrialEvent | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrewSettings(Settings):
+class ExecutorSettings(Settings):
     ray: str | None = setting(
-        None, "Run on the Ray cluster at HOST:PORT, ray://HOST:PORT or auto. local starts one."
+        None, "The Ray cluster to run on: HOST:PORT, ray://HOST:PORT, auto, or local to start one."
     )
     workers: int | None = setting(
-        None, "Runs at once on this machine. By default as many as fit.", at_least=1, at_most=4096
+        None, "The most trials to run at once. By default, all that fit.", at_least=1, at_most=4096
     )
-    cpus_per_run: int = setting(1, "Cores for each run.", at_least=1)
+    cpus_per_run: int = setting(1, "The number of cores for each trial.", at_least=1)
     gpus_per_run: float | None = setting(
         None,
-        "The share of a GPU for each run, such as 0.25. By default a whole one on a machine that "
-        "has any, and on Ray only with --device gpu.",
+        "The fraction of a GPU for each trial, such as 0.25. By default a trial gets a whole GPU "
+        "if this machine has one. On Ray it gets one only with --device gpu.",
         at_least=0,
         at_most=1,
     )
@@ -42,21 +39,32 @@ class CrewSettings(Settings):
             raise InputError("--workers does nothing with --ray, which schedules. Leave it out.")
 
 
-class Crew(ABC):
-    place: str  # words for where its runs go
+class Executor(ABC):
+    description: str  # where its trials run
 
     @abstractmethod
     def run(
-        self, orders: Sequence[Order], out: Path, checker: Checker, stop: threading.Event
-    ) -> Iterator[Event | None]:
-        """News of the runs, or None after a tick without any. After `stop`, they save and end."""
+        self, trials: Sequence[Trial], out: Path, checker: TrialChecker, stop: threading.Event
+    ) -> Events:
+        """Run the trials. Once `stop` is set, they write a checkpoint and end."""
 
-    def close(self) -> None:  # noqa: B027 (not every crew leaves something behind)
+    def close(self) -> None:  # noqa: B027 (not every executor leaves something behind)
         """End every worker."""
 
 
+def poll(events: EventQueue, threads: int) -> Events:
+    """The events of some threads, each of which puts None when it ends."""
+    while threads:
+        try:
+            event = events.get(timeout=POLL_SECONDS)
+            threads -= event is None
+        except queue.Empty:
+            event = None
+        yield event
+
+
 def limits(cpus: int, gpus: float) -> dict[str, str]:
-    """The environment that keeps a run to its share. It must be set before JAX starts."""
+    """The environment variables that keep a trial to its share. Set them before JAX starts."""
     threads = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
     values = dict.fromkeys(threads, str(cpus))
     if gpus:  # JAX would reserve three quarters of the card

@@ -1,4 +1,4 @@
-"""A run's files as bytes, for machines that share no disk."""
+"""Syncing a run's files, as bytes, between machines that share no disk."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,17 +7,17 @@ from typing import NamedTuple
 from offbeat.base.errors import InputError
 from offbeat.base.files import replacing
 from offbeat.runs.folder import CHECKPOINTS, CONFIG_FILE, METRICS_FILE, SUMMARY_FILE, WANDB_ID
-from offbeat.sweeps.assessment import ESTIMATE_FILE
+from offbeat.sweeps.ope import ESTIMATE_FILE
 
 Files = dict[str, bytes]  # by their path inside a folder, with / between its parts
 
 
-class Parcel(NamedTuple):
+class FileChanges(NamedTuple):
     changed: Files
     names: list[str]  # of all the files that there now are
 
 
-def listed(folder: Path) -> dict[str, tuple[int, int, int]]:
+def file_stamps(folder: Path) -> dict[str, tuple[int, int, int]]:
     """The run's files, each with a stamp that changes when it does."""
     stamps = {}
     for path in folder.rglob("*"):
@@ -31,29 +31,29 @@ def listed(folder: Path) -> dict[str, tuple[int, int, int]]:
 
 def pack(path: Path, names: Iterable[str] | None = None) -> Files:
     """A folder's files. A single file has the name '.'."""
-    names = (["."] if path.is_file() else listed(path)) if names is None else names
+    names = (["."] if path.is_file() else file_stamps(path)) if names is None else names
     return {name: (path / name).read_bytes() for name in names}
 
 
 def unpack(files: Mapping[str, bytes], folder: Path) -> None:
     """In an order that leaves a run which resumes, wherever the writing is cut short."""
 
-    def turn(name: str) -> tuple[int, int]:
+    def position(name: str) -> tuple[int, int]:
         order = {CONFIG_FILE: 0, METRICS_FILE: 1, SUMMARY_FILE: 3, ESTIMATE_FILE: 4}
         rank = order.get(Path(name).name, 2)
         # A run's own config comes before that of its skills, and its summary after theirs.
         return rank, name.count("/") * (-1 if rank > 2 else 1)
 
-    for name in sorted(files, key=turn):
+    for name in sorted(files, key=position):
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"a worker sent {name!r}, which lies outside its run.")
         with replacing(folder / name) as temporary:
             temporary.write_bytes(files[name])
 
 
-def deliver(parcel: Parcel, folder: Path) -> None:
+def apply_changes(changes: FileChanges, folder: Path) -> None:
     """Write what has changed, and drop the checkpoints and event files that the run has dropped."""
-    unpack(parcel.changed, folder)
-    for name in listed(folder).keys() - parcel.names:
+    unpack(changes.changed, folder)
+    for name in file_stamps(folder).keys() - changes.names:
         if f"{CHECKPOINTS}/step-" in name or name.endswith(".offbeat"):
             (folder / name).unlink()

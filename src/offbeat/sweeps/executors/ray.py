@@ -1,4 +1,4 @@
-"""Runs as Ray tasks. Ray schedules them and starts them again; the driver alone writes the disk."""
+"""Trials as Ray tasks. Ray schedules and retries them, and only the driver writes the disk."""
 
 import logging
 import os
@@ -19,14 +19,22 @@ from offbeat.base.signals import own_handlers_kept
 from offbeat.base.version import __version__
 from offbeat.learner.device import cores
 from offbeat.runs import folder
-from offbeat.sweeps.checking import Checker, logs_key
 from offbeat.sweeps.executors import file_sync
-from offbeat.sweeps.executors.base import TICK, Crew, CrewSettings, limits
-from offbeat.sweeps.trials import PATIENCE, Event, Order, Outcome
+from offbeat.sweeps.executors.base import POLL_SECONDS, Events, Executor, ExecutorSettings, limits
+from offbeat.sweeps.executors.ray_task import SyncActor, inputs_of, ray_task
+from offbeat.sweeps.trials import (
+    LOCK_TIMEOUT,
+    STOPPED,
+    Trial,
+    TrialChecker,
+    TrialEvent,
+    TrialResult,
+)
 
 logger = logging.getLogger(__name__)
 
-_RETRIES, _SECONDS_TO_ANSWER = 5, 3
+_RETRIES = 5
+CONNECT_TIMEOUT = 3  # seconds
 # What an HTTP/2 client says first. Ray's servers answer it with a frame of type 4.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 # For a cluster of our own: only on loopback, and with runs as urgent as any other process.
@@ -34,129 +42,121 @@ _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"
 _HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 
 
-class RayCrew(Crew):
-    def __init__(self, settings: CrewSettings) -> None:
-        self._settings, self._address, self._started = settings, str(settings.ray), ExitStack()
-        self.place = f"on Ray ({self._address}), each on {count(settings.cpus_per_run, 'core')}"
-        self.place += (
-            f" and {settings.gpus_per_run:g} GPU" if settings.gpus_per_run else " and no GPU"
-        )
+class RayExecutor(Executor):
+    def __init__(self, settings: ExecutorSettings, needs_gpu: bool) -> None:
+        self._address, self._started = str(settings.ray), ExitStack()
+        self._cpus, self._gpus = settings.cpus_per_run, settings.gpus_per_run or int(needs_gpu)
+        self._gpus_declined = settings.gpus_per_run == 0
+        gpus = f"{self._gpus:g}" if self._gpus else "no"
+        resources = f"{count(self._cpus, 'core')} and {gpus} GPU"
+        self.description = f"on Ray ({self._address}), each on {resources}"
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         if self._address == "local":
             for name, value in _PRIVATE.items():
                 os.environ.setdefault(name, value)
         self._ray = need("ray", "ray", "--ray")
         if self._address not in ("local", "auto"):
-            _knock(self._address)
+            _check_address(self._address)
 
     def run(
-        self, orders: Sequence[Order], out: Path, checker: Checker, stop: threading.Event
-    ) -> Iterator[Event | None]:
-        from offbeat.sweeps.executors.ray_task import Mailbox
-
+        self, trials: Sequence[Trial], out: Path, checker: TrialChecker, stop: threading.Event
+    ) -> Events:
         ray = self._ray
         self._connect()
         # The cluster does not outlive its head node, so no other place is safer.
         head = {"node:__internal_head__": 0.001}
-        mailbox = ray.remote(num_cpus=0, resources=head)(Mailbox).remote()
-        running, cancelled = self._submit(orders, out, checker, mailbox), False
+        sync_actor = ray.remote(num_cpus=0, resources=head)(SyncActor).remote()
+        running, cancelled = self._submit(trials, out, checker, sync_actor), False
         while running:
             if stop.is_set() and not cancelled:
                 for reference in reversed(running):  # one that has begun saves first, as on Ctrl-C
                     ray.cancel(reference)
                 cancelled = True
-            ready = ray.wait([*running], timeout=TICK)[0]
+            ready = ray.wait([*running], timeout=POLL_SECONDS)[0]
             ready = ready and ray.wait([*running], num_returns=len(running), timeout=0)[0]
-            ended = {running.pop(reference): self._outcome(reference) for reference in ready}
+            ended = {running.pop(reference): self._result(reference) for reference in ready}
             try:
-                news = ray.get(mailbox.collect.remote([*ended]))
+                updates = ray.get(sync_actor.collect.remote([*ended]))
             except (ray.exceptions.RayError, ConnectionError) as error:
                 raise InputError(
                     f"the cluster was lost ({type(error).__name__}). The checkpoints so far are "
                     "saved: run the same again once it is back."
                 ) from None
-            for name, parcel in news.items():
-                with folder.locked(out / name, PATIENCE):
-                    file_sync.deliver(parcel, out / name)
-                yield from (
-                    Event(name, row["step"]) for row in folder.read_metrics(out / name)[-1:]
-                )
-            yield from (Event(name, outcome=outcome) for name, outcome in ended.items())
+            for name, changes in updates.items():
+                with folder.locked(out / name, LOCK_TIMEOUT):
+                    file_sync.apply_changes(changes, out / name)
+                for row in folder.read_metrics(out / name)[-1:]:
+                    yield TrialEvent(name, row["step"])
+            yield from (TrialEvent(name, result=result) for name, result in ended.items())
             yield None
 
     def close(self) -> None:
         self._started.close()
 
     def _connect(self) -> None:
-        ray, address, settings = self._ray, self._address, self._settings
+        ray, address, cpus, gpus = self._ray, self._address, self._cpus, self._gpus
         if not ray.is_initialized():  # a program that has connected already keeps its cluster
+            quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
             try:
-                with own_handlers_kept():
-                    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-                    if address == "local":
-                        with _moved_home(
-                            self._started.enter_context(tempfile.TemporaryDirectory())
-                        ):
-                            ray.init(
-                                address, num_cpus=len(cores()), include_dashboard=False, **quiet
-                            )
-                    else:
+                if address == "local":
+                    home = self._started.enter_context(tempfile.TemporaryDirectory())
+                    with own_handlers_kept(), _private_home(home):
+                        ray.init(address, num_cpus=len(cores()), include_dashboard=False, **quiet)
+                else:
+                    with own_handlers_kept():
                         ray.init(address, **quiet)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 reason = str(error).strip().partition("\n")[0].rstrip(".")
                 raise InputError(f"--ray {address}: {reason}. Check it with: ray status") from None
             finally:
                 self._started.callback(ray.shutdown)
-        wanted = {"CPU": settings.cpus_per_run, "GPU": settings.gpus_per_run or 0}
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not any(all(node.get(k, 0) >= amount for k, amount in wanted.items()) for node in nodes):
-            lack = f"No node has the {wanted['CPU']} CPU and {wanted['GPU']:g} GPU that a run needs"
+        if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+            lack = f"No node has the {cpus} CPU and {gpus:g} GPU that a run needs"
             if address == "local":
                 raise InputError(f"{lack}. Lower --cpus-per-run or --gpus-per-run.")
             logger.warning(f"{lack}, so the runs wait until one joins.")
-        elif settings.gpus_per_run is None and any(node.get("GPU") for node in nodes):
+        elif not (gpus or self._gpus_declined) and any(node.get("GPU") for node in nodes):
             logger.warning("The cluster's GPUs are left unused. To use them, give --gpus-per-run.")
 
     def _submit(
-        self, orders: Sequence[Order], out: Path, checker: Checker, mailbox: Any
+        self, trials: Sequence[Trial], out: Path, checker: TrialChecker, sync_actor: Any
     ) -> dict[Any, str]:
         """Each dataset and each saved run goes into the object store once."""
-        from offbeat.sweeps.executors.ray_task import inputs_of, task
-
-        ray, cpus, gpus = self._ray, self._settings.cpus_per_run, self._settings.gpus_per_run or 0
-        # A worker keeps its compiled programs from run to run, unless it holds a GPU's memory.
-        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(task)
+        ray, cpus, gpus = self._ray, self._cpus, self._gpus
+        # A worker keeps its compiled programs from trial to trial, unless it holds a GPU's memory.
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(ray_task)
         environment = limits(cpus, gpus) | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
         environment |= {_HOME: str(Path.home())} if self._address == "local" else {}
         logs: dict[str, Any] = {}
-        for order in sorted(orders, key=logs_key):
-            if logs_key(order) not in logs:
-                logs[logs_key(order)] = ray.put(checker.logs(order))
+        for trial in sorted(trials, key=lambda trial: trial.logs_key):
+            if trial.logs_key not in logs:
+                logs[trial.logs_key] = ray.put(checker.logs(trial))
         running, shipped = {}, {}
-        for order in orders:
-            sent = checker.resolved(order)
+        for trial in trials:
+            sent = checker.resolved(trial)
             for path in inputs_of(sent):
                 if path not in shipped:
                     shipped[path] = ray.put(file_sync.pack(Path(path)))
             inputs = {path: shipped[path] for path in inputs_of(sent)}
-            parts = logs[logs_key(order)], file_sync.pack(out / order.name), inputs, mailbox
-            submit = remote.options(name=order.name).remote
-            running[submit(sent, *parts, environment, __version__)] = order.name
+            parts = logs[trial.logs_key], file_sync.pack(out / trial.name), inputs, sync_actor
+            submit = remote.options(name=trial.name).remote
+            running[submit(sent, *parts, environment, __version__)] = trial.name
         return running
 
-    def _outcome(self, reference: Any) -> Outcome:
+    def _result(self, reference: Any) -> TrialResult:
         errors = self._ray.exceptions
         try:
             return self._ray.get(reference)
         except errors.TaskCancelledError:
-            return Outcome("unfinished", "It was stopped.")
+            return STOPPED
         except errors.RayError as error:
             last = str(error).strip().rpartition("\n")[2]
-            return Outcome("failed", f"Ray could not run it: {type(error).__name__}: {last}")
+            return TrialResult("failed", f"Ray could not run it: {type(error).__name__}: {last}")
 
 
 @contextmanager
-def _moved_home(folder: str) -> Iterator[None]:
+def _private_home(folder: str) -> Iterator[None]:
     """Ray's processes, started inside this, take `folder` for the user's home.
 
     Even with its statistics off, a head node asks the clouds' metadata servers where it is, unless
@@ -172,7 +172,7 @@ def _moved_home(folder: str) -> Iterator[None]:
         os.environ[_HOME] = home
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray itself would keep trying for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
@@ -184,7 +184,7 @@ def _knock(address: str) -> None:
             f"--ray {address!r} is no address. Give HOST:PORT, ray://HOST:PORT, auto or local."
         ) from None
     try:
-        with socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_ANSWER) as server:
+        with socket.create_connection((parts.hostname, parts.port), CONNECT_TIMEOUT) as server:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
                 return
             server.sendall(_GREETING)

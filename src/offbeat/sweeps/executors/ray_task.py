@@ -1,4 +1,4 @@
-"""What runs on a Ray cluster: a task for each run, and one mailbox between them and the driver."""
+"""What runs on a Ray cluster: a Ray task for each trial, and an actor that syncs their files."""
 
 import dataclasses
 import os
@@ -8,24 +8,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ray
 import yaml
 
+from offbeat.base.errors import naming_flags
 from offbeat.base.version import __version__
 from offbeat.data.episodes import Episodes
 from offbeat.runs import folder
 from offbeat.runs.config import OTHER_RUNS
 from offbeat.runs.folder import CHECKPOINTS, CONFIG_FILE
 from offbeat.sweeps.executors import file_sync
-from offbeat.sweeps.executors.file_sync import Files, Parcel
-from offbeat.sweeps.trials import Order, Outcome, carry_out
+from offbeat.sweeps.executors.file_sync import FileChanges, Files
+from offbeat.sweeps.trials import Trial, TrialResult, run_trial
+from offbeat.training.configs import config_from_dict
 from offbeat.training.context import RunContext
 
 
-class Mailbox:
+class SyncActor:
     """The newest files of each run that is under way.
 
-    The driver copies them to its disk, and a task that Ray starts again goes on from them.
+    The driver copies them to its disk, and a Ray task that is retried resumes from them.
     """
 
     def __init__(self) -> None:
@@ -37,87 +38,85 @@ class Mailbox:
         self._attempts[run] += 1
         return self._attempts[run], self._files.setdefault(run, saved)
 
-    def post(self, run: str, attempt: int, parcel: Parcel) -> None:
+    def post(self, run: str, attempt: int, changes: FileChanges) -> None:
         if attempt == self._attempts[run]:  # a node that was given up for dead may still write
-            files = self._files[run] | parcel.changed
-            self._files[run] = {name: files[name] for name in parcel.names}
-            self._unread.setdefault(run, set()).update(parcel.changed)
+            files = self._files[run] | changes.changed
+            self._files[run] = {name: files[name] for name in changes.names}
+            self._unread.setdefault(run, set()).update(changes.changed)
 
-    def collect(self, ended: list[str]) -> dict[str, Parcel]:
+    def collect(self, ended: list[str]) -> dict[str, FileChanges]:
         """What is new. The runs that have ended are then forgotten."""
-        news = {
-            run: Parcel(
-                {n: b for n, b in self._files[run].items() if n in names}, [*self._files[run]]
-            )
-            for run, names in self._unread.items()
-        }
+        updates = {}
+        for run, names in self._unread.items():
+            files = self._files[run]
+            updates[run] = FileChanges({n: files[n] for n in files.keys() & names}, [*files])
         self._unread = {}
         for run in ended:
             self._files.pop(run, None)
             self._attempts[run] += 1
-        return news
+        return updates
 
 
-def inputs_of(order: Order) -> list[str]:
+def inputs_of(trial: Trial) -> list[str]:
     """The paths on the driver that the run reads, beside its logs."""
-    values = order.config.to_dict()
+    values = trial.config.to_dict()
     paths = [values[key] for key in OTHER_RUNS if values.get(key)]
-    return paths + ([str(order.assessment.logs)] if order.assessment else [])
+    return paths + ([str(trial.ope.logs)] if trial.ope else [])
 
 
-def task(
-    order: Order,
+def ray_task(
+    trial: Trial,
     logs: Episodes | None,
     saved: Files,
     inputs: Mapping[str, Any],
-    mailbox: Any,
+    sync_actor: Any,
     environment: Mapping[str, str],
     version: str,
-) -> Outcome:
+) -> TrialResult:
+    import ray  # the driver imports this module before it knows that Ray is installed
+
     if version != __version__:
         reason = f"A node has offbeat {__version__}, and the driver {version}. Install the same."
-        return Outcome("failed", reason)
+        return TrialResult("failed", reason)
     os.environ.update(environment)
-    attempt, files = ray.get(mailbox.begin.remote(order.name, saved))
+    attempt, files = ray.get(sync_actor.begin.remote(trial.name, saved))
     with tempfile.TemporaryDirectory(prefix="offbeat-") as scratch:
         root = Path(scratch).resolve()
-        place, copies = root / "runs" / order.name, {}
+        run, copies = root / "runs" / trial.name, {}
         for path, reference in inputs.items():
             copies[path] = str(root.joinpath("inputs", *Path(path).parts[1:]))
             file_sync.unpack(ray.get(reference), Path(copies[path]))
         # Before its first checkpoint, a run would look for its inputs where the driver has them.
         if not inputs or any(name.startswith(CHECKPOINTS) for name in files):
-            file_sync.unpack(files, place)
-        sent = file_sync.listed(place)
+            file_sync.unpack(files, run)
+        sent = file_sync.file_stamps(run)
         originals = {copy: path for path, copy in copies.items()}
 
         def send() -> None:
             nonlocal sent
-            now = file_sync.listed(place)
-            changed = file_sync.pack(place, [name for name in now if now[name] != sent.get(name)])
+            now = file_sync.file_stamps(run)
+            changed = file_sync.pack(run, [name for name in now if now[name] != sent.get(name)])
             if CONFIG_FILE in changed:
-                values = yaml.safe_load(changed[CONFIG_FILE])
-                values |= {
-                    k: originals[values[k]] for k in OTHER_RUNS if values.get(k) in originals
-                }
+                values = _with_paths(yaml.safe_load(changed[CONFIG_FILE]), originals)
                 changed[CONFIG_FILE] = folder.config_text(values).encode()
-            ray.get(mailbox.post.remote(order.name, attempt, Parcel(changed, [*now])))
+            ray.get(sync_actor.post.remote(trial.name, attempt, FileChanges(changed, [*now])))
             sent = now
 
-        outcome = carry_out(
-            _moved(order, copies), place, RunContext(False, on_checkpoint=send), logs
-        )
+        context = RunContext(False, on_checkpoint=send)
+        with naming_flags():  # the driver shows its own caller the right names
+            result = run_trial(_relocated(trial, copies), run, context, logs)
         send()
-    reason = outcome.reason.replace(f"{root / 'runs'}{os.sep}", "")
-    return dataclasses.replace(outcome, reason=reason)
+    return result._replace(reason=result.reason.replace(f"{root / 'runs'}{os.sep}", ""))
 
 
-def _moved(order: Order, copies: Mapping[str, str]) -> Order:
-    values = order.config.to_dict()
-    config = order.config.with_values(
-        **{name: copies[values[name]] for name in OTHER_RUNS if values.get(name)}
-    )
-    assessment = order.assessment and dataclasses.replace(
-        order.assessment, logs=Path(copies[str(order.assessment.logs)])
-    )
-    return dataclasses.replace(order, config=config, assessment=assessment)
+def _relocated(trial: Trial, copies: Mapping[str, str]) -> Trial:
+    """The trial as it reads this node's copies of its inputs."""
+    values = _with_paths(trial.config.to_dict(), copies)
+    config = config_from_dict(type(trial.config.algorithm), values)
+    config = dataclasses.replace(config, chosen=trial.config.chosen)
+    ope = trial.ope and dataclasses.replace(trial.ope, logs=Path(copies[str(trial.ope.logs)]))
+    return dataclasses.replace(trial, config=config, ope=ope)
+
+
+def _with_paths(values: dict[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
+    return values | {key: paths[values[key]] for key in OTHER_RUNS if values.get(key) in paths}

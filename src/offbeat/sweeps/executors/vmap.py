@@ -1,45 +1,39 @@
-"""Seeds in this process, as one program under `vmap`."""
+"""The executor that runs seeds in this process, as one program under `vmap`."""
 
 import functools
-import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from offbeat.learner.device import choose, describe
 from offbeat.learner.vmap import VmapLearner
-from offbeat.sweeps.checking import Checker
-from offbeat.sweeps.executors.base import TICK, Crew
-from offbeat.sweeps.trials import Event, Order, carry_out
+from offbeat.sweeps.executors.base import EventQueue, Events, Executor, poll
+from offbeat.sweeps.trials import Trial, TrialChecker, TrialEvent, run_trial
 from offbeat.training.context import RunContext
 
 
-class TroopCrew(Crew):
+class VmapExecutor(Executor):
     def __init__(self, device: str) -> None:
-        self.place = f"as one program on {describe(choose(device))}"
+        self.description = f"as one program on {describe(choose(device))}"
 
     def run(
-        self, orders: Sequence[Order], out: Path, checker: Checker, stop: threading.Event
-    ) -> Iterator[Event | None]:
-        troop, logs = VmapLearner(), checker.logs(orders[0])
-        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self, trials: Sequence[Trial], out: Path, checker: TrialChecker, stop: threading.Event
+    ) -> Events:
+        learner, logs, events = VmapLearner(), checker.logs(trials[0]), EventQueue()
 
-        def work(order: Order) -> None:
-            order = checker.resolved(order)
-            host = RunContext(
-                False, lambda row: events.put(Event(order.name, row["step"])), learner=troop
+        def work(trial: Trial) -> None:
+            context = RunContext(
+                False, lambda row: events.put(TrialEvent(trial.name, row["step"])), learner=learner
             )
-            events.put(Event(order.name, outcome=carry_out(order, out / order.name, host, logs)))
+            result = run_trial(checker.resolved(trial), out / trial.name, context, logs)
+            events.put(TrialEvent(trial.name, result=result))
 
         with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(troop.run, [functools.partial(work, order) for order in orders])
+            running = pool.submit(learner.run, [functools.partial(work, trial) for trial in trials])
+            running.add_done_callback(lambda _: events.put(None))
             try:
-                while not (running.done() and events.empty()):
-                    try:
-                        yield events.get(timeout=TICK)
-                    except queue.Empty:
-                        yield None
+                yield from poll(events, threads=1)
             except BaseException:
                 stop.set()
                 raise

@@ -1,4 +1,4 @@
-"""A worker process: orders come on standard input, and events go back on standard output.
+"""A worker process: trials come on standard input, and events go back on standard output.
 
 It saves its run and ends when its input closes, and so also when the driver is killed.
 """
@@ -12,12 +12,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from offbeat.base.errors import naming_flags
 from offbeat.base.garbage import collect_less
 from offbeat.base.signals import stop_requests
 
-GRACE = 20  # seconds in which to write a checkpoint
+GRACE_SECONDS = 20  # in which to write a checkpoint
 
 
+@naming_flags()  # the driver shows its own caller the right names
 def main() -> None:
     collect_less()
     if sys.argv[1:] and hasattr(os, "sched_setaffinity"):
@@ -27,7 +29,7 @@ def main() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    dismissed = threading.Event()
+    input_closed = threading.Event()
 
     def send(event: Any) -> None:
         with suppress(OSError):
@@ -39,22 +41,22 @@ def main() -> None:
             with suppress(EOFError, pickle.UnpicklingError):
                 while True:
                     inbox.put(pickle.load(requests))
-            dismissed.set()
+            input_closed.set()
             stop.set()
             inbox.put(None)
-            time.sleep(GRACE)
+            time.sleep(GRACE_SECONDS)
             os._exit(1)  # a simulator hangs
 
         threading.Thread(target=listen, daemon=True).start()
-        from offbeat.sweeps.trials import Event, carry_out
+        from offbeat.sweeps.trials import TrialEvent, run_trial
         from offbeat.training.context import RunContext
 
         while (request := inbox.get()) is not None:
-            order, place = pickle.loads(request)
-            host = RunContext(False, lambda row, name=order.name: send(Event(name, row["step"])))  # type: ignore[misc]
-            send(Event(order.name, outcome=carry_out(order, place, host)))
+            trial, path = pickle.loads(request)
+            context = RunContext(False, lambda row: send(TrialEvent(trial.name, row["step"])))  # noqa: B023
+            send(TrialEvent(trial.name, result=run_trial(trial, path, context)))
             stop.clear()  # a signal to this worker alone stops one run, not all that follow
-            if dismissed.is_set():
+            if input_closed.is_set():
                 stop.set()
 
 

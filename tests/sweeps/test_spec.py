@@ -1,21 +1,27 @@
-"""Sweep files: the runs that they ask for, and what is refused before any starts."""
+"""Sweep files: the trials that they ask for, and what is refused before any starts."""
+
+import re
 
 import numpy as np
 import pytest
-from crowds import sweep_file
+from sweep_helpers import sweep_file
 
 from offbeat.sweeps.spec import read_sweep
 
 
-def orders(folder, **sections):
+def trials(folder, **sections):
     return read_sweep(sweep_file(folder, **sections), folder / "out")
 
 
-def test_a_grid_gives_each_key_to_the_algorithms_that_have_it(cli, tmp_path):
+@pytest.fixture
+def grid_file(tmp_path):
     grid = {"algorithm": ["bc", "iql"], "expectile": ["7e-1", 0.9]}
     grid["size"] = [{"hidden": [8], "batch-size": 4}, {"hidden": [8, 8]}]
-    file = sweep_file(tmp_path, grid=grid, seeds=[3, 5])
-    runs = cli("sweep", file, "--out", tmp_path / "out", "--dry-run", "--json").json["runs"]
+    return sweep_file(tmp_path, grid=grid, seeds=[3, 5])
+
+
+def test_a_grid_gives_each_key_to_the_algorithms_that_have_it(cli, grid_file, tmp_path):
+    runs = cli("sweep", grid_file, "--out", tmp_path / "out", "--dry-run", "--json").json["runs"]
     keys = "algorithm", "expectile", "batch_size", "seed"
     assert [tuple(run["config"].get(key) for key in keys) for run in runs] == [
         (*setting, size, seed)
@@ -23,32 +29,59 @@ def test_a_grid_gives_each_key_to_the_algorithms_that_have_it(cli, tmp_path):
         for setting in (("bc", None), ("iql", 0.7), ("iql", 0.9))
         for size in (4, 32)
     ]
-    listed = cli("sweep", file, "--dry-run")
-    assert len(listed.out.splitlines()) == 12 and "iql-expectile=0.9-hidden=8,8-" in listed.out
     assert not (tmp_path / "out").exists()
 
 
-def test_random_search_draws_from_its_ranges_and_can_be_extended(tmp_path):
-    random = {"actor_lr": {"log_uniform": ["1e-5", 0.1]}, "batch_size": {"uniform": [1, 3]}}
-    random |= {"actor_dropout": {"uniform": [0, 0.5]}, "hidden": [[4], [8, 8]], "samples": 200}
-    many = orders(tmp_path, random=random)
-    drawn = {key: [getattr(o.config.algorithm, key) for o in many] for key in list(random)[:4]}
-    assert np.quantile(np.log10(drawn["actor_lr"]), [0, 0.5, 1]) == pytest.approx(
-        [-5, -3, -1], abs=0.3
-    )
-    assert np.quantile(drawn["actor_dropout"], [0, 0.5, 1]) == pytest.approx(
-        [0, 0.25, 0.5], abs=0.04
-    )
-    assert set(drawn["batch_size"]) == {1, 2, 3} and set(drawn["hidden"]) == {(4,), (8, 8)}
-    few, other = (orders(tmp_path, random=random | {"samples": 3, "seed": seed}) for seed in (0, 1))
+def test_a_dry_run_lists_the_trials(cli, grid_file):
+    listed = cli("sweep", grid_file, "--dry-run").out
+    assert len(listed.splitlines()) == 12 and "iql-expectile=0.9-hidden=8,8-" in listed
+
+
+RANDOM = {
+    "actor_lr": {"log_uniform": ["1e-5", 0.1]},
+    "batch_size": {"uniform": [1, 3]},
+    "actor_dropout": {"uniform": [0, 0.5]},
+    "hidden": [[4], [8, 8]],
+}
+
+
+@pytest.fixture(scope="module")
+def sampled(tmp_path_factory):
+    """A folder, and the trials of a random search in it."""
+    folder = tmp_path_factory.mktemp("random")
+    return folder, trials(folder, random=RANDOM | {"samples": 200})
+
+
+@pytest.mark.parametrize(
+    ("key", "scale", "quantiles", "tolerance"),
+    [("actor_lr", np.log10, [-5, -3, -1], 0.3), ("actor_dropout", np.array, [0, 0.25, 0.5], 0.04)],
+)
+def test_random_search_fills_a_range_evenly(sampled, key, scale, quantiles, tolerance):
+    drawn = scale([getattr(trial.config.algorithm, key) for trial in sampled[1]])
+    assert np.quantile(drawn, [0, 0.5, 1]) == pytest.approx(quantiles, abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("key", "choices"), [("batch_size", {1, 2, 3}), ("hidden", {(4,), (8, 8)})]
+)
+def test_random_search_draws_every_choice(sampled, key, choices):
+    assert {getattr(trial.config.algorithm, key) for trial in sampled[1]} == choices
+
+
+def test_more_samples_keep_the_earlier_ones_and_another_seed_does_not(sampled):
+    folder, many = sampled
+    few, other = (trials(folder, random=RANDOM | {"samples": 3, "seed": seed}) for seed in (0, 1))
     assert few == many[:3] != other
-    assert len(orders(tmp_path, random={"actor_lr": {"uniform": [0.999, 0.9995]}})) == 10
 
 
-def test_a_folders_name_is_safe_whatever_the_values_hold(tmp_path):
-    for order in orders(tmp_path, grid={"env": ["../../x", "a/b:$(c)", "é" * 300]}):
-        setting, _ = order.name.split("/")
-        assert setting.startswith("bc-env=") and setting.isascii() and len(setting) < 100
+def test_samples_from_a_narrow_range_stay_distinct(tmp_path):
+    assert len(trials(tmp_path, random={"actor_lr": {"uniform": [0.999, 0.9995]}})) == 10
+
+
+@pytest.mark.parametrize("env", ["../../x", "a/b:$(c)", "é" * 300], ids=["up", "shell", "long"])
+def test_a_folders_name_is_safe_whatever_the_values_hold(tmp_path, env):
+    [trial] = trials(tmp_path, grid={"env": [env]})
+    assert re.fullmatch(r"bc-env=[A-Za-z0-9_=.,-]{1,92}/seed-0", trial.name)
 
 
 @pytest.mark.parametrize(
@@ -87,17 +120,3 @@ def test_a_bad_file_starts_nothing(cli, tmp_path, sections, words):
     result = cli("sweep", sweep_file(tmp_path, **sections), "--out", tmp_path / "out")
     result.assert_refused(words)
     assert not (tmp_path / "out").exists()
-
-
-def test_bad_places_and_resources(cli, tmp_path):
-    sweep = "sweep", sweep_file(tmp_path), "--out"
-    cli(*sweep[:2]).assert_refused("--out DIR is required")
-    cli(*sweep, tmp_path / "tank.npz").assert_refused("is a file")
-    cli(*sweep, tmp_path, "--cpus-per-run", 5000).assert_refused("--cpus-per-run")
-    cli(*sweep, tmp_path, "--gpus-per-run", 0.5, "--device", "cpu").assert_refused(
-        "no run has a GPU"
-    )
-    cli(*sweep, tmp_path, "--ray", "local", "--workers", 2).assert_refused("--workers does nothing")
-    cli(*sweep, tmp_path, "--device", "gpu", "--gpus-per-run", 0).assert_refused("a share of one")
-    (tmp_path / "results.csv").write_text("mine")
-    cli(*sweep, tmp_path).assert_refused("results.csv of its own")

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from crowds import descendants, is_alive, results, sweep_file, under_way, wait_until
 from helpers import (
     SMALL,
     SMALL_FLAGS,
@@ -25,6 +24,7 @@ from helpers import (
     tank_data,
     tank_file,
 )
+from sweep_helpers import descendants, is_alive, results, sweep_file, under_way, wait_until
 
 import offbeat
 
@@ -57,9 +57,8 @@ def kill(pids):
 def cluster(tmp_path):
     """Its address, and the processes of the node in the folder `other`."""
     script = Path(__file__).with_name("two_nodes.py")
-    with tempfile.TemporaryDirectory(
-        ignore_cleanup_errors=True
-    ) as logs:  # sockets' paths are short
+    # Not under tmp_path, since a socket's path must be short.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:
         process = subprocess.Popen(
             [sys.executable, script, tmp_path / "head", tmp_path / "other"],
             env=os.environ | QUIET | {"PYTHONPATH": str(TESTS), "RAY_TMPDIR": logs},
@@ -121,10 +120,8 @@ def test_saved_weights_travel_and_a_share_of_a_gpu_is_handed_to_jax(cluster, tmp
     flags = "--ray", address, "--gpus-per-run", 0.25
     assert finish(spawn("sweep", file, "--out", home / "gpu", *flags, **QUIET)).status == 0
     run = offbeat.Run(home / "gpu" / results(home / "gpu")[0]["run"])
-    assert (
-        run.config["init_from"] == str(ours.path)
-        and run.policy([1000, 1]).tolist() == ours.policy([1000, 1]).tolist()
-    )
+    assert run.config["init_from"] == str(ours.path)
+    assert run.policy([1000, 1]).tolist() == ours.policy([1000, 1]).tolist()
     assert run.summary["return_mean"] == pytest.approx(10 * 0.8 * 0.25)
 
 
@@ -139,20 +136,37 @@ def test_tune_on_a_cluster_of_its_own(tmp_path):
     home = re.search(b"\0HOME=(.*?)\0", b"\0" + Path(f"/proc/{head}/environ").read_bytes())[1]
     assert Path(home.decode(), BOOTSTRAP).exists()
     found = finish(process).json
-    assert (
-        offbeat.load_policy(found["policy"])
-        and (tmp_path / "out" / found["recommended"] / "estimate.json").exists()
-    )
+    assert offbeat.load_policy(found["policy"])([1000, 1]).shape == (2,)
+    assert (tmp_path / "out" / found["recommended"] / "estimate.json").exists()
     wait_until(lambda: not any(map(is_alive, started)))
 
 
-def test_an_address_where_no_cluster_answers(cli, tmp_path, monkeypatch):
-    sweep = "sweep", sweep_file(tmp_path), "--out", tmp_path / "out", "--ray"
-    monkeypatch.setattr("offbeat.sweeps.executors.ray._SECONDS_TO_ANSWER", 0.2)
-    cli(*sweep, f"127.0.0.1:{free_port()}").assert_refused("no Ray cluster answers", "refused")
+@pytest.fixture
+def refusal(cli, tmp_path):
+    """Checks that a sweep with this --ray is refused in these words, before anything is written."""
+
+    def check(address, *words):
+        out = tmp_path / "out"
+        cli("sweep", sweep_file(tmp_path), "--out", out, "--ray", address).assert_refused(*words)
+        assert not out.exists()
+
+    return check
+
+
+def test_a_closed_port_is_refused(refusal):
+    refusal(f"127.0.0.1:{free_port()}", "no Ray cluster answers", "refused")
+
+
+def test_a_silent_port_is_refused(refusal, monkeypatch):
+    monkeypatch.setattr("offbeat.sweeps.executors.ray.CONNECT_TIMEOUT", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        cli(*sweep, f"ray://127.0.0.1:{silent.getsockname()[1]}").assert_refused("timed out")
-    cli(*sweep, "head").assert_refused("HOST:PORT")
+        refusal(f"ray://127.0.0.1:{silent.getsockname()[1]}", "timed out")
+
+
+def test_an_address_without_a_port_is_refused(refusal):
+    refusal("head", "HOST:PORT")
+
+
+def test_without_ray_it_says_how_to_install_it(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    cli(*sweep, "local").assert_refused("pip install ray")
-    assert not (tmp_path / "out").exists()
+    refusal("local", "pip install ray")

@@ -8,7 +8,7 @@ from offbeat.base.settings import parse_boolean
 
 
 @dataclass
-class Imported:
+class ImportedConfig:
     values: dict[str, Any]  # under offbeat's keys
     notes: list[str] = field(default_factory=list)
     defaults: Mapping[str, Any] = field(default_factory=dict)  # the other library's

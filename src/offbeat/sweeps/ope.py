@@ -1,4 +1,4 @@
-"""The estimate that follows each of `tune`'s runs."""
+"""The off-policy evaluation (OPE) that follows the training in each of `tune`'s trials."""
 
 import json
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from offbeat.runs.folder import Run, read_json
 
 ESTIMATE_FILE = "estimate.json"
 # A worker keeps its last estimator, so that the plant model is not fitted for each candidate.
-_kept: dict[tuple[object, ...], Estimator] = {}
+_cache: dict[tuple[object, ...], Estimator] = {}
 
 
 @dataclass(frozen=True)
-class Assessment:
+class HeldOutEvaluation:
     logs: Path  # all of them, as a stored dataset
     held_out: tuple[int, ...]  # the episodes that no candidate is trained on
     settings: EstimateSettings
@@ -40,12 +40,12 @@ class Assessment:
         spaces = policy.observation_space, policy.action_space
         logs = stored.fingerprint(data), data.origin.reward_formula
         key = logs, repr(spaces), self.held_out, self.settings, self.seed, self.device
-        if key not in _kept:
-            _kept.clear()
-            _kept[key] = Estimator(policy, data, self.settings, self.seed, held_out=self.held_out)
-        return _kept[key]
+        if key not in _cache:
+            _cache.clear()
+            _cache[key] = Estimator(policy, data, self.settings, self.seed, held_out=self.held_out)
+        return _cache[key]
 
 
-def is_assessed(place: Path) -> bool:
+def has_estimate(path: Path) -> bool:
     """An estimate with no verdict was never tested for hidden state, and is made again."""
-    return (place / ESTIMATE_FILE).exists() and "verdict" in read_json(place / ESTIMATE_FILE)
+    return (path / ESTIMATE_FILE).exists() and "verdict" in read_json(path / ESTIMATE_FILE)

@@ -1,17 +1,26 @@
-"""Sweep files, and watching the processes that carry them out."""
+"""Sweep files, and watching the processes that run their trials."""
 
 import csv
+import io
 import time
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import yaml
-from helpers import PLANT, finish, tank_file
+from helpers import PLANT, Result, finish, tank_file
 
+from offbeat.cli.main import main
 from offbeat.runs.folder import read_metrics
 
 BASE = {"algorithm": "bc", "data": "tank.npz", "env": PLANT, "hidden": [16, 16], "batch_size": 32}
 BASE |= {"steps": 60, "eval_episodes": 2, "eval_every": 0}
+
+
+def command(*arguments):
+    """The `cli` fixture's work, for a fixture that outlives one test."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        status = main([str(argument) for argument in arguments])
+    return Result(status, out.getvalue(), err.getvalue())
 
 
 def sweep_file(folder, base=(), **sections):
@@ -24,6 +33,10 @@ def sweep_file(folder, base=(), **sections):
 def results(out):
     with (out / "results.csv").open() as file:
         return list(csv.DictReader(file))
+
+
+def finish_times(out):
+    return {file: file.stat().st_mtime_ns for file in out.rglob("summary.json")}
 
 
 def wait_until(condition, process=None):
