@@ -36,7 +36,7 @@ MISTAKES = {
         "algorithms/test_rebrac.py",
         ("(next_q - penalties)", "(next_q + penalties)"),
         ("jax.lax.stop_gradient(jnp.abs(q).mean())", "jnp.abs(q).mean()"),
-        ("jnp.where(batch.has_next_action,", "jnp.where(~batch.has_next_action,"),
+        ("jnp.where(batch.extras[", "jnp.where(~batch.extras["),
     ),
     "dpc": (
         "algorithms/test_dpc.py",
@@ -53,7 +53,10 @@ MISTAKES = {
     ),
     "decqn": (
         "algorithms/test_factored.py",
-        ("net(observations), slow(observations))", "slow(observations), net(observations))"),
+        (
+            "net(observations), target_net(observations)",
+            "target_net(observations), net(observations)",
+        ),
         ("batch.discounts[None] * next_values", "self.discount * next_values"),
     ),
     "revalued": (
@@ -79,9 +82,9 @@ MISTAKES = {
     ),
     "meta": (
         "algorithms/test_meta.py",
-        ("targets = stop_gradient(batch.rewards", "targets = (batch.rewards"),
+        ("targets = stop_gradient(steps.rewards", "targets = (steps.rewards"),
         ("expected_q + self.alpha", "expected_q - self.alpha"),
-        ("batch.discounts * next_values", "self.discount * next_values"),
+        ("steps.discounts * next_values", "self.discount * next_values"),
     ),
     "pearl": (
         "algorithms/test_meta.py",
@@ -94,9 +97,9 @@ MISTAKES = {
         ("batch.context.at[:, :, -self.skills :].set(0)", "batch.context"),
     ),
     "fqe": (
-        "estimation/test_values.py",
-        ("steps.next_observations, steps.next_actions", "steps.next_observations, steps.actions"),
-        ("steps.discounts[:, None] * kept", "steps.discounts.max() * kept"),
+        "evaluation/ope/test_fqe.py",
+        ('batch.extras["next_actions"]', "batch.actions"),
+        ("batch.discounts[:, None] * kept", "batch.discounts.max() * kept"),
     ),
 }
 

@@ -1,5 +1,6 @@
 """Small logs, a small plant and other things that many tests share."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import jax
@@ -16,6 +18,7 @@ import numpy as np
 import offbeat
 from offbeat.data.dataset import episodes_of
 from offbeat.learner.compiled import compile_block, init_carry
+from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP, Linear
 from offbeat.policy.load import make_policy
 from offbeat.replay.transition import Transition
@@ -123,6 +126,10 @@ def tank_file(folder, **changes):
     return folder / "tank.npz"
 
 
+def with_rewards(data, rewards):
+    return offbeat.Dataset(dataclasses.replace(episodes_of(data), rewards=rewards))
+
+
 def counting_logs(steps=6, **columns):
     """Row i observes i, so a transition shows which rows it joins."""
     rows = np.arange(steps, dtype=np.float32)
@@ -188,6 +195,18 @@ def make_batch(
     }
     extras = {name: jnp.asarray(value) for name, value in (usual | extras).items()}
     return Transition(*(jnp.asarray(x, jnp.float32) for x in given), extras)
+
+
+def gradients_of(move, *arguments):
+    """The gradient that `move` steps each network by, before any clipping; and its own result."""
+    gradients, descend = {}, State.descend
+
+    def record(state, name, gradient, *rest):
+        gradients[name] = gradient
+        return descend(state, name, gradient, *rest)
+
+    with mock.patch.object(State, "descend", record):
+        return gradients, move(*arguments)
 
 
 def linear(weights, bias=0.0):

@@ -12,6 +12,7 @@ from helpers import (
     SMALL,
     assert_close,
     final_arrays,
+    gradients_of,
     linear,
     make_batch,
     same_arrays,
@@ -30,7 +31,6 @@ from offbeat.learner.algorithm import Spec
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
 from offbeat.runs.checkpoints import load_latest
-from offbeat.runs.config import Config, RunSettings
 
 KEY = jax.random.key(0)
 # Two steps from s = 1 to s = 2, with the action 0. The second terminates.
@@ -157,12 +157,11 @@ def test_empowerment_is_trained_by_its_own_loss_alone_and_costs_the_generator():
     assert_close(algorithm.discriminator(state.networks, state).f(x)[0], 3 + 0.5 * 12 - 4)
     assert_close(algorithm.relabel(state, x), np.full(2, 3 - 0.1 * 9))
 
-    after, metrics = algorithm.move_discriminator(state, x, x, KEY)
+    gradients, (after, metrics) = gradients_of(algorithm.move_discriminator, state, x, x, KEY)
     assert_close([metrics["empowerment_loss"], metrics["inverse_loss"]], [9, -LOG_DENSITY - 1])
     assert_close(metrics["penalty_loss"], 10 * (3 - 1) ** 2)  # g's slope, without Φ's
-    gradients = {name: optimizer.mu for name, optimizer in after.optimizers.items()}
-    assert_close(10 * gradients["shaping"].layers[0].bias, np.array([6]))
-    assert_close(10 * gradients["inverse"].net.layers[0].bias, np.array([0, 1]))
+    assert_close(gradients["shaping"].layers[0].bias, np.array([6]))
+    assert_close(gradients["inverse"].net.layers[0].bias, np.array([0, 1]))
     assert_close(after.targets["shaping"].layers[0].weight, np.array([[5]]), 1e-3)
 
 
@@ -183,8 +182,8 @@ def test_bc_and_airl_take_the_same_whole_transitions_from_the_first_episodes():
     )
     # What was left out has not helped with the units either.
     assert_close(batch.observations.mean(axis=0), np.zeros(2))
-    assert job_of(BC(**chosen), data).replay.rows.tolist() == rows.ravel().tolist()
-    assert job_of(BC(**chosen), data, seed=1).replay.rows.tolist() != rows.ravel().tolist()
+    assert job_of(BC(**chosen), data).dataset.rows.tolist() == rows.ravel().tolist()
+    assert job_of(BC(**chosen), data, seed=1).dataset.rows.tolist() != rows.ravel().tolist()
     with pytest.raises(InputError, match="has 30 episodes"):
         job_of(AIRL(num_demos=31), data)
 
@@ -204,7 +203,7 @@ def test_a_time_limit_marked_as_a_termination_is_not_absorbed(lengths, options, 
     logs["terminals"] = np.isin(np.arange(sum(lengths)) + 1, np.cumsum(lengths))
     logs["episode_ids"] = np.repeat(np.arange(len(lengths)), lengths)
     data = Dataset.from_arrays(**logs, env=PLANT, **options)
-    assert job_of(AIRL(), data).replay.terminated.sum() == terminations
+    assert job_of(AIRL(), data).dataset.terminated.sum() == terminations
 
 
 def test_a_longer_limit_for_the_simulator_does_not_make_the_old_one_an_ending(tmp_path):
@@ -220,8 +219,7 @@ def test_going_on_from_a_run_keeps_its_share_of_the_demonstrations(tmp_path):
         {"steps": 0, "eval_episodes": 0},
     )
     offbeat.train(AIRL(**SMALL, num_demos=2), data=data, env=PLANT, out=tmp_path, **settings)
-    config = Config(AIRL(), RunSettings(init_from=tmp_path), DataOptions())
-    assert prepare(config, data, PLANT, EnvInfo.probe(PLANT)).replay.size == 20
+    assert job_of(AIRL(), data, init_from=tmp_path).dataset.size == 20
 
 
 def train_briefly(out, logs, env):

@@ -1,5 +1,6 @@
 """What every algorithm must do. Registering one puts it under these tests."""
 
+import functools
 import os
 import signal
 
@@ -27,7 +28,7 @@ from offbeat.training.regimes.base import EVALUATION_SEED
 
 SCHEDULE = {"steps": 60, "eval_every": 25, "eval_episodes": 2, "log_every": 20, "progress": False}
 # Policies that take a skill or infer a task meet the same terms in test_diayn.py and
-# test_meta_runs.py, and dpc, whose batches come from a plant model, in test_dpc.py.
+# regimes/test_meta.py, and dpc, whose batches come from a plant model, in test_dpc.py.
 PLAIN = [n for n in ALGORITHMS if algorithm_class(n)._regime in (None, "imitation")]
 # The others' learning tests, which need a simulator or discrete actions, are in their own files.
 OFFLINE = [name for name in PLAIN if algorithm_class(name).learns_from == "logs"]
@@ -44,14 +45,26 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(
-    params=[*((name, {}) for name in PLAIN), *VARIANTS.items()],
-    ids=lambda case: case[0] + ("-options" if case[1] else ""),
-)
-def algorithm(request):
+CASES = [*((name, {}) for name in PLAIN), *VARIANTS.items()]
+OBSERVATIONS = tank_logs()["observations"]
+
+
+@pytest.fixture(scope="module", params=CASES, ids=lambda c: c[0] + ("-options" if c[1] else ""))
+def train(request, tmp_path_factory):
+    """Makes a run of one algorithm, in a folder of this name, once."""
     name, options = request.param
-    bins = {} if algorithm_class(name).continuous else {"bins": 3}
-    return algorithm_class(name)(**SMALL, **bins, **options)
+    bins, folder = (
+        {} if algorithm_class(name).continuous else {"bins": 3},
+        tmp_path_factory.mktemp(name),
+    )
+    algorithm = algorithm_class(name)(**SMALL, **bins, **options)
+    data = tank_data() if name in (*OFFLINE, "airl") else None
+
+    @functools.cache
+    def run(name="run", env=PLANT, **changes):
+        return offbeat.train(algorithm, data=data, env=env, out=folder / name, **SCHEDULE | changes)
+
+    return run
 
 
 class InterruptAtFirstEvaluation(gym.Wrapper):
@@ -62,48 +75,54 @@ class InterruptAtFirstEvaluation(gym.Wrapper):
         return super().reset(**arguments)
 
 
-def test_contract(algorithm, tmp_path):
-    data = tank_data()
-    logs = data if algorithm.learns_from == "logs" or name == "airl" else None
-
-    def train(name, env=PLANT, **changes):
-        return offbeat.train(
-            algorithm, data=logs, env=env, out=tmp_path / name, **SCHEDULE | changes
-        )
-
-    run, untrained = train("run"), train("untrained", steps=0, seed=0)
-    weights, observations = final_arrays(run.path), data.observations
-
-    # It trains: every weight moves, and every metric is finite.
-    start = final_arrays(untrained.path)
+def test_every_weight_moves(train):
+    weights, start = final_arrays(train().path), final_arrays(train("untrained", steps=0).path)
     trained = [name for name in weights if name.startswith(("state/networks", "state/targets"))]
     assert trained and not [name for name in trained if np.array_equal(weights[name], start[name])]
-    assert [row["step"] for row in run.metrics] == [20, 25, 40, 50, 60]
-    assert all(np.isfinite(value) for row in run.metrics for value in row.values())
 
-    # One seed repeats itself, and another does not.
-    assert same_arrays(final_arrays(train("again", checkpoint_every=7).path), weights)
-    assert not np.array_equal(train("other", seed=1).policy(observations), run.policy(observations))
 
-    # It resumes exactly.
+def test_every_metric_is_finite(train):
+    assert [row["step"] for row in train().metrics] == [20, 25, 40, 50, 60]
+    assert all(np.isfinite(value) for row in train().metrics for value in row.values())
+
+
+def test_a_seed_repeats_itself(train):
+    again = train("again", checkpoint_every=7)
+    assert same_arrays(final_arrays(again.path), final_arrays(train().path))
+
+
+def test_another_seed_gives_another_policy(train):
+    other = train("other", seed=1)
+    assert not np.array_equal(other.policy(OBSERVATIONS), train().policy(OBSERVATIONS))
+
+
+def test_it_resumes_exactly(train):
+    run = train()
     with pytest.raises(KeyboardInterrupt, match="step 25"):
         train("stopped", env=lambda: InterruptAtFirstEvaluation(gym.make(PLANT)))
-    resumed = offbeat.resume(tmp_path / "stopped", env=PLANT, progress=False)
-    assert same_arrays(final_arrays(resumed.path), weights)
+    resumed = offbeat.resume(run.path.parent / "stopped", env=PLANT, progress=False)
+    assert same_arrays(final_arrays(resumed.path), final_arrays(run.path))
     assert resumed.metrics == run.metrics
 
-    # Its policy is saved whole, and its weights can start another run.
-    run.policy.save(tmp_path / "copy.safetensors")
-    copied = train("copied", steps=0, init_from=run).policy
-    for policy in offbeat.load_policy(tmp_path / "copy.safetensors"), copied:
-        np.testing.assert_array_equal(policy(observations), run.policy(observations))
 
-    # ONNX Runtime gives its actions.
-    assert_exports(run.policy, observations, tmp_path)
+def test_its_policy_is_saved_whole(train, tmp_path):
+    train().policy.save(tmp_path / "copy.safetensors")
+    copy = offbeat.load_policy(tmp_path / "copy.safetensors")
+    np.testing.assert_array_equal(copy(OBSERVATIONS), train().policy(OBSERVATIONS))
 
-    # It stays inside the bounds, however strange the observation.
+
+def test_its_weights_can_start_another_run(train):
+    copied = train("copied", steps=0, init_from=train()).policy
+    np.testing.assert_array_equal(copied(OBSERVATIONS), train().policy(OBSERVATIONS))
+
+
+def test_onnx_runtime_gives_its_actions(train, tmp_path):
+    assert_exports(train().policy, OBSERVATIONS, tmp_path)
+
+
+def test_it_stays_inside_the_bounds_however_strange_the_observation(train):
     strange = np.random.default_rng(0).normal(size=(500, 2)) * np.logspace(-2, 9, 500)[:, None]
-    for actions in run.policy(strange), run.policy.sample(strange, 0):
+    for actions in train().policy(strange), train().policy.sample(strange, 0):
         assert ((actions >= LOW) & (actions <= HIGH)).all()
 
 

@@ -1,10 +1,20 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS, assert_close, fit, linear, make_batch, policy_of, recorded_network
+from helpers import (
+    TESTS,
+    assert_close,
+    fit,
+    gradients_of,
+    linear,
+    make_batch,
+    policy_of,
+    recorded_network,
+)
 
 from offbeat import CQL, Dataset
 from offbeat.algorithms import cql_penalty
@@ -158,13 +168,13 @@ def test_importance_weights_scale_the_squared_error_alone():
 
 def test_cal_ql_bounds_the_policys_candidates_only():
     cql, state, batch, noise = recorded_problem("plain", cal_ql=True)
-    low = dataclasses.replace(batch, returns=jnp.full(12, -1e3))
+    low = dataclasses.replace(batch, extras={"returns": jnp.full(12, -1e3)})
     assert_close(
         differentiate(cql, state, low, noise)[1]["cql_loss"], RECORDED["plain/cql_loss"].mean()
     )
 
     policy = state.networks["actor"](batch.observations)
-    high = dataclasses.replace(batch, returns=jnp.full(12, 30.0))
+    high = dataclasses.replace(batch, extras={"returns": jnp.full(12, 30.0)})
     candidates = cql.candidates(policy, policy, high, noise)
     critic = state.networks["critics"][0]
     q = np.asarray(candidates.scores(critic) + candidates.log_densities)
@@ -199,16 +209,24 @@ def test_noise_is_independent_and_covers_the_box():
     assert np.abs(noise.uniform).max() <= 1
 
 
-def test_each_optimiser_has_its_own_rate_and_its_own_clipping():
-    rates = {"actor_lr": 0.1, "critic_lr": 0.02, "alpha_lr": 0.003, "grad_clip": 1e-3}
+@pytest.mark.parametrize(
+    ("name", "rate"),
+    [("actor", 0.1), ("critics", 0.02), ("log_multiplier", 0.02), ("temperature", 0.003)],
+)
+def test_each_optimiser_has_its_own_rate_and_its_own_clipping(name, rate):
+    gradients, state, after = clipped_update()
+    # Adam's first step is rate × g / (|g| + 1e-8), so a gradient of that size shows in it.
+    clipped = flat(gradients[name]) * 1e-8 / np.linalg.norm(flat(gradients[name]))
+    step = flat(state.networks[name]) - flat(after.networks[name])
+    np.testing.assert_allclose(step, rate * clipped / (np.abs(clipped) + 1e-8), atol=1e-3 * rate)
+
+
+@functools.cache
+def clipped_update():
+    rates = {"actor_lr": 0.1, "critic_lr": 0.02, "alpha_lr": 0.003, "grad_clip": 1e-8}
     cql, state, batch, _ = recorded_problem("lagrange", **rates)
-    after, _ = jax.jit(cql.update)(state, batch, KEY)
-    expected = {"actor": 0.1, "critics": 0.02, "log_multiplier": 0.02, "temperature": 0.003}
-    for name, rate in expected.items():
-        # Adam's first step moves a weight by the rate, and stores a tenth of the gradient.
-        step = np.abs(flat(after.networks[name]) - flat(state.networks[name])).max()
-        assert step == pytest.approx(rate, rel=1e-3)
-        assert np.linalg.norm(flat(after.optimizers[name].mu)) == pytest.approx(1e-4, rel=1e-3)
+    gradients, (after, _) = jax.jit(functools.partial(gradients_of, cql.update))(state, batch, KEY)
+    return gradients, state, after
 
 
 def narrow_bandit():

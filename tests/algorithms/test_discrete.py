@@ -148,7 +148,7 @@ def test_binning_continuous_logs_says_that_it_rounds(cli, tmp_path):
     ("logs", "options", "message"),
     [
         (valve_logs, {"action_type": "continuous", "env": VALVES}, "environment says"),
-        (valve_logs, {"action_type": "discrete", "action_bounds": (0, 1)}, "--action-bounds out"),
+        (valve_logs, {"action_type": "discrete", "action_bounds": (0, 1)}, "`action_bounds` out"),
         (lambda: tank_logs(110), {"action_type": "discrete"}, "over 1,000 different values"),
         (
             lambda: tank_logs() | {"actions": np.ones((300, 2))},

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS, assert_close, linear, make_batch
+from helpers import TESTS, assert_close, gradients_of, linear, make_batch
 from plants import Knobs, Rooms
 
 import offbeat
@@ -64,10 +64,9 @@ def test_matches_the_reference(case):
     next_values = np.array(algorithm.next_values(online, target, batch.next_observations, key))
     assert_close((rewards + discounts * next_values).T, RECORDED[f"{case}/targets"])
 
-    state, metrics = algorithm.update(state_of(online, target), batch, key)
+    gradients, (_, metrics) = gradients_of(algorithm.update, state_of(online, target), batch, key)
     assert_close(metrics["q_loss"], RECORDED[f"{case}/loss"].reshape(()))
-    # After one step, Adam's first moment is a tenth of the gradient.
-    gradient = 10 * np.array(state.optimizers["critics"].mu.nets.layers[0].weight)
+    gradient = np.array(gradients["critics"].nets.layers[0].weight)
     expected = RECORDED[f"{case}/gradient"].reshape(16, members, 3, 5)
     np.testing.assert_allclose(gradient[:, :16], expected[..., REAL].swapaxes(0, 1), atol=1e-7)
     assert not gradient[:, 16:].any() and not expected[..., ~REAL].any()
@@ -140,11 +139,11 @@ def test_the_regularizer_holds_doubtful_heads_near_their_slow_copies():
     target = members_of([1.5, 0, 0, 0], sizes=(2, 2))
     batch = make_batch([[1]], [[0, 1]], [2], [[1]], [0])
     algorithm = REValueD(members=1, regularizer=0.5)
-    state, metrics = algorithm.update(state_of(online, target), batch, KEY)
+    gradients, (_, metrics) = gradients_of(algorithm.update, state_of(online, target), batch, KEY)
     # Q is right on target, and each head is 1 away from it, and 0.5 and 3 from its slow copy.
     doubt = 1 - np.exp(-1)
     assert_close([metrics["q_loss"], metrics["regularizer_loss"]], [0, 0.5 * doubt * 2.625])
-    gradient = 10 * state.optimizers["critics"].mu.nets.layers[0].weight[0, 0]
+    gradient = gradients["critics"].nets.layers[0].weight[0, 0]
     assert_close(gradient, 0.5 * doubt * np.array([-0.5, 0, 0, 1]))
 
 

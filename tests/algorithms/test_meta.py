@@ -81,16 +81,22 @@ def worked_out(algorithm, networks):
     networks |= {
         "encoder": ContextEncoder(linear(np.eye(width)[:, 0]), (), bottleneck=False),
         "value": linear([1, 0], 0.5),
-        "decoder": linear([0, 1, *[0] * batch.actions.shape[1], 2]),
+        "decoder": linear([0, 1, *[0] * batch.transitions.actions.shape[1], 2]),
     }
     losses, batch = jax.device_get(
         (algorithm.losses(networks, linear([2, 3]), batch, KEY)[0], batch)
     )
-    s, following = batch.observations[:, 0], batch.next_observations[:, 0]
+    s, following = batch.transitions.observations[:, 0], batch.transitions.next_observations[:, 0]
     z = np.repeat(batch.context[:, :, 0].mean(axis=1), 3)
-    predicted = np.mean((z + 2 * following - batch.standard_rewards) ** 2)
+    predicted = np.mean((z + 2 * following - batch.transitions.extras["standard_rewards"]) ** 2)
     assert losses["reward_prediction_loss"] == pytest.approx(300 * float(predicted), rel=1e-5)
-    return losses, batch, s, z, batch.rewards + batch.discounts * (2 * following + 3 * z)
+    return (
+        losses,
+        batch,
+        s,
+        z,
+        batch.transitions.rewards + batch.transitions.discounts * (2 * following + 3 * z),
+    )
 
 
 def test_kant_takes_exact_expectations_over_skills():
@@ -101,7 +107,7 @@ def test_kant_takes_exact_expectations_over_skills():
         "critics": tuple(FactoredCritic(net, heads) for net in critics),
     }
     losses, batch, s, z, targets = worked_out(algorithm, networks)
-    chosen = np.where(batch.actions[:, 0], s, z)
+    chosen = np.where(batch.transitions.actions[:, 0], s, z)
     entropy = 0.25 * math.log(4) + 0.75 * math.log(4 / 3)
     soft = 0.25 * np.minimum(s, 0.25) + 0.75 * np.minimum(z, 0.25) + 0.5 * entropy
     expected = {
@@ -123,7 +129,7 @@ def test_pearl_losses_in_closed_form():
     drawn = np.tanh(0.3 + math.exp(-1) * noise)
     log_density = -(noise**2) / 2 + 1 - math.log(2 * math.pi) / 2 - np.log(1 - drawn**2)
     soft = np.minimum(s + z + 2 * drawn, 0.25) - log_density
-    first = s + z + 2 * batch.actions[:, 0]
+    first = s + z + 2 * batch.transitions.actions[:, 0]
     expected = {
         "critic_loss": np.mean((first - targets) ** 2) + np.mean((0.25 - targets) ** 2),
         "value_loss": np.mean((s + 0.5 - soft) ** 2),
@@ -181,7 +187,7 @@ def learned(algorithm, updates):
     return np.concatenate(jax.tree.leaves((state.networks, state.targets)), axis=None)
 
 
-# Those that shape the episodes or the batches are in training/test_meta_runs.py.
+# Those that shape the episodes or the batches are in training/regimes/test_meta.py.
 CHANGES = {
     "tau": 0.5, "alpha": 30, "actor_lr": 0.1, "critic_lr": 0.1, "value_lr": 0.1, "context_lr": 0.1,
     "optimizer": "sgd", "policy_mean_reg_coeff": 50, "policy_std_reg_coeff": 50, "layer_norm": True,
@@ -220,8 +226,8 @@ def test_any_of_optaxs_optimizers():
         ({"optimizer": "noisy_sgd key=0"}, "random numbers"),
         ({"optimizer": "lbfgs"}, "cannot be used"),
         ({"optimizer": optax.adam(0.1)}, "not yet given a rate"),
-        ({"use_information_bottleneck": False, "kl_lambda": 1}, "--kl-lambda does nothing"),
-        ({"skill_reasoning": False, "num_skills_sample": 1}, "--num-skills-sample does nothing"),
+        ({"use_information_bottleneck": False, "kl_lambda": 1}, "`kl_lambda` does nothing"),
+        ({"skill_reasoning": False, "num_skills_sample": 1}, "`num_skills_sample` does nothing"),
     ],
 )
 def test_bad_settings_are_refused(settings, words):

@@ -76,8 +76,8 @@ def test_learns_runs_from_its_file_and_can_train_the_gate_alone(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"primitives": 3}, "--actor mcp"),
-        ({"actor": "mcp", "freeze_primitives": True}, "--init-from"),
+        ({"primitives": 3}, "`actor` mcp"),
+        ({"actor": "mcp", "freeze_primitives": True}, "`init_from`"),
     ],
 )
 def test_settings_with_nothing_to_act_on_are_refused(settings, message, tmp_path):

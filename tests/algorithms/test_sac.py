@@ -1,12 +1,13 @@
 """SAC's losses, in closed form."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PLANT, assert_close, linear, make_batch
+from helpers import PLANT, assert_close, gradients_of, linear, make_batch
 
 import offbeat
 from offbeat import SAC
@@ -55,10 +56,12 @@ def test_the_critics_loss_is_weighted_and_their_targets_follow():
 
 def test_the_actor_climbs_the_lower_critic_and_moves_nothing_else():
     before = make_state(alpha=0)
-    after, metrics = SAC(alpha=0.2).move_actor(before, BATCH, jnp.zeros((2, 1)))
+    gradients, (after, metrics) = gradients_of(
+        SAC(alpha=0.2).move_actor, before, BATCH, jnp.zeros((2, 1))
+    )
     assert_close(metrics["actor_loss"], 0.2 * LOG_DENSITY - 1)
     # d/dμ is -dQ/da, and d/d(log σ) is -α.
-    assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias, np.array([-1, -0.2]))
+    assert_close(gradients["actor"].net.layers[0].bias, np.array([-1, -0.2]))
     assert changed(before, after) == {"actor"}
 
 
@@ -71,23 +74,26 @@ def test_the_actors_gradient_is_that_of_its_loss_where_q_is_curved():
         actions, log_densities = actor(BATCH.observations).sample(noise)
         return (0.2 * log_densities - lowest_q(critics, BATCH.observations, actions)).mean()
 
-    after, _ = jax.jit(SAC(alpha=0.2).move_actor)(state, BATCH, noise)
-    taken = jax.tree.map(lambda mean: 10 * mean, after.optimizers["actor"].mu)
-    assert_close(taken, jax.jit(jax.grad(loss))(state.networks["actor"]))
+    gradients, _ = jax.jit(functools.partial(gradients_of, SAC(alpha=0.2).move_actor))(
+        state, BATCH, noise
+    )
+    assert_close(gradients["actor"], jax.jit(jax.grad(loss))(state.networks["actor"]))
 
 
 @pytest.mark.parametrize(("step", "pull"), [(0, 2), (5000, 1), (95_000, 0.1)])
 def test_the_anchor_pulls_the_mean_to_the_batchs_actions_and_fades(step, pull):
     state = dataclasses.replace(make_state(alpha=0), step=jnp.int32(step))
-    after, _ = SAC(alpha=0, anchor=4).move_actor(state, BATCH, jnp.zeros((2, 1)))
+    gradients, _ = gradients_of(SAC(alpha=0, anchor=4).move_actor, state, BATCH, jnp.zeros((2, 1)))
     # Q's slope is 1, and the batch's mean action 0.25.
-    assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias[0], -1 - pull)
+    assert_close(gradients["actor"].net.layers[0].bias[0], -1 - pull)
 
 
 def test_the_anchor_leaves_the_logs_actions_out():
-    batch = dataclasses.replace(BATCH, logged=jnp.array([True, False]))
-    after, _ = SAC(alpha=0, anchor=4).move_actor(make_state(alpha=0), batch, jnp.zeros((2, 1)))
-    assert_close(10 * after.optimizers["actor"].mu.net.layers[0].bias[0], -1)
+    batch = dataclasses.replace(BATCH, extras={"logged": jnp.array([True, False])})
+    gradients, _ = gradients_of(
+        SAC(alpha=0, anchor=4).move_actor, make_state(alpha=0), batch, jnp.zeros((2, 1))
+    )
+    assert_close(gradients["actor"].net.layers[0].bias[0], -1)
 
 
 @pytest.mark.parametrize(("target", "direction"), [(None, -1), (0.9, -1), (0.95, 1)])

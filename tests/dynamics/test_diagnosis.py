@@ -7,6 +7,7 @@ from helpers import SMALL_FLAGS, counting_logs, flags, tank_data, tank_file
 from pi_loop import FLAGS, NAMES, ROLES, Loop
 
 import offbeat
+from offbeat.data.dataset import episodes_of
 from offbeat.data.recut import thinned
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
@@ -16,9 +17,17 @@ from offbeat.envs.demo_logs import pendulum_logs
 from offbeat.training.trainer import Trainer
 
 
+def diagnose(data, *exogenous):
+    return Diagnosis.of(episodes_of(data), *exogenous)
+
+
+def hidden_state(data, *history):
+    return hidden_state_of(episodes_of(data), *history)
+
+
 def test_trajectories_end_where_the_next_row_does_not_follow():
     ends = {"terminals": flags(7, 1), "timeouts": flags(7, 4)}
-    logs = Trajectories.of(offbeat.Dataset.from_arrays(**counting_logs(7, **ends)))
+    logs = Trajectories.of(episodes_of(offbeat.Dataset.from_arrays(**counting_logs(7, **ends))))
     # A terminal step gets a row after it, though what followed is unknown.
     assert logs.table[:, 0].tolist() == [0, 1, 1, 2, 3, 4, 5, 6]
     assert np.flatnonzero(logs.known).tolist() == [0, 3, 4, 6]
@@ -30,7 +39,7 @@ def test_trajectories_end_where_the_next_row_does_not_follow():
 
 @pytest.mark.parametrize("loop", [Loop(), Loop(episodes=1, steps=3600)])
 def test_a_third_is_held_out_and_members_keep_to_their_part(loop):
-    logs = Trajectories.of(loop.data())
+    logs = Trajectories.of(episodes_of(loop.data()))
     segments, rows = Segments.of(logs), np.flatnonzero(logs.known)
     assert len(segments) == 18 and segments.lengths.sum() == len(rows)
     held_out = segments.held_out_rows(logs)[rows]
@@ -42,14 +51,14 @@ def test_a_third_is_held_out_and_members_keep_to_their_part(loop):
 
 def test_thinning_keeps_unbroken_stretches():
     data = offbeat.Dataset.from_arrays(**counting_logs(10_000))
-    found = thinned(data, 1000).transitions()
+    found = offbeat.Dataset(thinned(episodes_of(data), 1000)).transitions()
     assert 990 <= len(found["actions"]) <= 1020 and np.ptp(found["observations"]) > 8000
     assert (found["next_observations"] == found["observations"] + 1).all()
 
 
 @pytest.mark.parametrize("loop", [Loop(), Loop(dither=1, manual=0.005), Loop(dead_time=18)])
 def test_exogenous_columns_set_points_and_history_are_found(loop):
-    found = Diagnosis.of(loop.data())
+    found = diagnose(loop.data())
     assert found.exogenous == ["weather", "target"] and found.set_points == {"target": "level"}
     # With a set point among the inputs, the PI's action would be a function of them.
     assert [found.logs.names[c] for c in found.structure.inputs] == ["level", "weather", "valve"]
@@ -60,7 +69,7 @@ def test_exogenous_columns_set_points_and_history_are_found(loop):
 def test_a_set_point_is_found_without_a_formula_and_a_tariff_is_none():
     frame = Loop().frame().with_columns(price=(pl.int_range(pl.len()) % 48 < 12) * 2.0)
     roles = ROLES | {"observations": [*NAMES, "price"], "reward": None}
-    found = Diagnosis.of(offbeat.load_dataset(frame, **roles))
+    found = diagnose(offbeat.load_dataset(frame, **roles))
     assert found.exogenous == ["weather", "target", "price"]
     assert found.set_points == {"target": "level"}
 
@@ -77,39 +86,37 @@ def test_a_set_point_is_found_without_a_formula_and_a_tariff_is_none():
 def test_a_column_that_the_loop_moves_in_a_nonlinear_way_is_not_replayed(column):
     frame = Loop(episodes=30, dither=1).frame().with_columns(other=column)
     data = offbeat.load_dataset(frame, **ROLES | {"observations": [*NAMES, "other"]})
-    assert sorted(Diagnosis.of(data).exogenous) == ["target", "weather"]
+    assert sorted(diagnose(data).exogenous) == ["target", "weather"]
 
 
 def test_a_nonlinear_plant_without_lag_needs_no_history():
     data = offbeat.Dataset.from_arrays(**pendulum_logs(20))
-    found = Diagnosis.of(data)
-    assert (
-        found.exogenous == [] and found.structure.lags == 0 and not hidden_state_of(data).readings
-    )
+    found = diagnose(data)
+    assert found.exogenous == [] and found.structure.lags == 0 and not hidden_state(data).readings
 
 
 def test_naming_the_exogenous_columns_overrules_the_data():
     data = Loop().data()
-    assert Diagnosis.of(data, ["TAR*"]).exogenous == ["target"]
-    assert Diagnosis.of(data, ["none"]).exogenous == []
+    assert diagnose(data, ["TAR*"]).exogenous == ["target"]
+    assert diagnose(data, ["none"]).exogenous == []
     with pytest.raises(offbeat.InputError, match="Did you mean weather"):
-        Diagnosis.of(data, ["wether"])
+        diagnose(data, ["wether"])
     with pytest.raises(offbeat.InputError, match="none is left"):
-        Diagnosis.of(data, ["*"])
+        diagnose(data, ["*"])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_feedback_alone_is_no_excitation(seed):
     # The weather moves the loop a lot, but the action stays a function of the readings.
-    excitation = Diagnosis.of(Loop(steady=True, seed=seed).data()).excitation
+    excitation = diagnose(Loop(steady=True, seed=seed).data()).excitation
     assert not excitation.enough and not excitation.explores and excitation.shares["valve"] < 1e-3
     assert "step valve up and down by about 10" in excitation.problem
-    assert Diagnosis.of(Loop(steady=True, dither=2, seed=seed).data()).excitation.enough
+    assert diagnose(Loop(steady=True, dither=2, seed=seed).data()).excitation.enough
 
 
 def test_a_coarsely_rounded_action_is_no_excitation():
     frame = Loop(steady=True).frame().with_columns(pl.col("valve").round(0) + 0.5)
-    assert not Diagnosis.of(offbeat.load_dataset(frame, **ROLES)).excitation.enough
+    assert not diagnose(offbeat.load_dataset(frame, **ROLES)).excitation.enough
 
 
 @pytest.mark.parametrize(
@@ -120,7 +127,7 @@ def test_a_coarsely_rounded_action_is_no_excitation():
 def test_feedback_from_what_the_log_left_out_is_no_excitation(logged):
     def enough(**loop):
         frame = logged(Loop(episodes=20, steps=600, **loop).frame())
-        return Diagnosis.of(offbeat.load_dataset(frame, **ROLES)).excitation.enough
+        return diagnose(offbeat.load_dataset(frame, **ROLES)).excitation.enough
 
     assert not enough(steady=True, dead_time=0, noise=0.3) and enough()
 
@@ -128,15 +135,15 @@ def test_feedback_from_what_the_log_left_out_is_no_excitation(logged):
 def test_two_actions_that_move_together_are_not_identified():
     frame = Loop().frame().with_columns(bypass=100 - pl.col("valve"))
     data = offbeat.load_dataset(frame, **ROLES | {"actions": ["valve", "bypass"]})
-    assert "one at a time" in Diagnosis.of(data).excitation.problem
+    assert "one at a time" in diagnose(data).excitation.problem
 
 
 def test_hidden_state():
-    found = hidden_state_of(Loop(dither=1).data())
+    found = hidden_state(Loop(dither=1).data())
     assert found.actions == ("valve",) and "such as a PI" in str(found)
     late = Loop(dead_time=4, dither=20, noise=0.01).data()
-    assert hidden_state_of(late).readings == ("level",) and not hidden_state_of(late, 5).readings
-    assert not hidden_state_of(tank_data())
+    assert hidden_state(late).readings == ("level",) and not hidden_state(late, 5).readings
+    assert not hidden_state(tank_data())
 
 
 def test_inspect_recognises_a_pi_and_asks_for_a_step_test(cli, tmp_path):

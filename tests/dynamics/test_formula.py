@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import offbeat
+from offbeat.data.dataset import episodes_of
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula, around
 from offbeat.dynamics.gradients import formula_rewards
@@ -20,7 +21,7 @@ def logs_with(reward):
         | {"mode": rng.choice(["a", "b"], 60), "episode": np.arange(60) // 20}
     )
     roles = {"observations": ["x", "set point", "mode"], "actions": "u", "reward": reward}
-    return Trajectories.of(offbeat.load_dataset(frame, **roles))
+    return Trajectories.of(episodes_of(offbeat.load_dataset(frame, **roles)))
 
 
 def on_device(reward):
@@ -81,4 +82,6 @@ def test_a_formula_of_anything_else_is_learned_and_says_so(reward):
 
 def test_the_formula_survives_a_conversion(tmp_path):
     logs_with("-abs(x - u)").data.save(tmp_path / "logs.npz")
-    assert RewardFormula.of(Trajectories.of(offbeat.load_dataset(tmp_path / "logs.npz")))
+    assert RewardFormula.of(
+        Trajectories.of(episodes_of(offbeat.load_dataset(tmp_path / "logs.npz")))
+    )

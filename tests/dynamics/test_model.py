@@ -1,11 +1,9 @@
 """The plant model against plants whose dynamics are known, and `offbeat model`."""
 
-import dataclasses
-
 import numpy as np
 import polars as pl
 import pytest
-from helpers import tank_file
+from helpers import tank_file, with_rewards
 from mdps import chain_logs
 from pi_loop import FLAGS, GAIN, KC, ROLES, TI, Loop, model_of
 
@@ -109,7 +107,7 @@ def test_a_reward_and_a_termination_are_learned():
     )
     assert alive[inside].min() > 0.8 and alive[-1] < 0.1
 
-    noise = dataclasses.replace(data, rewards=rng.normal(size=data.num_steps))
+    noise = with_rewards(data, rng.normal(size=data.num_steps))
     assert (
         "learned reward explains only"
         in model._fitted.with_data(episodes_of(noise)).summary["warnings"][0]

@@ -23,7 +23,7 @@ from offbeat.importers import corl_config
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import with_arrays
 from offbeat.nn.critics import q_values
-from offbeat.runs.config import Config
+from offbeat.training.configs import config_from_dict
 
 CHECKPOINT = TESTS / "fixtures/corl/checkpoint_0.pt"
 OUTPUTS = np.load(TESTS / "fixtures/corl/outputs.npz")
@@ -92,7 +92,7 @@ def test_normalize_reward_becomes_an_explicit_transform(env, wanted, normalizati
     values = corl_config.translate(
         {"env": env, "normalize_reward": wanted, "normalize": False}
     ).merged()
-    iql = Config.from_dict(offbeat.IQL, values).algorithm
+    iql = config_from_dict(offbeat.IQL, values).algorithm
     assert (iql.reward_normalization, iql.reward_offset) == (normalization, offset)
     assert not iql.normalize_observations and not iql.deterministic
 

@@ -105,7 +105,7 @@ def test_streamed_logs_teach_as_well_and_resume_exactly(tmp_path, caplog):
         for run in ("cut", "whole")
     )
     assert same_arrays(ours, theirs)
-    with pytest.raises(offbeat.InputError, match="--prioritized-replay needs them all"):
+    with pytest.raises(offbeat.InputError, match="`prioritized_replay` needs them all"):
         offbeat.train(offbeat.IQL(prioritized_replay=True), out=tmp_path / "no", **settings)
-    with pytest.raises(offbeat.InputError, match="--device-memory is about logs"):
+    with pytest.raises(offbeat.InputError, match="`device_memory` is about logs"):
         offbeat.train(offbeat.SAC(**SMALL), env=PLANT, out=tmp_path / "no", device_memory=1)

@@ -167,7 +167,7 @@ def test_history_in_a_simulator_is_what_the_policy_keeps(tmp_path, algorithm, en
     tuned = offbeat.train(algorithm, init_from=run, online_steps=0, out=tmp_path / "b", **settings)
     assert tuned.config["history"] == 1
     assert offbeat.evaluate(tuned, env=env).returns == offbeat.evaluate(run, env=env).returns
-    with pytest.raises(InputError, match="trained with --history 1"):
+    with pytest.raises(InputError, match="trained with `history` 1"):
         offbeat.train(algorithm, init_from=run, history=2, out=tmp_path / "c", **settings)
 
 

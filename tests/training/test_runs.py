@@ -265,7 +265,7 @@ def test_init_from_refuses_what_does_not_fit(tmp_path):
     source = train(tmp_path / "a")
     narrow = tank_logs() | {"actions": np.zeros(300)}
     for changes, message in (
-        ({"algorithm": IQL(hidden=(8,))}, "Leave --hidden out"),
+        ({"algorithm": IQL(hidden=(8,))}, "Leave `hidden` out"),
         ({"data": Dataset.from_arrays(**narrow)}, "its actions are"),
         (
             {"data": Dataset.from_arrays(**tank_logs(), action_bounds=(-99, 99))},

@@ -53,7 +53,10 @@ def test_columns_labels_and_history_are_matched_by_name(run):
         expected.append(policy.labels["fan"].index(policy(row)))
         policy.applied(row["fan"])
     assert (
-        actions_at(params_of(policy), matched(policy, data).observations)[:, 0].tolist() == expected
+        actions_at(params_of(policy), matched(policy, episodes_of(data)).observations)[
+            :, 0
+        ].tolist()
+        == expected
     )
     assert len(set(expected)) == 2
 

@@ -97,16 +97,16 @@ def test_contract(train, tmp_path, name):
     np.testing.assert_array_equal(copied([1000, 3]), run.policy([1000, 3]))
 
 
-def test_an_epoch_has_its_chores_in_order():
+def test_an_epoch_has_its_phases_in_order():
     counts = {"num_steps_prior": 7, "num_steps_posterior": 0, "num_skills_reason_steps": 9}
     settings = TINY | counts | {"num_skills": 3, "num_skills_sample": 1}
     spec = Spec(2, 2, 1, time_limit=10)
     kant = Kant(**settings)._resolved(spec)
-    first, later = ([chore[:2] for chore in phases(kant, epoch, 4, 0)] for epoch in (0, 1))
+    first, later = ([phase[:2] for phase in phases(kant, epoch, 4, 0)] for epoch in (0, 1))
     assert first == [("initial", 25)] * 4 + [("skill", 25)] * 3 + [("adapt", 3)]
     assert later == [("skill", 9), ("reason", 3), *[("prior", 7), ("extra", 10)] * 2, ("adapt", 3)]
     plain = Kant(skill_reasoning=False, num_tasks_sample=1, num_extra_rl_steps_posterior=4)
-    kinds = [chore[:2] for chore in phases(plain.resolved(spec), 1, 4, 0)]
+    kinds = [phase[:2] for phase in phases(plain._resolved(spec), 1, 4, 0)]
     assert kinds == [("prior", 10), ("posterior", 10), ("extra", 4), ("adapt", 6)]
 
 
@@ -183,7 +183,7 @@ def test_a_meta_batch_keeps_tasks_and_paths_together(in_order):
     rings = numbered_rings(6, [[3], [5, 4]])  # the second has lost its rows 0 to 2
     batch = MultiTaskBuffer(rings, numbered_rings(50, [[20], [20]]), shape).sample(key, None)
     owners, numbers = np.array(batch.context[:, 0, 0]), np.array(batch.context[:, :, 1])
-    np.testing.assert_array_equal(batch.observations[:, 0], np.repeat(owners, 2))
+    np.testing.assert_array_equal(batch.transitions.observations[:, 0], np.repeat(owners, 2))
     for owner, kept in (0, range(3)), (1, range(3, 9)):
         assert set(numbers[owners == owner][np.array(batch.present)[owners == owner]]) == set(kept)
     assert (np.diff(numbers[owners == 1]) == 1).all() == in_order
@@ -303,5 +303,5 @@ def test_bad_input_is_refused_before_anything_is_written(cli, skills, tmp_path):
         cli("train", *flags, "--out", tmp_path / "run").assert_refused(words)
         assert not (tmp_path / "run").exists()
     cli("evaluate", pearl, "--env", PLANT).assert_refused("plain environment")
-    with pytest.raises(InputError, match="--skills does nothing for pearl"):
+    with pytest.raises(InputError, match="`skills` does nothing for pearl"):
         offbeat.train(PEARL(), env=Tanks, skills=skills, out=tmp_path / "run", **QUIET)

@@ -1,11 +1,9 @@
 """Fitted Q evaluation against values that are known."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
-from helpers import linear, make_batch
+from helpers import linear, make_batch, with_rewards
 from mdps import (
     chain_logs,
     chain_value,
@@ -17,6 +15,7 @@ from mdps import (
 
 import offbeat
 from offbeat.algorithms.fqe import FQE, QNetwork
+from offbeat.data.dataset import episodes_of
 from offbeat.data.recut import in_stretches, only_episodes
 from offbeat.evaluation.ope.support import Neighbourhoods
 from offbeat.learner.state import State
@@ -87,7 +86,7 @@ def test_actions_that_the_logs_never_tried_are_not_trusted():
 def test_an_estimate_that_runs_away_is_withheld():
     # The reward is the action, which the logs hardly vary, so Q climbs steeply beyond them.
     data = drift_logs(actions=(0, 0.2))
-    data = dataclasses.replace(data, rewards=data.actions[:, 0])
+    data = with_rewards(data, data.actions[:, 0])
     found = offbeat.evaluate(constant_actor(0.4), data=data, discount=0, **QUICK)
     assert found.value <= 0.2  # with no next step there is nothing to run away
     found = offbeat.evaluate(constant_actor(0.4), data=data, discount=0.1, **QUICK)
@@ -115,10 +114,11 @@ def test_one_long_log_is_cut_into_stretches():
 
 def test_stretches_and_subsets_keep_their_transitions():
     data = chain_logs(9, limit=10, ending=True)
-    cut = in_stretches(data, 3)
+    cut = in_stretches(episodes_of(data), 3)
     assert cut.num_episodes > 9 and cut.episode_terminated.sum() == data.episode_terminated.sum()
     parts = [
-        only_episodes(cut, episodes) for episodes in np.split(np.arange(cut.num_episodes), [5])
+        offbeat.Dataset(only_episodes(cut, episodes))
+        for episodes in np.split(np.arange(cut.num_episodes), [5])
     ]
     for name, whole in data.transitions().items():
         np.testing.assert_array_equal(np.concatenate([p.transitions()[name] for p in parts]), whole)

@@ -9,7 +9,9 @@ from helpers import PLANT, SMALL_FLAGS, TESTS, final_arrays, same_arrays, tank_f
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.base.settings import flag
-from offbeat.runs.config import LoggerSettings, OnlineSettings, config_fields, idle_settings
+from offbeat.runs.config import LoggerSettings, OnlineSettings
+from offbeat.training.configs import config_fields
+from offbeat.training.regimes.registry import regime_class
 
 PENDULUM_POLICY = TESTS / "fixtures/format-1/iql"
 
@@ -195,9 +197,9 @@ def test_help_lists_every_setting(cli, name):
     result = cli("train", name, "--help")
     assert result.status == 0
     for field in config_fields(algorithm_class(name)).values():
-        idle = field.name in idle_settings(algorithm_class(name))
+        unused = field.name in regime_class(algorithm_class(name)).unused
         listed = re.search(rf"^  {flag(field.name)}[ ,]", result.out, re.MULTILINE)
-        assert field.help and bool(listed) != idle
+        assert field.help and bool(listed) != unused
 
 
 @pytest.mark.usefixtures("optimised")

@@ -3,6 +3,7 @@ import pytest
 from helpers import PLANT, SMALL, counting_logs, fit, flags, policy_of, tank_logs
 
 from offbeat import IQL, Dataset, InputError
+from offbeat.data.dataset import episodes_of
 from offbeat.spaces.transforms import RewardTransform
 from offbeat.training.problem import Problem
 from offbeat.training.scalers import fit_scalers
@@ -10,7 +11,7 @@ from offbeat.training.scalers import fit_scalers
 
 def transformed(algorithm, **columns):
     data = Dataset.from_arrays(**counting_logs(4, **columns))
-    return fit_scalers(algorithm, Problem.of_data(data)).reward(
+    return fit_scalers(algorithm, Problem.of_data(episodes_of(data))).reward(
         data.rewards, data.terminal_rows(), algorithm.discount
     )
 
@@ -48,10 +49,12 @@ def test_centring_moves_the_value_of_every_episode_equally():
 def test_observation_statistics():
     data = Dataset.from_arrays(**counting_logs(2, observations=[[1.0, 50, 0], [5.0, 50, 0]]))
     # A column that was constant stays a small input when it moves.
-    assert fit_scalers(IQL(), Problem.of_data(data)).observation(
+    assert fit_scalers(IQL(), Problem.of_data(episodes_of(data))).observation(
         np.array([7.0, 60, 0.5])
     ).tolist() == pytest.approx([2, 0.2, 0.5])
-    corl = fit_scalers(IQL(observation_epsilon=1e-3), Problem.of_data(data)).observation
+    corl = fit_scalers(
+        IQL(observation_epsilon=1e-3), Problem.of_data(episodes_of(data))
+    ).observation
     assert corl.scale.tolist() == [2.001, 0.001, 0.001]
 
 

@@ -100,7 +100,7 @@ def test_an_ending_that_was_never_seen_has_no_learned_worth(airl, tmp_path):
     run = train(SAC(**SMALL), tmp_path / "a", env=Counter, **settings)
     assert any("never learned what an ending" in w for w in run.summary["warnings"])
     untrained()[0].save(tmp_path / "reward")
-    with pytest.raises(InputError, match="--discount below 1"):
+    with pytest.raises(InputError, match="`discount` below 1"):
         train(SAC(discount=1), tmp_path / "b", env=Counter, reward_from=tmp_path / "reward")
 
 

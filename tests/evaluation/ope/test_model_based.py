@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 import pytest
+from helpers import with_rewards
 from mdps import constant_actor, drift_logs
 from pi_loop import FLAGS, TRUTH, Loop, linear_policy, model_of
 
@@ -71,7 +72,7 @@ def test_a_model_is_tested_on_the_logs_that_it_is_given():
     def verdict(loop):
         policy, model = linear_policy(2), model_of(USUAL)
         settings = EstimateSettings(steps=10, hidden=(16, 16), batch_size=64, discount=0.5)
-        return Estimator(policy, episodes_of(loop.data()), settings, 0, model=model)(
+        return Estimator(policy, episodes_of(loop.data()), settings, 0, model=model._fitted)(
             policy
         ).estimate
 
@@ -83,7 +84,7 @@ def test_a_model_is_tested_on_the_logs_that_it_is_given():
 def test_fqe_does_not_call_a_pi_better_than_its_own_dithered_logs():
     data = Loop(episodes=30, dither=10, dead_time=0).data()
     noise = np.random.default_rng(0).normal(0, 3, data.num_steps)
-    data = dataclasses.replace(data, rewards=data.rewards + noise)
+    data = with_rewards(data, data.rewards + noise)
     found = offbeat.evaluate(linear_policy(), data=data, **FQE | {"steps": 1000, "discount": 0.8})
     assert found.gain_interval[0] > 0 and found.reward_per_step is None
     assert found.verdict == "unclear" and not found.trusted
@@ -204,7 +205,7 @@ def test_fqe_gives_the_verdict_where_it_is_sound_and_no_model_is():
     # The rewards are mostly noise, so no model can learn them.
     data = drift_logs()
     noise = np.random.default_rng(0).normal(0, data.rewards.std(), data.num_steps)
-    data = dataclasses.replace(data, rewards=data.rewards + noise)
+    data = with_rewards(data, data.rewards + noise)
     found = offbeat.evaluate(constant_actor(0.5), data=data, **FQE | {"steps": 2000})
     assert (found.verdict, found.trusted, found.reward_per_step) == ("better", True, None)
 

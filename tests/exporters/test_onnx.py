@@ -116,7 +116,7 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
     acting, observing = offbeat.export(policy, tmp_path / "a.onnx", double=True)
     act, observe = session_of(acting.path), session_of(observing.path)
     belief = np.zeros((1, int(acting.inputs["belief"].split()[-1][:-1])), np.float32)
-    draws = np.random.default_rng(0)  # as the policy's own
+    steps, draws = 0, np.random.default_rng(0)  # as the policy's own
     for episode in range(3):
         noise, fixed, skill = draws.standard_normal((1, 2)).astype(np.float32), belief, None
         for number, (row, action, reward, following, _) in enumerate(play(policy, env, episode)):
@@ -137,7 +137,8 @@ def test_a_belief_and_a_held_skill_over_three_episodes(algorithm, tmp_path):
                 {"next_observation": following[None]} if isinstance(algorithm, offbeat.Kant) else {}
             )
             belief = observe(belief=belief, **step)["next_belief"]
-    assert belief[0, 0] == 3 * (number + 1) > 3
+            steps += 1
+    assert belief[0, 0] == steps > 3
 
 
 @pytest.mark.parametrize("inputs", ["state", "state-action", "state-next-state"])
