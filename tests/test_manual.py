@@ -1,12 +1,15 @@
 """The commands and code of the README and the tutorials, as they are printed, but shorter."""
 
+import dataclasses
 import re
 import shlex
 
+import numpy as np
 import pytest
 from helpers import TESTS, finish, spawn
 
 import offbeat
+from offbeat.policy.reward import reward_params_of
 
 SMALL = "--hidden", 8, "--batch-size", 8
 SHORT = {
@@ -17,15 +20,18 @@ SHORT = {
 }
 
 
+def blocks(page, language):
+    text = (TESTS.parent / page).read_text(encoding="utf-8")
+    return "".join(re.findall(f"```{language}\n(.*?)```", text, re.DOTALL))
+
+
 @pytest.fixture
 def follow(cli, tmp_path, monkeypatch):
     """Runs a page. Gives what its last command printed, and its code's variables."""
     monkeypatch.chdir(tmp_path)
 
     def run(page, shorter=SHORT):
-        text = (TESTS.parent / page).read_text(encoding="utf-8")
-        shell, code = (re.findall(f"```{k}\n(.*?)```", text, re.DOTALL) for k in ("sh", "python"))
-        for line in "".join(shell).replace("\\\n", " ").splitlines():
+        for line in blocks(page, "sh").replace("\\\n", " ").splitlines():
             program, *words = shlex.split(line, comments=True)
             if program == "make":  # which is how these tests were started
                 assert f"\n{words[0]}:" in (TESTS.parent / "Makefile").read_text()
@@ -36,7 +42,7 @@ def follow(cli, tmp_path, monkeypatch):
                 more = [flags for key, flags in shorter.items() if {*key.split()} <= {*words}]
                 result = cli(*words, *(flag for flags in more for flag in flags))
             assert result.status == 0, (line, result.err)
-        exec("".join(code), scope := {})
+        exec(blocks(page, "python"), scope := {})
         return result.out, scope
 
     return run
@@ -69,9 +75,18 @@ def test_the_knobs(follow):
     assert follow("docs/tutorials/knobs.md")[1]["action"].shape == (6,)
 
 
-def test_the_reward(follow):
-    scope = follow("docs/tutorials/reward.md")[1]
-    assert scope["upright"] != scope["hanging"]
+def test_the_reward(follow, tmp_path):
+    """In so few steps no expert swings up. So the page's code is given a reward with an answer."""
+    follow("docs/tutorials/reward.md")
+    assert offbeat.Run(tmp_path / "runs/new").config["reward_from"] == str(tmp_path / "runs/airl")
+    params = reward_params_of(offbeat.load_reward(tmp_path / "runs/airl"))
+    cosine = np.eye(4, 1) * params.observation.scale[0]
+    network = dataclasses.replace(params.network, layers=((cosine, np.zeros(1)),))
+    offbeat.Reward(dataclasses.replace(params, network=network)).save(
+        "runs/airl/reward.safetensors"
+    )
+    exec(blocks("docs/tutorials/reward.md", "python"), scope := {})
+    assert scope["upright"] - scope["hanging"] == pytest.approx(2)
 
 
 def test_adapting(follow):

@@ -1,4 +1,8 @@
-"""Every hyperparameter is checked, and every one changes what is learned."""
+"""Every hyperparameter is checked, and every one does something.
+
+Where its effect is known, that effect is asserted. The losses' settings also have closed forms in
+each algorithm's own tests.
+"""
 
 import dataclasses
 import functools
@@ -10,7 +14,8 @@ from helpers import PLANT, policy_of, set_up_run, tank_data
 
 from offbeat import BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
-from offbeat.learner.compiled import _sample_and_update
+from offbeat.learner.compiled import learn, sample
+from offbeat.learner.state import to_arrays
 from offbeat.replay.priorities import Priorities
 
 PRIORITIZED = {"prioritized_replay": True}
@@ -71,22 +76,21 @@ def begin(algorithm, online):
     state = dataclasses.replace(state, first_online=np.int32(0) if online else None)
     prioritized = getattr(algorithm, "prioritized_replay", False)
     priorities = Priorities.uniform(job.dataset.size) if prioritized else None
-    return job, state, priorities
+    return job, state, priorities, {}
 
 
 @functools.cache
 def advanced(algorithm, online, updates):
     if not updates:
         return begin(algorithm, online)
-    job, *carried = advanced(algorithm, online, updates - 1)
+    job, state, priorities, _ = advanced(algorithm, online, updates - 1)
     with jax.disable_jit():  # each case would need a program of its own, for a few updates
-        return job, *_sample_and_update(job.config.algorithm, *carried, job.dataset, np.uint32(0))[
-            :2
-        ]
+        batch = sample(job.algorithm, state.step, priorities, job.dataset, np.uint32(0))
+        return job, *learn(job.algorithm, state, priorities, job.dataset, np.uint32(0), batch)
 
 
 def learned(algorithm, online, updates):
-    job, state, _ = advanced(algorithm, online, updates)
+    job, state, *_ = advanced(algorithm, online, updates)
     algorithm, observations = job.config.algorithm, logs().observations
     # A change that reaches the actor only through the critics is still too small to see there.
     critic = jax.tree.leaves(state.networks.get("critics"))[:4]
@@ -95,8 +99,98 @@ def learned(algorithm, online, updates):
     return np.concatenate([policy_of(job, state)(observations), tried, *critic], axis=None)
 
 
-@pytest.mark.parametrize(("field", "name"), [*OWNERS.items(), *REPEATS])
-def test_setting_changes_what_is_learned(field, name):
+class Probe:
+    """Measurements of an algorithm's first updates."""
+
+    def __init__(self, algorithm, online):
+        self.at = functools.partial(advanced, algorithm, online)
+        self.job, self.first = self.at(0)[:2]
+
+    def batch(self, update=0):
+        _, state, priorities, _ = self.at(update)
+        with jax.disable_jit():
+            return sample(
+                self.job.algorithm, state.step, priorities, self.job.dataset, np.uint32(0)
+            )
+
+    def metric(self, name):
+        value = self.at(1)[3][name]
+        return float(getattr(value, "value", value))
+
+    def move(self, part, update=1):
+        """The largest change of a weight in this update."""
+        before, after = (to_arrays(self.at(n)[1]) for n in (update - 1, update))
+        return max(np.abs(after[n] - before[n]).max() for n in after if n.startswith(part))
+
+    def moves(self, part):
+        return [bool(self.move(part, update)) for update in (1, 2, 3, 4)]
+
+    def widths(self, network):
+        arrays = to_arrays(self.first.networks[network])
+        return [len(array) for name, array in arrays.items() if name.endswith("bias")]
+
+    def priorities(self):
+        """Those that the first update has set."""
+        return np.asarray(self.at(1)[2].sums[0])[np.asarray(self.batch().extras["slots"])]
+
+    def random_share(self):
+        actor, rng = self.job.algorithm.policy(self.first), np.random.default_rng(0)
+        inputs = self.job.scalers.observation(logs().observations)
+        return (self.job.algorithm.explore(actor, inputs, 4, rng) != actor.act(inputs)).mean()
+
+
+HIGHER, LOWER = "higher", "lower"  # than with the default
+# For each setting, a measurement and what it is with the value in OTHER_VALUES. Adam's first step
+# moves a weight by the learning rate.
+EFFECTS = {
+    "actor_lr": (lambda p: p.move("networks/actor"), 0.1),
+    "critic_lr": (lambda p: p.move("networks/critics"), 0.1),
+    "value_lr": (lambda p: p.move("networks/value"), 0.1),
+    "alpha_lr": (lambda p: p.move("networks/temperature"), 0.5),
+    "discriminator_lr": (lambda p: p.move("networks/reward"), 0.1),
+    "actor_schedule": (lambda p: p.move("networks/actor", 4), HIGHER),
+    "grad_clip": (lambda p: p.move("networks/critics"), LOWER),
+    "tau": (lambda p: p.move("targets/critics") / p.move("networks/critics"), 0.5),
+    "target_period": (lambda p: p.moves("targets/critics"), [False, True, False, True]),
+    "policy_delay": (lambda p: p.moves("networks/actor"), [True, False, False, True]),
+    "critic_warmup": (lambda p: p.moves("networks/actor"), [False, False, True, True]),
+    "discriminator_delay": (lambda p: p.moves("networks/reward"), [True] * 4),
+    "hidden": (lambda p: p.widths("actor"), [5, 2]),
+    "actor_hidden": (lambda p: p.widths("actor"), [3, 4]),
+    "reward_hidden": (lambda p: p.widths("reward"), [3, 1]),
+    "shaping_hidden": (lambda p: p.widths("shaping"), [3, 1]),
+    "primitives": (lambda p: p.widths("actor"), [8, 2 * 4, 8, 2]),
+    "twin_q": (lambda p: len(p.first.networks["critics"]), 1),
+    "members": (lambda p: p.first.networks["critics"].members, 3),
+    "bins": (lambda p: p.job.spec.heads.sizes, (4, 4)),
+    "batch_size": (lambda p: len(p.batch().rewards), 9),
+    "discount": (lambda p: p.batch().discounts.max(), 0.5),
+    "n_step": (lambda p: p.batch().discounts.min(), 0.99**3),
+    "reward_scale": (lambda p: p.job.dataset.rewards.std(), 3),
+    "reward_offset": (lambda p: p.job.dataset.rewards.mean(), -2),
+    "normalize_observations": (lambda p: p.batch().observations[:, 0].mean(), 1000),
+    "observation_epsilon": (lambda p: p.batch().observations.std(), LOWER),
+    "best_fraction": (lambda p: p.job.dataset.size, 150),
+    "num_demos": (lambda p: p.job.dataset.size, 30),
+    "subsample": (lambda p: p.job.dataset.size, LOWER),
+    "prioritized_replay": (lambda p: p.batch(1).weights.mean(), LOWER),
+    "priority_alpha": (lambda p: np.log(p.priorities()).std(), HIGHER),
+    "priority_beta": (lambda p: p.batch(1).weights.mean(), LOWER),
+    "priority_epsilon": (lambda p: p.priorities().min(), HIGHER),
+    "initial_alpha": (lambda p: p.metric("alpha_value"), 0.01),
+    "alpha": (lambda p: p.metric("alpha_value"), 0.01),
+    "target_entropy": (lambda p: p.at(1)[1].networks["temperature"].alpha, HIGHER),
+    "min_q_weight": (lambda p: p.metric("cql_loss") / p.metric("cql_gap"), 0.1),
+    "lagrangian_thresh": (lambda p: p.at(1)[1].networks["log_multiplier"], LOWER),
+    "actor_beta": (lambda p: p.metric("actor_loss"), HIGHER),
+    "epsilon": (lambda p: p.random_share(), HIGHER),
+    "epsilon_steps": (lambda p: p.random_share(), HIGHER),
+}
+CASES = [*OWNERS.items(), *REPEATS]
+KNOWN = [case for case in CASES if case[0] in EFFECTS and case != ("min_q_weight", "decqn")]
+
+
+def without_and_with(field, name):
     base = {"hidden": (8,), "batch_size": 128} | NEEDS.get(field, {})
     base |= {} if algorithm_class(name).continuous else {"bins": 3}
     base |= {"members": 2} if name == "revalued" else {}
@@ -105,7 +199,27 @@ def test_setting_changes_what_is_learned(field, name):
         value = not value
     before, after = (algorithm_class(name)(**base | change) for change in ({}, {field: value}))
     online = before.learns_from != "logs" or field == "penalty_fade"
-    pairs = ([learned(one, online, updates) for one in (before, after)] for updates in (1, 2, 3, 4))
+    return (before, online), (after, online)
+
+
+@pytest.mark.parametrize(("field", "name"), KNOWN)
+def test_a_setting_has_its_known_effect(field, name):
+    measure, expected = EFFECTS[field]
+    before, after = (
+        np.asarray(measure(Probe(*case))).tolist() for case in without_and_with(field, name)
+    )
+    if expected in (HIGHER, LOWER):
+        assert after > before if expected == HIGHER else after < before
+    else:
+        assert after == pytest.approx(expected, rel=2e-3) and before != pytest.approx(
+            after, rel=0.01
+        )
+
+
+@pytest.mark.parametrize(("field", "name"), [case for case in CASES if case not in KNOWN])
+def test_any_other_setting_changes_what_is_learned(field, name):
+    cases = without_and_with(field, name)
+    pairs = ([learned(*case, updates) for case in cases] for updates in (1, 2, 3, 4))
     assert not all(np.array_equal(*pair) for pair in pairs)
 
 

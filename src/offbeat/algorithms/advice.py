@@ -2,6 +2,7 @@
 
 from offbeat.learner.algorithm import Algorithm
 
+EXAMPLE = "IQL"
 FOR_DATA_WITHOUT_REWARDS = "bc or airl"
 FOR_DATA_WITHOUT_TRANSITIONS = "bc"
 FOR_HIDDEN_STATE = "dpc"

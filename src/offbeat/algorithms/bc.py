@@ -47,14 +47,8 @@ class Cloning(ActorAlgorithm):
             return CategoricalActor.init(
                 key, spec.observation_size, self.widths(spec), spec.heads, spec.mlp
             )
-        return TanhActor.init(
-            key,
-            spec.observation_size,
-            self.widths(spec),
-            spec.action_size,
-            not self.deterministic,
-            spec.mlp,
-        )
+        sizes = spec.observation_size, *self.widths(spec), spec.action_size
+        return TanhActor.of(spec.mlp(key, sizes), gaussian=not self.deterministic)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics, squared_td_errors
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
-from offbeat.nn.critics import init_critics, lowest_q, q_values
+from offbeat.nn.critics import lowest_q, make_critics, q_values
 from offbeat.replay.transition import Transition
 
 LARGEST_WEIGHT = 100.0
@@ -59,8 +59,8 @@ class IQL(Cloning, ValueAlgorithm):
         inputs, hidden = spec.observation_size, self.widths(spec)
         networks = {
             "actor": self.init_actor(actor_key, spec),
-            "critics": init_critics(
-                critics_key, inputs, spec.actions, hidden, self.layer_norm, mlp=spec.mlp
+            "critics": make_critics(
+                spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm
             ),
             "value": spec.mlp(value_key, (inputs, *hidden, 1), self.layer_norm),
         }

@@ -20,7 +20,7 @@ from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
-from offbeat.nn.critics import init_critics
+from offbeat.nn.critics import make_critics
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.replay.multitask import SkillBatch
 from offbeat.spaces.actions import ActionSpec, Heads
@@ -82,8 +82,8 @@ class Kant(MetaAlgorithm):
         heads, hidden = Heads((self.skills,)), self.widths(spec)
         return {
             "actor": CategoricalActor.init(actor_key, inputs, hidden, heads, spec.mlp),
-            "critics": init_critics(
-                critics_key, inputs, ActionSpec(heads=heads), hidden, self.layer_norm, mlp=spec.mlp
+            "critics": make_critics(
+                spec.mlp, critics_key, inputs, ActionSpec(heads=heads), hidden, self.layer_norm
             ),
         }
 

@@ -12,7 +12,7 @@ from offbeat.algorithms.meta import ControllerOutputs, MetaAlgorithm, Networks
 from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec
 from offbeat.nn.actors import SquashedActor
-from offbeat.nn.critics import init_critics, lowest_q, q_values
+from offbeat.nn.critics import lowest_q, make_critics, q_values
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +30,8 @@ class PEARL(MetaAlgorithm):
         actions, hidden = spec.action_size, self.widths(spec)
         return {
             "actor": SquashedActor.init(actor_key, inputs, hidden, actions, spec.mlp),
-            "critics": init_critics(
-                critics_key, inputs, actions, hidden, self.layer_norm, mlp=spec.mlp
+            "critics": make_critics(
+                spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm
             ),
         }
 

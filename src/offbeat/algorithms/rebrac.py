@@ -19,7 +19,7 @@ from offbeat.learner.algorithm import (
 from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
-from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.nn.critics import Critics, lowest_q, make_critics, q_values
 from offbeat.replay.transition import Transition
 
 
@@ -70,9 +70,9 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
         networks = {
-            "actor": TanhActor.init(actor_key, inputs, hidden, actions, False, spec.mlp),
-            "critics": init_critics(
-                critics_key, inputs, actions, hidden, self.layer_norm, mlp=spec.mlp
+            "actor": TanhActor.of(spec.mlp(actor_key, (inputs, *hidden, actions)), gaussian=False),
+            "critics": make_critics(
+                spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm
             ),
         }
         return State.init(networks, spec.steps, targets=["actor", "critics"])

@@ -22,7 +22,7 @@ from offbeat.learner.algorithm import (
 from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
-from offbeat.nn.critics import Critics, init_critics, lowest_q, q_values
+from offbeat.nn.critics import Critics, lowest_q, make_critics, q_values
 from offbeat.nn.temperature import Temperature
 from offbeat.replay.transition import Transition
 
@@ -66,8 +66,8 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
             "actor": SquashedActor.init(
                 actor_key, inputs, self.actor_hidden or hidden, actions, spec.mlp
             ),
-            "critics": init_critics(
-                critics_key, inputs, actions, hidden, self.layer_norm, critics, spec.mlp
+            "critics": make_critics(
+                spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm, critics
             ),
             "temperature": Temperature.init(self.initial_alpha),
         }

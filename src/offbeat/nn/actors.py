@@ -30,16 +30,13 @@ class TanhActor(eqx.Module):
 
     @classmethod
     def init(
-        cls,
-        key: PRNGKeyArray,
-        inputs: int,
-        hidden: Sequence[int],
-        actions: int,
-        gaussian: bool,
-        mlp: NetworkFactory = MLP.init,
+        cls, key: PRNGKeyArray, inputs: int, hidden: Sequence[int], actions: int, gaussian: bool
     ) -> "TanhActor":
-        net = mlp(key, (inputs, *hidden, actions))
-        return cls(net, jnp.zeros(actions) if gaussian else None)
+        return cls.of(MLP.init(key, (inputs, *hidden, actions)), gaussian)
+
+    @classmethod
+    def of(cls, net: MLP, gaussian: bool) -> "TanhActor":
+        return cls(net, jnp.zeros_like(net.layers[-1].bias) if gaussian else None)
 
     def __call__(
         self,

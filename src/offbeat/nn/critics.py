@@ -25,20 +25,30 @@ Critic = MLP | FactoredCritic
 Critics = tuple[Critic, ...]
 
 
-def init_critics(
+def make_critics(
+    mlp: NetworkFactory,
     key: PRNGKeyArray,
     inputs: int,
-    actions: int | ActionSpec,
+    actions: ActionSpec,
     hidden: Sequence[int],
     layer_norm: bool,
     number: int = 2,
-    mlp: NetworkFactory = MLP.init,
 ) -> Critics:
-    """A number of `actions` is the size of a continuous action."""
-    spec = actions if isinstance(actions, ActionSpec) else ActionSpec(actions)
-    sizes = inputs + spec.continuous, *hidden, spec.heads.width if spec.heads else 1
+    sizes = inputs + actions.continuous, *hidden, actions.heads.width if actions.heads else 1
     nets = (mlp(own, sizes, layer_norm) for own in jax.random.split(key, number))
-    return tuple(FactoredCritic(net, spec.heads) if spec.heads else net for net in nets)
+    return tuple(FactoredCritic(net, actions.heads) if actions.heads else net for net in nets)
+
+
+def init_critics(
+    key: PRNGKeyArray,
+    inputs: int,
+    actions: int,
+    hidden: Sequence[int],
+    layer_norm: bool,
+    number: int = 2,
+) -> Critics:
+    """`number` critics of a continuous action with `actions` dimensions."""
+    return make_critics(MLP.init, key, inputs, ActionSpec(actions), hidden, layer_norm, number)
 
 
 def q_value(

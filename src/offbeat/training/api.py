@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from offbeat.algorithms import advice
 from offbeat.base.errors import InputError
 from offbeat.base.files import PathLike, as_path
 from offbeat.data.dataset import Dataset, episodes_of, load_dataset
@@ -127,7 +128,9 @@ def from_arguments(
 ) -> tuple[Config, Episodes | None]:
     """The config for some of `train`'s arguments, and the logs if they came as an object."""
     if not isinstance(algorithm, Algorithm):
-        raise InputError(f"algorithm must be an instance such as offbeat.IQL(), not {algorithm!r}.")
+        raise InputError(
+            f"algorithm must be an instance such as offbeat.{advice.EXAMPLE}(), not {algorithm!r}."
+        )
     data, env = arguments.get("data"), arguments.get("env")
     if any(map(is_frame, data if isinstance(data, list | tuple) else [data])):
         data = load_dataset(
