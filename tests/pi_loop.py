@@ -7,10 +7,9 @@ import numpy as np
 import polars as pl
 
 import offbeat
-from offbeat.policy.actors import IncrementalActor
 from offbeat.policy.history import HistoryPolicy
-from offbeat.policy.mlp import ResidualMLP
 from offbeat.policy.params import PolicyParams
+from offbeat.policy.residual import IncrementalActor, ResidualMLP
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Box
 from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform

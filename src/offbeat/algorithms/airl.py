@@ -6,7 +6,7 @@ al. (2018; arXiv 1809.02925), and empowerment is Qureshi, Boots and Yip's (2018;
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
@@ -31,13 +31,13 @@ from offbeat.replay.transition import Transition
 class AIRL(Imitation, RelabellingSAC):
     """Off-policy AIRL: learn a reward from demonstrations, and SAC on that reward beside it."""
 
-    name: ClassVar[str] = "airl"
-    _regime: ClassVar[str | None] = "imitation"
-    _kin: ClassVar[tuple[str, ...]] = ()  # the others' critics have seen the true reward
-    _critic_architecture: ClassVar[tuple[str, ...]] = (
+    name = "airl"
+    _regime = "imitation"
+    _kin = ()  # the others' critics have seen the true reward
+    _critic_architecture = (
         *("layer_norm", "reward_inputs", "reward_hidden", "shaping", "shaping_hidden", "absorbing"),
     )
-    _steadying_advice: ClassVar[str] = "a higher --gradient-penalty, or a lower --discriminator-lr"
+    _steadying_advice = "a higher --gradient-penalty, or a lower --discriminator-lr"
 
     reward_inputs: RewardInputs = setting(
         "state", "What the learned reward depends on. A reward of the state alone transfers best."
@@ -131,8 +131,8 @@ class AIRL(Imitation, RelabellingSAC):
             networks["shaping"] = spec.mlp(shaping_key, (state, *shaping, 1))
         if self.shaping != "empowerment":
             return State.init(networks, spec.steps, targets=["critics"])
-        networks["inverse"] = SquashedActor.init(
-            inverse_key, 2 * state, shaping, spec.action_size, spec.mlp
+        networks["inverse"] = SquashedActor(
+            spec.mlp(inverse_key, (2 * state, *shaping, 2 * spec.action_size))
         )
         return State.init(networks, spec.steps, targets=["critics", "shaping"])
 

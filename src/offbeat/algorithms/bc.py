@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -23,8 +23,8 @@ from offbeat.replay.transition import Transition
 class Cloning(ActorAlgorithm):
     """The actor that BC and IQL share."""
 
-    discrete: ClassVar[bool] = True
-    _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "deterministic")
+    discrete = True
+    _actor_architecture = ("hidden", "deterministic")
 
     deterministic: bool = setting(
         False,
@@ -43,19 +43,17 @@ class Cloning(ActorAlgorithm):
         return without_spread_outputs(weights, action_size)
 
     def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor | CategoricalActor:
+        net = spec.mlp(key, (spec.observation_size, *self.widths(spec), spec.actions.width))
         if spec.heads:
-            return CategoricalActor.init(
-                key, spec.observation_size, self.widths(spec), spec.heads, spec.mlp
-            )
-        sizes = spec.observation_size, *self.widths(spec), spec.action_size
-        return TanhActor.of(spec.mlp(key, sizes), gaussian=not self.deterministic)
+            return CategoricalActor(net, spec.heads)
+        return TanhActor.of(net, gaussian=not self.deterministic)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BC(Imitation, Cloning):
     """Behaviour cloning: imitate the logs, or their best episodes. Needs no rewards."""
 
-    name: ClassVar[str] = "bc"
+    name = "bc"
 
     best_fraction: float = setting(
         1.0,

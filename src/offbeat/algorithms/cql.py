@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
@@ -59,12 +59,12 @@ class Noise(eqx.Module):
 class CQL(SoftActorCritic):
     """Conservative Q-learning: SAC, with values pushed down on actions that the logs lack."""
 
-    name: ClassVar[str] = "cql"
-    discrete: ClassVar[bool] = True
-    _kin: ClassVar[tuple[str, ...]] = ("iql", "rebrac", "sac", "decqn")
-    _critic_architecture: ClassVar[tuple[str, ...]] = ("layer_norm", "twin_q")
-    _start_settings: ClassVar[tuple[str, ...]] = ("bc_iters",)
-    _steadying_advice: ClassVar[str] = "--grad-clip 10, --layer-norm or a lower --critic-lr"
+    name = "cql"
+    discrete = True
+    _kin = ("iql", "rebrac", "sac", "decqn")
+    _critic_architecture = ("layer_norm", "twin_q")
+    _start_settings = ("bc_iters",)
+    _steadying_advice = "--grad-clip 10, --layer-norm or a lower --critic-lr"
 
     min_q_weight: float = setting(
         3.0,

@@ -18,7 +18,8 @@ from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.discrete import FactoredQEnsemble, over_members
 from offbeat.nn.mlp import MLP
-from offbeat.policy.actors import Actor, DiscreteActor
+from offbeat.policy.actors import DiscreteActor
+from offbeat.policy.params import Actor
 from offbeat.replay.transition import Transition
 from offbeat.spaces.actions import Heads
 from offbeat.spaces.kinds import Box, Discrete
@@ -29,14 +30,14 @@ from offbeat.spaces.transforms import binned
 class DecQN(ValueAlgorithm):
     """DecQN: double Q-learning with a head for each action dimension."""
 
-    name: ClassVar[str] = "decqn"
-    continuous: ClassVar[bool] = False
-    discrete: ClassVar[bool] = True
-    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "either"
+    name = "decqn"
+    continuous = False
+    discrete = True
+    learns_from = "either"
     _kin: ClassVar[tuple[str, ...]] = ("cql",)
     _actor_architecture: ClassVar[tuple[str, ...]] = ("hidden", "layer_norm", "bins")
-    _start_settings: ClassVar[tuple[str, ...]] = ("epsilon_steps",)
-    _steadying_advice: ClassVar[str] = "a lower --critic-lr, or on logs a higher --min-q-weight"
+    _start_settings = ("epsilon_steps",)
+    _steadying_advice = "a lower --critic-lr, or on logs a higher --min-q-weight"
 
     bins: int | None = setting(
         None,

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -38,15 +38,13 @@ class Classifier(eqx.Module):
 class DIAYN(RelabellingSAC):
     """DIAYN: find skills without any reward, each paid for being easy to tell from the others."""
 
-    name: ClassVar[str] = "diayn"
-    _regime: ClassVar[str | None] = "skills"
-    _kin: ClassVar[tuple[str, ...]] = ()
-    _usual_steps: ClassVar[int] = 20_000
-    _actor_architecture: ClassVar[tuple[str, ...]] = (*SAC._actor_architecture, "num_skills")
-    _critic_architecture: ClassVar[tuple[str, ...]] = (
-        *("layer_norm", "discriminator_dims", "discriminator_hidden"),
-    )
-    _steadying_advice: ClassVar[str] = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
+    name = "diayn"
+    _regime = "skills"
+    _kin = ()
+    _usual_steps = 20_000
+    _actor_architecture = (*SAC._actor_architecture, "num_skills")
+    _critic_architecture = (*("layer_norm", "discriminator_dims", "discriminator_hidden"),)
+    _steadying_advice = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
 
     num_skills: int = setting(
         8, "The number of skills to discover.", at_least=2, at_most=MOST_SKILLS

@@ -1,5 +1,7 @@
 """AIRL's discriminator: a reward g and a shaping h, scored against the policy's density."""
 
+from typing import Self
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -18,7 +20,7 @@ class DiscriminatorInputs(eqx.Module):
     discounts: Float[Array, "batch"]
     log_densities: Float[Array, "batch"]  # log π(a|s), which carries no gradient
 
-    def absorbed(self, discount: float) -> "DiscriminatorInputs":
+    def absorbed(self, discount: float) -> Self:
         """With the indicator added, and each termination leading to the absorbing state."""
         ended, state = self.discounts == 0, _absorbing_state(self.states.shape[1] + 1)
         states, next_states = (
@@ -26,29 +28,25 @@ class DiscriminatorInputs(eqx.Module):
         )
         next_states = jnp.where(ended[:, None], state[None], next_states)
         discounts = jnp.full_like(self.discounts, discount)
-        return DiscriminatorInputs(states, self.actions, next_states, discounts, self.log_densities)
+        return type(self)(states, self.actions, next_states, discounts, self.log_densities)
 
-    def loop(self) -> "DiscriminatorInputs":
+    def loop(self) -> Self:
         """A batch of one: the absorbing state's step to itself, in which nothing is chosen."""
         state = _absorbing_state(self.states.shape[1])[None]
         action = jnp.zeros_like(self.actions[:1])
-        return DiscriminatorInputs(state, action, state, self.discounts[:1], jnp.zeros(1))
+        return type(self)(state, action, state, self.discounts[:1], jnp.zeros(1))
 
-    def with_loops(self, key: PRNGKeyArray) -> "DiscriminatorInputs":
+    def with_loops(self, key: PRNGKeyArray) -> Self:
         """As if the data held one such step after each termination."""
         share = self.next_states[:, -1].mean()
         return self.where(
             jax.random.bernoulli(key, share / (1 + share), self.discounts.shape), self.loop()
         )
 
-    def where(
-        self, rows: Bool[Array, "batch"], other: "DiscriminatorInputs"
-    ) -> "DiscriminatorInputs":
+    def where(self, rows: Bool[Array, "batch"], other: Self) -> Self:
         return jax.tree.map(lambda x, y: jnp.where(_by_row(rows, x), y, x), self, other)
 
-    def mixed(
-        self, other: "DiscriminatorInputs", shares: Float[Array, "batch"]
-    ) -> "DiscriminatorInputs":
+    def mixed(self, other: Self, shares: Float[Array, "batch"]) -> Self:
         """A point on the line between each pair of rows. One share serves all parts of a row."""
         return jax.tree.map(lambda x, y: x + _by_row(shares, x) * (y - x), self, other)
 

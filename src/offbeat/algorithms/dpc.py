@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,8 +17,7 @@ from offbeat.learner.algorithm import ActorAlgorithm, Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.ops import JAX
-from offbeat.policy.actors import IncrementalActor
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import IncrementalActor, ResidualMLP
 
 GRADIENT_NORM = 1.0
 DISAGREEMENT, EXTRAPOLATION = 0.1, 10.0  # the weights of the two penalties for leaving the logs
@@ -63,10 +62,10 @@ def control_law(actor: ResidualMLP, basis: Basis, xp: ModuleType) -> ResidualMLP
 class DPC(ActorAlgorithm):
     """Differentiable predictive control: improve the present controller through a plant model."""
 
-    name: ClassVar[str] = "dpc"
-    _regime: ClassVar[str | None] = "model"
-    _usual_steps: ClassVar[int] = 1000
-    _steadying_advice: ClassVar[str] = "a lower --actor-lr or --horizon"
+    name = "dpc"
+    _regime = "model"
+    _usual_steps = 1000
+    _steadying_advice = "a lower --actor-lr or --horizon"
 
     travel: float | None = setting(
         1.5,

@@ -1,7 +1,6 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019; arXiv 1903.08738)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -41,7 +40,7 @@ class QNetwork(eqx.Module):
 class FQE(Algorithm):
     """Regress Q(s, a) on r + γ Q(s', π(s')), for a fixed policy π."""
 
-    name: ClassVar[str] = "fqe"
+    name = "fqe"
 
     discount: float = setting(0.99, "The discount factor.", at_least=0, below=1)
     # Values spread at about tau × (1 - γ) an update, so this is far faster than a learner's.

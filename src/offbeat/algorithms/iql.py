@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,10 +34,8 @@ def advantage_weights(advantages: Float[Array, "batch"], beta: float) -> Float[A
 class IQL(Cloning, ValueAlgorithm):
     """Implicit Q-learning: clone the logged actions that did better than usual."""
 
-    name: ClassVar[str] = "iql"
-    _steadying_advice: ClassVar[str] = (
-        "--layer-norm, a lower --expectile, or lower --critic-lr and --value-lr"
-    )
+    name = "iql"
+    _steadying_advice = "--layer-norm, a lower --expectile, or lower --critic-lr and --value-lr"
 
     expectile: float = setting(
         0.7,

@@ -1,7 +1,7 @@
 """Kant: PEARL whose action is one of DIAYN's frozen skills. Its reference has no paper."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +30,9 @@ from offbeat.spaces.actions import ActionSpec, Heads
 class Kant(MetaAlgorithm):
     """Kant: infer a task from a few episodes, and pick the skills that suit it."""
 
-    name: ClassVar[str] = "kant"
-    _regime: ClassVar[str | None] = "hierarchical"
-    _actor_architecture: ClassVar[tuple[str, ...]] = (
-        *MetaAlgorithm._actor_architecture,
-        "num_skills",
-    )
+    name = "kant"
+    _regime = "hierarchical"
+    _actor_architecture = (*MetaAlgorithm._actor_architecture, "num_skills")
 
     num_skills: int | None = setting(
         None,
@@ -81,7 +78,7 @@ class Kant(MetaAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         heads, hidden = Heads((self.skills,)), self.widths(spec)
         return {
-            "actor": CategoricalActor.init(actor_key, inputs, hidden, heads, spec.mlp),
+            "actor": CategoricalActor(spec.mlp(actor_key, (inputs, *hidden, self.skills)), heads),
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, ActionSpec(heads=heads), hidden, self.layer_norm
             ),

@@ -7,7 +7,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -45,9 +45,9 @@ class ControllerOutputs(NamedTuple):
 class MetaAlgorithm(ValueAlgorithm):
     """An algorithm that learns on a family of tasks, to adapt to new ones."""
 
-    _regime: ClassVar[str | None] = "meta"
-    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
-    _usual_steps: ClassVar[int] = 150_000
+    _regime = "meta"
+    learns_from = "simulator"
+    _usual_steps = 150_000
     _actor_architecture: ClassVar[tuple[str, ...]] = (
         *("hidden", "latent_dim", "encoder_hidden_sizes", "use_information_bottleneck"),
         *("use_next_obs_in_context", "is_encoder_recurrent", "reward_normalization"),
@@ -64,7 +64,7 @@ class MetaAlgorithm(ValueAlgorithm):
         "max_path_length": "max_episode_steps",
         "num_eval_trajs": "eval_episodes",
     }
-    _steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+    _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     batch_size: int = setting(
         32, "The number of transitions of each task in an update.", at_least=1, at_most=65_536

@@ -1,7 +1,6 @@
 """PEARL (Rakelly, Zhou, Quillen, Finn and Levine, 2019; arXiv 1903.08254)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,7 @@ from offbeat.nn.critics import lowest_q, make_critics, q_values
 class PEARL(MetaAlgorithm):
     """PEARL: infer a task from a few episodes, and give the motor actions that suit it."""
 
-    name: ClassVar[str] = "pearl"
+    name = "pearl"
 
     policy_std_reg_coeff: float = setting(
         1e-3, "The weight of the penalty on the squares of the controller's log σ.", at_least=0
@@ -29,7 +28,7 @@ class PEARL(MetaAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         actions, hidden = spec.action_size, self.widths(spec)
         return {
-            "actor": SquashedActor.init(actor_key, inputs, hidden, actions, spec.mlp),
+            "actor": SquashedActor(spec.mlp(actor_key, (inputs, *hidden, 2 * actions))),
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm
             ),

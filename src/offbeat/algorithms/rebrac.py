@@ -1,7 +1,6 @@
 """ReBRAC (Tarasov, Kurenkov, Nikulin and Kolesnikov, 2023; arXiv 2305.09836)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +26,8 @@ from offbeat.replay.transition import Transition
 class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     """ReBRAC: TD3, with the actor and the critics' target both held near the logged actions."""
 
-    name: ClassVar[str] = "rebrac"
-    _steadying_advice: ClassVar[str] = "a higher --actor-beta, or a lower --critic-lr"
+    name = "rebrac"
+    _steadying_advice = "a higher --actor-beta, or a lower --critic-lr"
 
     actor_beta: float = setting(
         0.2,

@@ -1,7 +1,7 @@
 """REValueD (Ireland and Montana, 2024; arXiv 2401.08850): DecQN with an ensemble."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,9 @@ from offbeat.spaces.actions import Heads
 class REValueD(DecQN):
     """REValueD: an ensemble of DecQNs, whose shared target varies less than any one member's."""
 
-    name: ClassVar[str] = "revalued"
-    _kin: ClassVar[tuple[str, ...]] = ()
-    _actor_architecture: ClassVar[tuple[str, ...]] = (*DecQN._actor_architecture, "members")
+    name = "revalued"
+    _kin = ()
+    _actor_architecture = (*DecQN._actor_architecture, "members")
 
     members: int = setting(10, "The number of networks in the ensemble.", at_least=1, at_most=1000)
     target: Literal["mean", "redq", "independent"] = setting(

@@ -63,8 +63,8 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         inputs, actions, hidden = spec.observation_size, spec.action_size, self.widths(spec)
         return {
-            "actor": SquashedActor.init(
-                actor_key, inputs, self.actor_hidden or hidden, actions, spec.mlp
+            "actor": SquashedActor(
+                spec.mlp(actor_key, (inputs, *(self.actor_hidden or hidden), 2 * actions))
             ),
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm, critics
@@ -88,8 +88,8 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
 class SAC(SoftActorCritic):
     """Soft actor-critic: learn continuous actions in a simulator, paid for reward and entropy."""
 
-    name: ClassVar[str] = "sac"
-    learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "simulator"
+    name = "sac"
+    learns_from = "simulator"
     _kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
     _actor_architecture: ClassVar[tuple[str, ...]] = (
         "hidden",
@@ -97,8 +97,8 @@ class SAC(SoftActorCritic):
         "actor",
         "primitives",
     )
-    _start_settings: ClassVar[tuple[str, ...]] = ("critic_warmup", "anchor", "freeze_primitives")
-    _steadying_advice: ClassVar[str] = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+    _start_settings = ("critic_warmup", "anchor", "freeze_primitives")
+    _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     actor_schedule: Literal["cosine", "constant"] = ActorAlgorithm.default(
         "actor_schedule", "constant"

@@ -10,7 +10,7 @@ import numpy as np
 from offbeat.dynamics.regression import regressors, robust_least_squares
 from offbeat.dynamics.structure import SAMPLE, Structure, longest_history
 from offbeat.dynamics.trajectories import Trajectories, sample, shifted
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 from offbeat.spaces.transforms import action_transform
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from offbeat.dynamics.regression import regressors
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from offbeat.dynamics.regression import least_squares, robust_least_squares, spread
 from offbeat.learner.cache import enable_compilation_cache, healing_cache
 from offbeat.nn.ops import JAX
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 
 Loss = Literal["squared", "robust", "logistic"]
 

@@ -21,7 +21,7 @@ from offbeat.dynamics.settings import MOST_STEPS, FitSettings
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Trajectories, sample
 from offbeat.dynamics.validation import outcome_problems, validate
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 
 _MOST_ROWS = 60_000
 _LEAST_NOISE = 0.05  # of a reading's changes: no model is asked to be more exact

@@ -28,7 +28,7 @@ from offbeat.dynamics.simulation import ALL, Simulator
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler, Trajectories
 from offbeat.dynamics.validation import Validation, drift_problems, outcome_problems
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 
 _NETWORKS = "dynamics", "reward", "termination"
 

@@ -15,7 +15,7 @@ from offbeat.dynamics.gradients import formula_rewards
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import shifted, window_rows
 from offbeat.nn.ops import JAX
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.residual import ResidualMLP
 from offbeat.replay.buffer import Buffer, Sampling
 
 # The shares of rollouts with a lasting load on the plant's inputs, which calls for integral

@@ -96,14 +96,7 @@ def collect(
     `out` becomes a Minari dataset, or one file if it ends in .hdf5, .h5, .npz or .parquet. The
     other arguments are the flags of `offbeat collect`. Whatever stops it, finished episodes stay.
     """
-    settings = CollectSettings(
-        steps=steps,
-        noise=noise,
-        seed=seed,
-        max_episode_steps=max_episode_steps,
-        env_kwargs=env_kwargs,
-        skill=skill,
-    )
+    settings = CollectSettings.pick(locals())
     path = as_path(out, "--out")
     actor = (
         None if policy == RANDOM else policy if isinstance(policy, Policy) else load_policy(policy)

@@ -15,7 +15,7 @@ from offbeat.base.settings import Settings, flag, setting
 from offbeat.learner.metrics import TD_ERRORS, Metrics
 from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP, NetworkFactory
-from offbeat.policy.actors import Actor
+from offbeat.policy.params import Actor
 from offbeat.policy.reward import RewardNetwork
 from offbeat.replay.buffer import Sampling
 from offbeat.replay.transition import Transition

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from offbeat.nn.distributions import SquashedGaussian, gaussian_log_density
-from offbeat.nn.mlp import MLP, NetworkFactory
+from offbeat.nn.mlp import MLP
 from offbeat.nn.ops import JAX
 from offbeat.policy.actors import (
     DETERMINISTIC_NOISE,
@@ -70,17 +70,6 @@ class SquashedActor(eqx.Module):
     """SAC's actor: the output is the mean and log standard deviation of a squashed Gaussian."""
 
     net: MLP
-
-    @classmethod
-    def init(
-        cls,
-        key: PRNGKeyArray,
-        inputs: int,
-        hidden: Sequence[int],
-        actions: int,
-        mlp: NetworkFactory = MLP.init,
-    ) -> "SquashedActor":
-        return cls(mlp(key, (inputs, *hidden, 2 * actions)))
 
     def __call__(self, observations: Float[Array, "batch inputs"]) -> SquashedGaussian:
         mean, log_std = jnp.split(self.net(observations), 2, axis=-1)

@@ -40,17 +40,6 @@ class CategoricalActor(eqx.Module):
     net: MLP
     heads: Heads = eqx.field(static=True)
 
-    @classmethod
-    def init(
-        cls,
-        key: PRNGKeyArray,
-        inputs: int,
-        hidden: Sequence[int],
-        heads: Heads,
-        mlp: NetworkFactory = MLP.init,
-    ) -> "CategoricalActor":
-        return cls(mlp(key, (inputs, *hidden, heads.width)), heads)
-
     def cloning_cost(
         self,
         observations: Float[Array, "batch inputs"],

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
-from offbeat.policy.mlp import Layers, ResidualMLP, halves, layer_arrays, layers_from, mlp
+from offbeat.policy.mlp import Layers, halves, layer_arrays, layers_from, mlp
 from offbeat.spaces.actions import Heads
 
 if TYPE_CHECKING:
@@ -137,31 +137,6 @@ class DiscreteActor:
         cls, kind: DiscreteKind, heads: Heads, arrays: Mapping[str, np.ndarray]
     ) -> DiscreteActor:
         return cls(kind, heads, layers_from(arrays), layers_from(arrays, _NORM))
-
-
-@dataclass(frozen=True, eq=False)
-class IncrementalActor:
-    """A controller in velocity form: its action is the last one plus a change, within the bounds.
-
-    The last action is among its inputs, and passes through the network's linear part.
-    """
-
-    kind: ClassVar[str] = "incremental"
-    network: ResidualMLP
-
-    def act(self, inputs: Any, ops: Ops = NUMPY) -> Any:
-        return ops.clip(ops.checked(self.network(inputs, ops)), -1, 1)
-
-    def sample(
-        self, inputs: Float[np.ndarray, "*batch inputs"], rng: np.random.Generator
-    ) -> Float[np.ndarray, "*batch action"]:
-        return rng.normal(self.act(inputs), DETERMINISTIC_NOISE)
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return self.network.to_arrays()
-
-
-Actor = ContinuousActor | DiscreteActor | IncrementalActor
 
 
 def multiply_gaussians(ops: Ops, primitives: Any, gate: Any, softmax: bool) -> tuple[Any, Any]:

@@ -9,18 +9,11 @@ import numpy as np
 
 from offbeat.base import store
 from offbeat.base.errors import InputError
-from offbeat.policy.actors import (
-    Actor,
-    ContinuousActor,
-    ContinuousKind,
-    DiscreteActor,
-    DiscreteKind,
-    IncrementalActor,
-)
+from offbeat.policy.actors import ContinuousActor, ContinuousKind, DiscreteActor, DiscreteKind
 from offbeat.policy.encoder import Encoder
-from offbeat.policy.mlp import ResidualMLP
 from offbeat.policy.ood import OODDetector
-from offbeat.policy.params import Adaptation, PolicyParams
+from offbeat.policy.params import Actor, Adaptation, PolicyParams
+from offbeat.policy.residual import IncrementalActor, ResidualMLP
 from offbeat.spaces.actions import Heads
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Group, from_json

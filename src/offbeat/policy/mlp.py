@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.ops import Ops
 
 Layers = tuple[tuple[Any, Any], ...]  # each a weight (in, out) and a bias (out,)
 
@@ -32,53 +32,6 @@ def mlp(
 def halves(x: Any) -> tuple[Any, Any]:
     size = x.shape[-1] // 2
     return x[..., :size], x[..., size:]
-
-
-class ResidualMLP(NamedTuple):
-    """A linear map plus a small tanh network: the form of a plant model, and of dpc's actor.
-
-    Far from its data the tanh units saturate, so it extrapolates as its linear part does.
-    Its arrays are NumPy's or JAX's. An ensemble has a first axis of members in each of them and in
-    its inputs.
-    """
-
-    skip: Any  # (*members, in, out)
-    layers: tuple[tuple[Any, Any], ...]  # each a weight (*members, in, out) and a bias
-
-    def __call__(self, inputs: Any, ops: Ops = NUMPY) -> Any:
-        return mlp(ops, self.layers, inputs, activation=ops.tanh) + inputs @ self.skip
-
-    def after(self, weight: Any, bias: Any) -> ResidualMLP:
-        """The same network, with `inputs @ weight + bias` folded into its first layers."""
-
-        def moved(own: Any, matrix: Any) -> Any:
-            return own + (bias.reshape((1,) * (matrix.ndim - 2) + (-1, 1)) * matrix).sum(axis=-2)
-
-        (first, shift), *rest = self.layers
-        *hidden, (last, offset) = (weight @ first, moved(shift, first)), *rest
-        return ResidualMLP(weight @ self.skip, (*hidden, (last, moved(offset, self.skip))))
-
-    def scaled(self, scale: Any, skip: Any = 0.0, bias: Any = 0.0) -> ResidualMLP:
-        """The network whose output is `scale` times this one's, plus `inputs @ skip + bias`."""
-        *hidden, (last, offset) = self.layers
-        across = scale[..., None, :]
-        return ResidualMLP(
-            self.skip * across + skip, (*hidden, (last * across, offset * scale + bias))
-        )
-
-    def astype(self, dtype: Any) -> ResidualMLP:
-        layers = tuple((np.asarray(w, dtype), np.asarray(b, dtype)) for w, b in self.layers)
-        return ResidualMLP(np.asarray(self.skip, dtype), layers)
-
-    def members(self, chosen: Any) -> ResidualMLP:
-        return ResidualMLP(self.skip[chosen], tuple((w[chosen], b[chosen]) for w, b in self.layers))
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {"skip": self.skip} | layer_arrays(self.layers)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> ResidualMLP:
-        return cls(arrays["skip"], layers_from(arrays))
 
 
 def layer_arrays(

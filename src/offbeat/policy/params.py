@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from offbeat.policy.actors import Actor
+from offbeat.policy.actors import ContinuousActor, DiscreteActor
 from offbeat.policy.encoder import Encoder
 from offbeat.policy.ood import OODDetector
+from offbeat.policy.residual import IncrementalActor
 from offbeat.spaces.history import History
 from offbeat.spaces.transforms import ActionTransform, ObservationTransform, first_part
+
+Actor = ContinuousActor | DiscreteActor | IncrementalActor
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ _DRAWN = "step", "updates", "epoch", "mean_q", "min_q", "max_q", "normalized_sco
 def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
     """`summary` is empty, or None, for a run that has not finished."""
     rows, config, known = run.metrics, run.config, summary or {}
-    figures = folder.read_figures(run.path)
+    figures = folder.read_json(run.path / folder.FIGURES_FILE, missing_ok=True)
     names = list(dict.fromkeys(name for row in rows for name in row))
     losses = [name for name in names if name.endswith("loss")]
     rest = [n for n in names if n not in (*losses, *_DRAWN) and not n.startswith("return_")]
@@ -34,7 +34,7 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
         _values(rows, figures.get("value_range")),
         *(_metric(rows, name) for name in losses),
     ]
-    evidence = folder.read_evidence(run.path) if summary else {}
+    evidence = folder.read_json(run.path / folder.EVIDENCE_FILE, missing_ok=True) if summary else {}
     # A measurement in a simulator outranks a forecast.
     forecast = evidence and known["return_mean"] is None
     warnings = [*known.get("warnings", ()), *evidence.get("estimate", {}).get("warnings", ())]
@@ -59,7 +59,7 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
 
 def keep_evidence(run: Run, evidence: Mapping[str, Any]) -> None:
     """Store a finished run's latest estimate, and show it in the run's report."""
-    folder.write_evidence(run.path, evidence)
+    folder.write_json(run.path / folder.EVIDENCE_FILE, evidence)
     if not (page := run.path / REPORT_FILE).exists() or folder.is_report(page):
         run_page(run, run.summary).write(page)
 

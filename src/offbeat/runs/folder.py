@@ -189,40 +189,18 @@ def clear(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    write_text(folder / CONFIG_FILE, config_text(config))
-
-
 def config_text(config: Mapping[str, Any]) -> str:
     return yaml.safe_dump(
         dict(config), sort_keys=False, default_flow_style=None, allow_unicode=True
     )
 
 
-def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
-    write_text(folder / SUMMARY_FILE, json.dumps(summary, indent=2) + "\n")
+def write_json(file: Path, values: Mapping[str, Any], indent: int | None = None) -> None:
+    write_text(file, json.dumps(values, indent=indent) + "\n")
 
 
-def write_figures(folder: Path, figures: Mapping[str, Any]) -> None:
-    write_text(folder / FIGURES_FILE, json.dumps(figures) + "\n")
-
-
-def read_figures(folder: Path) -> dict[str, Any]:
-    """Empty for a run that has none."""
-    return read_json(folder / FIGURES_FILE) if (folder / FIGURES_FILE).exists() else {}
-
-
-def write_evidence(folder: Path, evidence: Mapping[str, Any]) -> None:
-    write_text(folder / EVIDENCE_FILE, json.dumps(evidence) + "\n")
-
-
-def read_evidence(folder: Path) -> dict[str, Any]:
-    """Empty for a run that has not been judged from logs."""
-    return read_json(folder / EVIDENCE_FILE) if (folder / EVIDENCE_FILE).exists() else {}
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    return _parse(file.read_bytes(), file)
+def read_json(file: Path, missing_ok: bool = False) -> dict[str, Any]:
+    return {} if missing_ok and not file.exists() else _parse(file.read_bytes(), file)
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:

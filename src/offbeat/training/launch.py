@@ -9,6 +9,7 @@ import jax
 
 from offbeat.algorithms.registry import algorithm_class
 from offbeat.base.errors import about
+from offbeat.base.files import write_text
 from offbeat.base.signals import stop_requests
 from offbeat.data.checks import find_warnings
 from offbeat.data.episodes import Episodes
@@ -55,7 +56,7 @@ def start_run(
             if setup.data and job.config.run.data == (DATA_FILE,):
                 stored.write(setup.data, out / DATA_FILE)
             del setup  # the job has its own copy of the dataset
-            folder.write_config(out, job.config.to_dict())
+            write_text(out / CONFIG_FILE, folder.config_text(job.config.to_dict()))
             return _train(job, regime, Run(out), context, stop, warnings, None)
 
 

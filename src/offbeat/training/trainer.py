@@ -141,10 +141,10 @@ class Trainer:
             state.figures["value_range"] = job.value_range
         if state.dataset is not None:
             state.figures["actions"] = samples.action_pairs(policy, state.dataset)
-        folder.write_figures(place, state.figures)
+        folder.write_json(place / folder.FIGURES_FILE, state.figures)
         summary = self._summary() | own
         run_page(state.run, summary).write(place / folder.REPORT_FILE)
-        folder.write_summary(place, summary)
+        folder.write_json(place / folder.SUMMARY_FILE, summary, indent=2)
 
     def _summary(self) -> dict[str, Any]:
         state, progress, final = self.state, self.state.progress, self.state.run.metrics[-1]

@@ -15,10 +15,10 @@ from offbeat.dynamics.simulation import HELD_OUT
 from offbeat.evaluation.ope.closed_loop import as_controller
 from offbeat.evaluation.ope.estimator import Estimator, _with_forecast
 from offbeat.evaluation.ope.results import EstimateSettings
-from offbeat.policy.actors import ContinuousActor, IncrementalActor
-from offbeat.policy.mlp import ResidualMLP
+from offbeat.policy.actors import ContinuousActor
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import params_of
+from offbeat.policy.residual import IncrementalActor, ResidualMLP
 from offbeat.spaces.transforms import ObservationTransform, action_transform
 
 USUAL = Loop(episodes=36, dither=1, manual=0.005)

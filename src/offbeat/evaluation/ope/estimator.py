@@ -24,9 +24,9 @@ from offbeat.evaluation.ope.fqe import FQEEstimator, check_has_rewards
 from offbeat.evaluation.ope.model_based import Forecast, ModelBasedEstimator
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.ope.support import Neighbourhoods
-from offbeat.policy.actors import IncrementalActor
 from offbeat.policy.batch import actions_at
 from offbeat.policy.policy import Policy, params_of
+from offbeat.policy.residual import IncrementalActor
 
 _SUPPORT_STEPS, _SMALL = 50_000, (32, 32)
 

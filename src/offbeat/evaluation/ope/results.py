@@ -13,13 +13,13 @@ Verdict = Literal["better", "worse", "unclear"]
 FEWEST_EPISODES = 10
 USUAL_DISCOUNT = 0.99
 CAVEAT = (
-    "The interval is for the luck of which episodes were logged. It does not cover the fitted "
-    "network's own error, actions that the logs never tried, or anything that the logged "
+    "This is a bootstrap confidence interval over episodes. It does not cover the fitted network's "
+    "own error, actions that the behaviour policy never tried, or anything that the logged "
     "observations leave out."
 )
 MODEL_CAVEAT = (
-    "This is a forecast from a model of the plant. Its interval is for the doubt between the "
-    "model's members and the luck of the logged segments. It does not cover conditions that the "
+    "This is a forecast from a model of the plant. Its confidence interval covers the spread of "
+    "the ensemble's members and of the logged segments. It does not cover conditions that the "
     "logs never met, so try the policy under supervision first."
 )
 
@@ -90,9 +90,7 @@ class Estimate:
     reward_per_step: float | None = None
     present_reward_per_step: float | None = None
     gain_per_step_interval: tuple[float, float] | None = None
-    travel: float | None = (
-        None  # the actuators' movement, as a multiple of the present controller's
-    )
+    travel: float | None = None  # the actuators' movement over the present controller's
     runs_away: bool | None = None  # under a lasting disturbance that the present controller holds
 
     def __post_init__(self) -> None:

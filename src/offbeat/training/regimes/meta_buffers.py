@@ -1,6 +1,5 @@
 """The episodes of meta-training on their way into each task's buffers, and into checkpoints."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
@@ -81,80 +80,52 @@ class TaskBuffers:
         return rows[-size:] if self._shape.in_order else rows[rng.integers(len(rows), size=size)]
 
     def flush(self, policy: PolicyParams, scalers: Scalers) -> None:
-        """Move the waiting episodes into the rings, in the units of `policy`."""
-        for trajectory in self.waiting:
-            episode, rewards = trajectory.episode, trajectory.episode.rewards
-            if trajectory.kind == "skill" and self._foreign_skills:
-                rewards = np.full_like(rewards, scalers.reward.center)
-            inputs = transitions_of(dataclasses.replace(episode, rewards=rewards))
-            rows = context(NUMPY, policy, inputs | {"skill": trajectory.skills[:, None]})
-            if trajectory.kind == "skill":
-                before = np.arange(len(rows))
-                self.buffers["skills"].add(
-                    trajectory.owner, np.column_stack([rows, before, before[::-1]])
-                )
+        """Move the waiting episodes into the buffers, in the units of `policy`."""
+        for episode, skills, kind, owner in self.waiting:
+            inputs = transitions_of(episode) | {"skill": skills[:, None]}
+            if kind == "skill" and self._foreign_skills:
+                inputs["reward"] = np.full_like(inputs["reward"], scalers.reward.center)
+            rows, before = context(NUMPY, policy, inputs), np.arange(len(skills))
+            if kind == "skill":
+                self.buffers["skills"].add(owner, np.column_stack([rows, before, before[::-1]]))
                 continue
-            self.buffers["rl"].add(trajectory.owner, self._transitions(trajectory, policy, scalers))
-            if trajectory.kind != "extra":
-                self.buffers["contexts"].add(trajectory.owner, rows)
+            self.buffers["rl"].add(owner, self._transitions(episode, skills, scalers))
+            if kind != "extra":
+                self.buffers["contexts"].add(owner, rows)
         self.waiting = []
 
     def _transitions(
-        self, trajectory: Trajectory, policy: PolicyParams, scalers: Scalers
+        self, episode: Episode, skills: Int[np.ndarray, "steps"], scalers: Scalers
     ) -> Float[np.ndarray, "decisions width"]:
         """One row for each decision, however many steps its skill was held."""
-        algorithm, episode, hold = (
-            self._algorithm,
-            trajectory.episode,
-            self._algorithm.steps_per_action,
-        )
-        assert policy.adaptation is not None
-        standard = (
-            episode.rewards - policy.adaptation.reward_center
-        ) * policy.adaptation.reward_scale
-        steps = np.arange(len(episode.rewards))
-        starts = steps[::hold]
+        algorithm, scaler, steps = self._algorithm, scalers.reward, np.arange(len(skills))
+        starts = steps[:: (hold := algorithm.steps_per_action)]
         lengths = np.diff(starts, append=len(steps))
         ended = (steps == steps[-1]) & episode.terminated
-        rewards = scalers.reward(episode.rewards, ended, algorithm.discount)
+        rewards = scaler(episode.rewards, ended, algorithm.discount)
+        standard = (episode.rewards - scaler.center) * (scaler.scale / algorithm.reward_scale)
         inputs = scalers.observation(episode.observations)
         if algorithm.skills:
-            actions = np.equal.outer(trajectory.skills[starts], np.arange(algorithm.skills))
+            actions = np.equal.outer(skills[starts], np.arange(algorithm.skills))
         else:
             actions = scalers.action.to_network(episode.actions)
-        return np.column_stack(
-            [
-                inputs[starts],
-                actions,
-                inputs[starts + lengths],
-                np.add.reduceat(rewards * algorithm.discount ** (steps % hold), starts),
-                np.where(ended[starts + lengths - 1], 0.0, algorithm.discount**lengths),
-                np.add.reduceat(standard, starts) / lengths,
-            ]
+        numbers = (
+            np.add.reduceat(rewards * algorithm.discount ** (steps % hold), starts),
+            np.where(ended[starts + lengths - 1], 0.0, algorithm.discount**lengths),
+            np.add.reduceat(standard, starts) / lengths,
         )
+        return np.column_stack([inputs[starts], actions, inputs[starts + lengths], *numbers])
 
     def state(self) -> tuple[list[list], dict[str, np.ndarray]]:
         """JSON and arrays for `restore`."""
         arrays: dict[str, np.ndarray] = {}
         for name, buffers in self.buffers.items():
             arrays |= nest(name, buffers.to_arrays())
-        episodes = [trajectory.episode for trajectory in self.waiting]
-        if episodes:
-            arrays["waiting/skills"] = np.concatenate(
-                [trajectory.skills for trajectory in self.waiting]
-            )
+        if episodes := [one.episode for one in self.waiting]:
+            arrays["waiting/skills"] = np.concatenate([one.skills for one in self.waiting])
             for name in "observations", "actions", "rewards":
                 arrays[f"waiting/{name}"] = np.concatenate([getattr(e, name) for e in episodes])
-        info = [
-            [
-                len(trajectory.skills),
-                episode.terminated,
-                episode.seed,
-                trajectory.kind,
-                trajectory.owner,
-            ]
-            for trajectory, episode in zip(self.waiting, episodes, strict=True)
-        ]
+        info = [[len(skills), e.terminated, e.seed, *rest] for e, skills, *rest in self.waiting]
         return info, arrays
 
     def restore(self, info: list[list], arrays: Mapping[str, np.ndarray]) -> None:

@@ -127,13 +127,11 @@ class MetaLoop(Loop):
             self.uploaded = stores.task_buffer() if phase.kind == "adapt" else stores.skill_buffer()
         if phase.kind == "reason":
             self.adapted = self.adapted or self.latest_policy(self.state)
-        first, length = self.state.updates, self.lengths[phase.kind]
-        with length.block(phase.amount - self.position.done) as updates:
-            self.state.carry = self.blocks[phase.kind](
-                self.state.carry, self.uploaded, first + updates
-            )
-            if self.state.updates < first + updates:
-                raise self.state.divergence()
+        state, first = self.state, self.state.updates
+        with self.lengths[phase.kind].block(phase.amount - self.position.done) as updates:
+            state.carry = self.blocks[phase.kind](state.carry, self.uploaded, first + updates)
+            if state.updates < first + updates:
+                raise state.divergence()
         self.exploring = None
         if phase.kind == "adapt":
             self.adapted = None
@@ -141,9 +139,7 @@ class MetaLoop(Loop):
 
     def fit_scalers(self) -> None:
         # Skill paths may come from another environment, whose rewards are not the tasks'.
-        episodes = [
-            trajectory.episode for trajectory in self.stores.waiting if trajectory.kind != "skill"
-        ]
+        episodes = [one.episode for one in self.stores.waiting if one.kind != "skill"]
         observations = np.concatenate([episode.observations for episode in episodes])
         rewards = np.concatenate([episode.rewards for episode in episodes])
         terminates, scalers = any(episode.terminated for episode in episodes), self.state.scalers
@@ -151,11 +147,10 @@ class MetaLoop(Loop):
             statistics = observations, rewards, terminates
             scalers = fit_to_warmup(self.algorithm, scalers, self.state.unfitted, *statistics)
         else:
-            warning = (
+            self.state.warn(
                 f"The initial {count(len(rewards), 'step')} are too few to measure any spread, so "
                 f"nothing is standardised. Raise --num-initial-steps to get {SHORTEST_WARMUP}."
             )
-            self.state.warn(warning)
         self.state.scalers, self.state.unfitted = scalers, ()
         self.exploring = None
         self.stores.flush(self.behaviour_policy(), scalers)
@@ -196,9 +191,8 @@ class MetaLoop(Loop):
         if not self.state.unfitted:
             self.stores.flush(params, scalers)
             if self.algorithm.normalize_observations:
-                self.state.warn(
-                    diagnostics.drift_warning(scalers.observation, episode.observations)
-                )
+                drift = diagnostics.drift_warning(scalers.observation, episode.observations)
+                self.state.warn(drift)
         if phase.kind != "skill" and simulator.ended:
             self.ended.append([float(episode.rewards.sum()), len(skills)])
         position.paths, position.episodes = position.paths + 1, position.episodes + 1

@@ -149,7 +149,8 @@ class ModelRegime(Regime):
             evidence = estimator(policy).to_json()
         for warning in evidence["estimate"].get("warnings", ()):
             state.warn(warning)
-        folder.write_evidence(state.run.path, evidence | {"files": state.job.data_facts["files"]})
+        evidence["files"] = state.job.data_facts["files"]
+        folder.write_json(state.run.path / folder.EVIDENCE_FILE, evidence)
         return {key: evidence["estimate"][key] for key in _FORECAST} | {
             "exogenous": self._diagnosis.exogenous
         }

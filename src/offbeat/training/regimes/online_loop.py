@@ -15,7 +15,7 @@ from offbeat.envs.pool import EnvPool
 from offbeat.envs.simulator import EnvironmentFailure
 from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.learner.compiled import BLOCK_SECONDS
-from offbeat.policy.actors import Actor
+from offbeat.policy.params import Actor
 from offbeat.policy.reward import Reward, of_rows
 from offbeat.replay.buffer import Buffer
 from offbeat.replay.mixed import ONLINE, MixedBuffer
