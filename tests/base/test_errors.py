@@ -6,6 +6,7 @@ import pytest
 from helpers import tank_file
 
 import offbeat
+import offbeat.algorithms.airl
 from offbeat.base.errors import about, naming_flags
 
 
@@ -25,6 +26,9 @@ def test_python_names_the_argument_and_the_command_line_the_flag(cli, tmp_path):
         ("Give one, or --no-absorbing.", "Give one, or `absorbing=False`."),
         ("the run's --seed and the data's --time", "the run's `seed` and the data's `time`"),
         ("--actions has no 'valve --open'.", "`actions` has no 'valve --open'."),
+        ("start it with --no-gui --log-level 2", "start it with --no-gui --log-level 2"),
+        ("plant --data/log.csv: no such file", "plant --data/log.csv: no such file"),
+        ("Run `ray start --name x`.", "Run `ray start --name x`."),
         ("runs/a--b/--c is a file.", "runs/a--b/--c is a file."),
         (
             "Run: offbeat evaluate a.b --env ID. Or give --env.",

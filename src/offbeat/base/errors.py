@@ -5,12 +5,23 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-# Messages are written with flags. Users' quoted text and whole commands are left as they are.
+# Messages are written with flags. Quoted text, paths and whole commands are left as they are.
 _FLAG = re.compile(
-    r"(?<!\w)'[^']*'|\"[^\"]*\""
+    r"(?<!\w)'[^']*'|\"[^\"]*\"|`[^`]*`"
     r"|\boffbeat (?:train|resume|evaluate|inspect|model|tune|sweep)\b.*?(?:\. |$)"
-    r"|(?<![^\s(])--(no-)?([a-z][a-z0-9]*(?:-[a-z0-9]+)*)"
+    r"|(?<![^\s(])--(no-)?([a-z][a-z0-9-]*)(?![\w/-]|\.\w)"
 )
+# Each `Settings` class adds its own. Any other flag is some other program's.
+ARGUMENT_NAMES = {
+    "out",
+    "overwrite",
+    "data",
+    "env",
+    "init_from",
+    "reward_from",
+    "familiar",
+    "double",
+}
 _on_command_line = False
 
 
@@ -22,9 +33,8 @@ class _NamesSettings(Exception):
 
 
 def _as_argument(found: re.Match[str]) -> str:
-    if not found[2]:
-        return found[0]
-    return f"`{found[2].replace('-', '_')}{'=False' if found[1] else ''}`"
+    name = (found[2] or "").replace("-", "_")
+    return f"`{name}{'=False' if found[1] else ''}`" if name in ARGUMENT_NAMES else found[0]
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
-from offbeat.base.errors import InputError, suggest
+from offbeat.base.errors import ARGUMENT_NAMES, InputError, suggest
 from offbeat.base.keywords import parse_keywords
 
 T = TypeVar("T")
@@ -167,6 +167,9 @@ class Settings:
     """A frozen dataclass whose fields are converted and checked when it is made."""
 
     title: ClassVar[str] = ""  # of a group of flags in a command's help
+
+    def __init_subclass__(cls) -> None:
+        ARGUMENT_NAMES.update(cls.__annotations__)
 
     def __post_init__(self) -> None:
         for name, field in self.fields().items():

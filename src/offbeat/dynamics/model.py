@@ -24,7 +24,7 @@ from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.responses import Response, plant_responses
 from offbeat.dynamics.segments import Segments
 from offbeat.dynamics.settings import MODEL_FILE
-from offbeat.dynamics.simulation import ALL, Simulator
+from offbeat.dynamics.simulation import ALL, ModelSimulator
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler, Trajectories
 from offbeat.dynamics.validation import Validation, drift_problems, outcome_problems
@@ -83,8 +83,8 @@ class FittedModel:
         }
         store.write(folder / MODEL_FILE, store.Stored("model", info, arrays))
 
-    def simulator(self, members: np.ndarray = ALL) -> Simulator:
-        return Simulator(self.ensemble, self.diagnosis.logs, members)
+    def simulator(self, members: np.ndarray = ALL) -> ModelSimulator:
+        return ModelSimulator(self.ensemble, self.diagnosis.logs, members)
 
     @cached_property
     def responses(self) -> list[Response]:

@@ -17,7 +17,7 @@ from offbeat.dynamics.controller import (
     pid_regressors,
 )
 from offbeat.dynamics.fitting import fit_ensemble
-from offbeat.dynamics.simulation import Scenario, Simulation, Simulator
+from offbeat.dynamics.simulation import ModelSimulator, Scenario, Simulation
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -47,7 +47,7 @@ class PresentController:
 
 
 def fit_present_controller(
-    simulator: Simulator,
+    simulator: ModelSimulator,
     scenario: Scenario,
     chosen: Bool[np.ndarray, "rows"],
     counted: Bool[np.ndarray, "steps runs"],
@@ -102,7 +102,9 @@ def fit_present_controller(
     return PresentController([best, *alike], best.misfit < _FAITHFUL or tracks)
 
 
-def travel(simulator: Simulator, run: Simulation) -> Float[np.ndarray, "steps members runs action"]:
+def travel(
+    simulator: ModelSimulator, run: Simulation
+) -> Float[np.ndarray, "steps members runs action"]:
     """Each step's move, as a share of the range."""
     logs = simulator.logs
     ranges = np.ptp(logs.data.action_space.ends, axis=0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from offbeat.dynamics.simulation import Act, Controller, Scenario, Simulator
+from offbeat.dynamics.simulation import Act, Controller, ModelSimulator, Scenario
 from offbeat.dynamics.trajectories import Trajectories, sample
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def typical_rows(logs: Trajectories, lags: int, count: int) -> Int[np.ndarray, "
     return rows[np.argsort(distance, kind="stable")[:count]]
 
 
-def plant_responses(simulator: Simulator) -> list[Response]:
+def plant_responses(simulator: ModelSimulator) -> list[Response]:
     """From half a standard deviation of each action, up and down, in open loop."""
     logs, structure = simulator.logs, simulator.ensemble.structure
     starts = typical_rows(logs, structure.lags, _STARTS)
@@ -85,7 +85,7 @@ def plant_responses(simulator: Simulator) -> list[Response]:
 
 
 def set_point_responses(
-    simulator: Simulator, controller: Controller, steps: int
+    simulator: ModelSimulator, controller: Controller, steps: int
 ) -> list[SetPointResponse]:
     """Each set point rises by its reading's standard deviation, once the loop has come to rest."""
     logs, structure, responses = simulator.logs, simulator.ensemble.structure, []

@@ -71,7 +71,7 @@ class Simulation:
 
 
 @dataclass(frozen=True, eq=False)
-class Simulator:
+class ModelSimulator:
     """Some members of an ensemble, and the logs that their runs start from."""
 
     ensemble: Ensemble

@@ -13,7 +13,7 @@ from offbeat.dynamics.ensemble import Ensemble, reward_errors, reward_inputs
 from offbeat.dynamics.excitation import FEWEST_TRANSITIONS, Excitation
 from offbeat.dynamics.formula import RewardFormula, around
 from offbeat.dynamics.segments import Segments
-from offbeat.dynamics.simulation import TRAINING, Scenario, Simulator, logged_actions
+from offbeat.dynamics.simulation import TRAINING, ModelSimulator, Scenario, logged_actions
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Trajectories, sample
 
@@ -87,7 +87,7 @@ def validate(ensemble: Ensemble, logs: Trajectories, segments: Segments) -> Vali
     errors, logged = _predict(ensemble, logs, sample(usable, _STARTS), horizon)
     fits = 100 * (1 - np.sqrt(np.square(errors).mean(axis=1)) / (logged[1:].std(axis=1) + 1e-30))
     rows = sample(usable, 5000, (structure.lags + 1) * logs.width)
-    left = Simulator(ensemble, logs, TRAINING).residuals(rows).mean(axis=0)
+    left = ModelSimulator(ensemble, logs, TRAINING).residuals(rows).mean(axis=0)
     kurtosis = (left**4).mean(axis=0) / (np.square(left).mean(axis=0) ** 2 + 1e-60)
     good = (explained[-1] > _GOOD) | (explained[min(SHORT_HORIZON, horizon) - 1] > _EXACT)
     good |= (explained[-1] > _NOISY) & (kurtosis < _NOISE_KURTOSIS)
@@ -129,7 +129,9 @@ def drift_problems(
     rows = sample(logs.with_history(structure.lags), 20_000, (structure.lags + 1) * logs.width)
     if len(rows) < FEWEST_TRANSITIONS:
         return ["These logs have too few rows to test the model on. Log for longer."]
-    errors = np.sqrt(np.square(Simulator(ensemble, logs, TRAINING).residuals(rows)).mean((0, 1)))
+    errors = np.sqrt(
+        np.square(ModelSimulator(ensemble, logs, TRAINING).residuals(rows)).mean((0, 1))
+    )
     moved = excitation.enough and validate(ensemble, logs, segments).problems
     problem = (
         "The model does not predict these logs as it does its own, so the plant may have changed. "
@@ -179,7 +181,7 @@ def _predict(
 ]:
     """The errors of the members' mean, and the logged readings."""
     scenario, readings = Scenario.logged(logs, starts, steps), list(ensemble.structure.readings)
-    run = Simulator(ensemble, logs, TRAINING).run(logged_actions(logs), scenario)
+    run = ModelSimulator(ensemble, logs, TRAINING).run(logged_actions(logs), scenario)
     return (run.table[2:].mean(axis=1) - scenario.rows[1:])[..., readings], scenario.rows[
         ..., readings
     ]

@@ -73,13 +73,13 @@ def export(
         if params.adaptation:
             files[file.with_suffix(".observe.onnx")] = signatures.observe_signature(params, dtype)
         names, metadata = params.observation_names, _metadata(params)
-    names = names or tuple(column_names(params.observation.space, "observation"))
+    names = names or tuple(column_names(params.own_observation.space, "observation"))
     if not double:
-        _warn_if_coarse(params.observation, names)
+        _warn_if_coarse(params.own_observation, names)
 
     metadata |= {
         "observation_names": names,
-        "observation_space": params.observation.space.to_json(),
+        "observation_space": params.own_observation.space.to_json(),
         "action_space": params.action.space.to_json(),
     }
     results, contents = [], {}

@@ -29,7 +29,7 @@ class Signature:
 
 def policy_signature(params: PolicyParams, dtype: Any, familiar: bool) -> Signature:
     """`dtype` is that of the observations. `action` is always the first output."""
-    observations, actions = params.observation.space, params.action.space
+    observations, actions = params.own_observation.space, params.action.space
     inputs, shapes = {"observation": Port(dtype, observations.shape)}, {"action": actions.shape}
     if params.history:
         shapes["next_history"] = (params.history.steps * (observations.size + actions.size),)
@@ -59,7 +59,7 @@ def observe_signature(params: PolicyParams, dtype: Any) -> Signature:
     assert params.adaptation is not None
     inputs = {
         "belief": Port(np.float32, (params.adaptation.encoder.memory_size,)),
-        "observation": Port(dtype, params.observation.space.shape),
+        "observation": Port(dtype, params.own_observation.space.shape),
         "action": Port(np.float32, params.action.space.shape),
         "reward": Port(np.float32),
     }
@@ -74,7 +74,7 @@ def observe_signature(params: PolicyParams, dtype: Any) -> Signature:
 
 
 def reward_signature(params: RewardParams, dtype: Any) -> Signature:
-    inputs = {"observation": Port(dtype, params.observation.space.shape)}
+    inputs = {"observation": Port(dtype, params.own_observation.space.shape)}
     if params.network.inputs == "state-action":
         inputs["action"] = Port(np.float32, params.action.space.shape)
     elif params.network.inputs == "state-next-state":

@@ -67,7 +67,7 @@ def _size(name: str, values: np.ndarray, params: PolicyParams | RewardParams) ->
     if name == "action":
         return ranges
     if name == "next_history":
-        return np.resize(np.r_[params.observation.scale, ranges], values.shape[-1])
+        return np.resize(np.r_[params.own_observation.scale, ranges], values.shape[-1])
     # A belief's precisions are exponentials of the network's outputs, and magnify its rounding.
     return max(float(np.abs(values).max()), 1.0) * (10 if name == "next_belief" else 1)
 
@@ -78,9 +78,9 @@ def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator
 
     def transition() -> dict[str, np.ndarray]:
         return {
-            "observation": _observations(params.observation, ood, rng),
+            "observation": _observations(params.own_observation, ood, rng),
             "action": _actions(params.action.space, rng),
-            "next_observation": _observations(params.observation, ood, rng),
+            "next_observation": _observations(params.own_observation, ood, rng),
             "reward": center + rng.standard_normal((ROWS, 1)) / scale,
         }
 
@@ -92,7 +92,7 @@ def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator
     if params.history:
         # Half of the histories hardly move. Wild ones pin an incremental actor at its bounds.
         rows, calm = inputs["observation"], rng.random((ROWS, 1)) < 0.5
-        drift = 0.02 * params.observation.scale * (np.array(params.observation.widths) == 0)
+        drift = 0.02 * params.own_observation.scale * (np.array(params.own_observation.widths) == 0)
         steps = [
             np.where(calm, near, wild)
             for _ in range(params.history.steps)

@@ -20,9 +20,12 @@ def actions_at(
     params: PolicyParams, rows: Real[np.ndarray, "rows columns"]
 ) -> Real[np.ndarray, "rows action"]:
     """Flat actions, with codes for labels. Each row is an observation followed by any history."""
-    result, size = np.empty((len(rows), params.action.space.size)), params.observation.space.size
+    result, size = (
+        np.empty((len(rows), params.action.space.size)),
+        params.own_observation.space.size,
+    )
     try:
-        for part in chunks(len(rows), max(256, params.scaler.size)):
+        for part in chunks(len(rows), max(256, params.observation.size)):
             state, inputs = {"history": rows[part, size:]}, {"observation": rows[part, :size]}
             result[part] = step(NUMPY, params, state, inputs)[0]["action"]
     except FloatingPointError:
@@ -36,6 +39,6 @@ def familiar_at(
     params: PolicyParams, rows: Real[np.ndarray, "rows columns"]
 ) -> Bool[np.ndarray, "rows"]:
     result = np.empty(len(rows), bool)
-    for part in chunks(len(rows), 512 + params.observation.size):
+    for part in chunks(len(rows), 512 + params.own_observation.size):
         result[part] = is_familiar(NUMPY, params, rows[part])[:, 0]
     return result

@@ -25,7 +25,7 @@ _ADAPTIVE = "adaptive"
 
 
 def pack(params: PolicyParams) -> store.Stored:
-    info, arrays = pack_transforms(params.scaler, params.action)
+    info, arrays = pack_transforms(params.observation, params.action)
     info |= {
         "head": params.actor.kind,
         "observation_names": params.observation_names,
@@ -55,7 +55,7 @@ def pack(params: PolicyParams) -> store.Stored:
 
 def unpack(stored: store.Stored) -> PolicyParams:
     info, arrays = stored.info, stored.arrays
-    scaler, action = unpack_transforms(stored)
+    observation, action = unpack_transforms(stored)
     kind, heads, adaptation, skills = info["head"], action.spec.heads, None, None
     if kind == _ADAPTIVE:
         encoder = Encoder.from_arrays(info["bottleneck"], store.under("encoder", arrays))
@@ -66,7 +66,7 @@ def unpack(stored: store.Stored) -> PolicyParams:
     history, ood = info.get("history"), store.under("familiar", arrays)
     return PolicyParams(
         _actor(kind, heads, store.under("actor", arrays)),
-        scaler,
+        observation,
         action,
         history=history and History(history["steps"], tuple(history["rest"])),
         num_skills=info.get("num_skills", 0),

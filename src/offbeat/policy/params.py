@@ -31,7 +31,7 @@ class Adaptation:
 @dataclass(frozen=True, eq=False)
 class PolicyParams:
     actor: Actor
-    scaler: ObservationTransform  # of the observation followed by any history or skill
+    observation: ObservationTransform  # of rows that end in any history or skill
     action: ActionTransform
     history: History | None = None
     num_skills: int = 0  # it is told which one to follow
@@ -45,6 +45,6 @@ class PolicyParams:
     provenance: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
-    def observation(self) -> ObservationTransform:
+    def own_observation(self) -> ObservationTransform:
         """The transform of the environment's own observation."""
-        return first_part(self.scaler) if self.history or self.num_skills else self.scaler
+        return first_part(self.observation) if self.history or self.num_skills else self.observation

@@ -86,9 +86,10 @@ class Policy:
             raise InputError(
                 "the observation is so large that the network overflows. Check it."
             ) from None
-        shape = self._params.action.space.shape
-        if len(shape) != 1:  # a lone choice becomes a scalar, which can be a dict's key
-            action = action.reshape(action.shape[:-1] + shape)[()]
+        if len(shape := self._params.action.space.shape) != 1:
+            action = action.reshape(action.shape[:-1] + shape)
+            # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
+            action = action[()] if self._params.action.spec.heads else action
         return self._names.labelled(action, not shape) if self.labels else action
 
     def _step(self, observation: Any, rng: np.random.Generator | None) -> Arrays:

@@ -46,6 +46,10 @@ class RewardParams:
     action: ActionTransform
 
     @property
+    def own_observation(self) -> ObservationTransform:
+        return self.observation  # it has no history or skill
+
+    @property
     def absorbing_state(self) -> Float[np.ndarray, "inputs"]:
         return np.append(np.zeros(self.observation.size, np.float32), np.float32(1))
 

@@ -37,7 +37,7 @@ class SkillPolicy(Policy):
     def with_skill(self, skill: int) -> Policy:
         """An ordinary policy that always follows one skill."""
         params, skill = params_of(self), int(self._checked(skill, ()))
-        inputs, actor = params.observation.size, cast(ContinuousActor, params.actor)
+        inputs, actor = params.own_observation.size, cast(ContinuousActor, params.actor)
 
         def fixed(layers: Layers) -> Layers:
             # A one-hot input adds one row of the first weights to the bias.
@@ -49,7 +49,7 @@ class SkillPolicy(Policy):
                 actor=dataclasses.replace(
                     actor, layers=fixed(actor.layers), gate=fixed(actor.gate)
                 ),
-                scaler=params.observation,
+                observation=params.own_observation,
                 num_skills=0,
                 provenance=self.provenance | {"skill": skill},
             )

@@ -42,9 +42,9 @@ def step(
         past = state["history"]
         if "reset" in inputs:
             past = ops.where(inputs["reset"], history.at_rest(rows, ops), past)
-        x = params.scaler(ops.concatenate([rows, past], axis=-1), ops)
+        x = params.observation(ops.concatenate([rows, past], axis=-1), ops)
     else:
-        x = params.observation(rows, ops)
+        x = params.own_observation(rows, ops)
     if params.num_skills:
         x = ops.concatenate([x, _one_hot_skill(ops, params, inputs["skill"])], axis=-1)
     if adaptation:
@@ -68,12 +68,12 @@ def step(
 def is_familiar(ops: Ops, params: PolicyParams, rows: Any) -> Any:
     """One column that says whether each observation is in distribution. NaN is not."""
     assert params.ood is not None
-    x = params.observation.encode(rows, ops)
+    x = params.own_observation.encode(rows, ops)
     inside = params.ood.contains(x, ops)
-    if not (columns := np.count_nonzero(params.observation.widths)):
+    if not (columns := np.count_nonzero(params.own_observation.widths)):
         return inside
     # A value that a discrete column never had leaves its one-hot vector empty.
-    marked = ops.where(inside, x, 0) * params.observation.is_one_hot
+    marked = ops.where(inside, x, 0) * params.own_observation.is_one_hot
     return marked.sum(axis=-1, keepdims=True) > columns - 0.5
 
 
@@ -92,12 +92,12 @@ def context(ops: Ops, params: PolicyParams, inputs: Arrays) -> Any:
     adaptation, action = params.adaptation, params.action.to_network(inputs["action"], ops)
     assert adaptation is not None
     parts = [
-        params.observation(inputs["observation"], ops),
+        params.own_observation(inputs["observation"], ops),
         action,
         ops.standardize(inputs["reward"], adaptation.reward_center, 1 / adaptation.reward_scale),
     ]
     if adaptation.next_observations:
-        parts.append(params.observation(inputs["next_observation"], ops))
+        parts.append(params.own_observation(inputs["next_observation"], ops))
     if params.skills:
         skill = inputs["skill"] if "skill" in inputs else _nearest_skill(ops, params, inputs)
         parts.append(_one_hot_skill(ops, params.skills, skill))

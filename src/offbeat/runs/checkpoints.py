@@ -58,7 +58,7 @@ class Checkpoint:
     @property
     def scalers(self) -> Scalers:
         own = self.policy
-        return Scalers(own.scaler, own.action, self.reward_scaler, own.history, own.num_skills)
+        return Scalers(own.observation, own.action, self.reward_scaler, own.history, own.num_skills)
 
     def write(self, path: Path) -> None:
         policy = pack(self.policy)
@@ -87,7 +87,7 @@ class Checkpoint:
             reward_scaler=RewardTransform(**info["reward_transform"]),
             arrays=store.under("carry", stored.arrays),
             progress=Progress(**info["ledger"]),
-            warned=info.get("warned", []),
+            warned=info.get("warned", _warned(info["ledger"]["warnings"])),
             config=info["config"],
             data_fingerprint=info["data_fingerprint"],
             online=OnlineState(info["online"], store.under("online", stored.arrays))
@@ -95,6 +95,12 @@ class Checkpoint:
             else None,
             reward=unpack_reward(stored),
         )
+
+
+def _warned(warnings: list[str]) -> list[str]:
+    """The types of warnings in a checkpoint from before they were stored."""
+    starts = {"ValueRangeWarning": "Q-values have left", "DriftWarning": "An observation has left"}
+    return [name for name, start in starts.items() if any(w.startswith(start) for w in warnings)]
 
 
 def save_latest(folder: Path, checkpoint: Checkpoint) -> Path:

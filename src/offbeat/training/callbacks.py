@@ -73,7 +73,7 @@ class LoggerCallback(Callback):
 
     def on_start(self) -> None:
         state, self.every = self.state, self.settings.log_every
-        copies = logging_to(state.job.config.loggers, state.run, state.context.callback)
+        copies = logging_to(state.job.config.loggers, state.run, state.context.on_metrics)
         self._publish = state.resources.enter_context(copies)
 
     def measure(self) -> Row | None:

@@ -18,13 +18,14 @@ class RunContext:
     """The run's surroundings. None of them changes what is learned."""
 
     progress: bool = True
-    callback: MetricsCallback | None = None
+    on_metrics: MetricsCallback | None = None
     on_checkpoint: Callable[[], None] | None = None
     learner: Learner = _ALONE
+    resume_hint: str | None = None  # for a run inside another, that one's
 
 
 @dataclass(frozen=True)
-class Inputs:
+class SetupInputs:
     """What setting a run up has to go by."""
 
     out: Path

@@ -15,7 +15,7 @@ from offbeat.data.options import TABLE_OPTIONS, DataOptions, UnknownRolesError
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.config import Config, RunSettings
 from offbeat.runs.folder import DATA_FILE
-from offbeat.training.context import Inputs
+from offbeat.training.context import SetupInputs
 from offbeat.training.warm_start import run_of, saved_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 def find_dataset(
     config: Config,
     data: Episodes | None,
-    inputs: Inputs,
+    inputs: SetupInputs,
     saved_options: Mapping[str, Any] | None = None,
 ) -> tuple[Config, Episodes | None]:
     """Any dataset, and a config that finds it again: in its files if possible, else in the run.
@@ -56,7 +56,7 @@ def find_dataset(
     return dataclasses.replace(config.with_values(data=DATA_FILE), data=options), data
 
 
-def _load(config: Config, inputs: Inputs, saved: Mapping[str, Any] | None) -> Episodes:
+def _load(config: Config, inputs: SetupInputs, saved: Mapping[str, Any] | None) -> Episodes:
     """A table whose columns nothing names is read as an earlier command read its own."""
     try:
         return load(config.run.data, config.data, inputs.info, inputs.progress)

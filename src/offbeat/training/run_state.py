@@ -60,6 +60,8 @@ class RunState:
 
     @property
     def resume_hint(self) -> str:
+        if self.context.resume_hint:
+            return self.context.resume_hint
         if self.job.schedule.online and not self.job.config.run.env:
             return f"Go on with: offbeat.resume({str(self.run.path)!r}, env=...)"
         return f"Go on with: offbeat resume {quoted(self.run.path)}"

@@ -22,7 +22,7 @@ def seen_inputs(
 ) -> Float[np.ndarray, "sample inputs"]:
     """A sample of the first columns as a network takes them, with the extremes of each."""
     table, size = packed[:, : len(widths)], sum(width or 1 for width in widths)
-    parts = [table[spread(len(table), min(_MOST_ROWS, max(100, _MOST_VALUES // size)))]]
+    parts = [table[_some_rows(len(table), min(_MOST_ROWS, max(100, _MOST_VALUES // size)))]]
     extremes = table[:0]
     for rows in chunks(*table.shape):
         extremes = np.concatenate([extremes, table[rows]])
@@ -38,14 +38,14 @@ def logged_observations(buffer: OfflineBuffer) -> Float[np.ndarray, "rows column
     return table if buffer.size > 0.9 * len(buffer.actions) else table[np.asarray(buffer.rows)]
 
 
-def spread(rows: int, most: int) -> np.ndarray:
+def _some_rows(rows: int, most: int) -> np.ndarray:
     """Up to `most` row numbers. They are random, since an even step could match the episodes'."""
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
 
 
 def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, Any]]:
     """For the first dimensions, logged actions and the policy's own in the same states."""
-    rows, transform = np.asarray(buffer.rows)[spread(buffer.size, _DOTS)], policy.action
+    rows, transform = np.asarray(buffer.rows)[_some_rows(buffer.size, _DOTS)], policy.action
     inputs = one_hot_columns(np.asarray(buffer.observations)[rows], buffer.widths, NUMPY)
     logged = np.asarray(buffer.actions)[rows].astype(int if transform.spec.heads else float)
     theirs, ours = (transform.to_env(actions).T for actions in (logged, policy.actor.act(inputs)))
@@ -63,7 +63,7 @@ def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, 
 
 
 def reward_pairs(true: Sequence[np.ndarray], learned: Sequence[np.ndarray]) -> dict[str, Any]:
-    rows = spread(sum(map(len, true)), _DOTS)
+    rows = _some_rows(sum(map(len, true)), _DOTS)
     return {
         "true": rounded(np.concatenate(true)[rows]),
         "learned": rounded(np.concatenate(learned)[rows]),

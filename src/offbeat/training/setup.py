@@ -22,7 +22,7 @@ from offbeat.runs.config import OTHER_RUNS, Config
 from offbeat.runs.loggers import check_loggers
 from offbeat.training import datasets
 from offbeat.training.configs import refuse_unused
-from offbeat.training.context import Inputs
+from offbeat.training.context import SetupInputs
 from offbeat.training.device_loader import streaming_warning
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
@@ -72,30 +72,32 @@ def set_up(
     info = (
         dataclasses.replace(EnvInfo.probe(configured), limit_override=limit) if configured else None
     )
-    inputs = Inputs(out, env, configured, info, progress, resuming, checkpoint)
+    inputs = SetupInputs(out, env, configured, info, progress, resuming, checkpoint)
     regime = regime_class(config.algorithm, online)(config, inputs)
+    reward = _given_reward(config, inputs)  # before the dataset, which is slow to read
     if not resuming:
         config, data = regime.find_dataset(config, data)
         refuse_unused(config)  # again, since the dataset may have brought options
     elif data is None and config.run.data:
         data = load([out / name for name in config.run.data], config.data, info, progress)
 
-    job, warnings = _make_job(config, data, regime, inputs)
+    job, warnings = _make_job(config, data, reward or _given_reward(config, inputs), regime)
     if checkpoint:
         _check_unchanged(checkpoint, job, out)
     return Setup(config, data, regime, job, notes + warnings)
 
 
 def _make_job(
-    config: Config, data: Episodes | None, regime: Regime, inputs: Inputs
+    config: Config, data: Episodes | None, reward: Reward | None, regime: Regime
 ) -> tuple[Job, list[str]]:
-    schedule, info = regime.schedule(config, has_data=data is not None), inputs.info
+    inputs, info = regime.inputs, regime.inputs.info
+    schedule = regime.schedule(config, has_data=data is not None)
     if schedule.online and info is None:
         raise InputError(
             f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
         )
     problem = Problem.of_data(data) if data else Problem.of_env(cast(EnvInfo, info), config.data)
-    if reward := _given_reward(config, inputs):
+    if reward:
         problem = datasets.relabelled(problem, reward, config.algorithm)
     algorithm, problem = regime.check(config, problem)
     config = dataclasses.replace(config, algorithm=algorithm)
@@ -124,7 +126,7 @@ def _make_job(
     check_network(algorithm.widths(spec), algorithm._sampling.batch_size)
     config = dataclasses.replace(config, algorithm=algorithm).with_values(
         **schedule.settings,
-        history=scalers.history.steps if scalers.history else 0,  # saved weights may bring one
+        history=scalers.history.steps if scalers.history else config.data.history,  # or a saved one
         eval_episodes=algorithm._usual_episodes if episodes is None else episodes,
     )
 
@@ -153,7 +155,7 @@ def _make_job(
     return job, [*warnings, *start.notes, *algorithm._cautions(spec)]
 
 
-def _given_reward(config: Config, inputs: Inputs) -> Reward | None:
+def _given_reward(config: Config, inputs: SetupInputs) -> Reward | None:
     """A run keeps a copy, unless it was killed before it could."""
     if not config.run.reward_from:
         return None

@@ -119,6 +119,8 @@ class Trainer:
 
     def checkpoint(self, resumable: bool) -> Checkpoint:
         state = self.state
+        if online := self.loop.online_state() if resumable else None:
+            online.info["unfitted"] = state.unfitted
         return Checkpoint(
             policy=self.policy(),
             reward_scaler=state.scalers.reward,
@@ -127,7 +129,7 @@ class Trainer:
             warned=sorted(state.warned),
             config=state.job.config.to_dict(),
             data_fingerprint=state.job.data_facts.get("sha256", ""),
-            online=self.loop.online_state() if resumable else None,
+            online=online,
             reward=state.learned_reward(),
         )
 

@@ -154,7 +154,7 @@ def _check_observations(checkpoint: Checkpoint, problem: Problem) -> None:
     """Also the layout and names of the actions, which go with them."""
     policy, data = checkpoint.policy, problem.data
     for what, theirs, ours in (
-        ("observations", policy.observation.space, problem.observation_space),
+        ("observations", policy.own_observation.space, problem.observation_space),
         ("actions", policy.action.space, problem.action_space),
     ):
         fits = same_layout(theirs, ours)
@@ -173,7 +173,7 @@ def _check_observations(checkpoint: Checkpoint, problem: Problem) -> None:
     if not data:
         return
     for table in data.observations, data.extra_observations:
-        check_choices(table, policy.observation.space, "observations", _row_of_the_data)
+        check_choices(table, policy.own_observation.space, "observations", _row_of_the_data)
     for saved_names, names in (
         (policy.observation_names, data.origin.observation_names),
         (policy.action_names, data.origin.action_names),

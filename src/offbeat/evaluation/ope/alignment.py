@@ -42,7 +42,7 @@ def matched(policy: Policy, data: Episodes) -> Episodes:
     data = aligned(policy, data, with_others=False)
     if history := (params := params_of(policy)).history:
         data = stacked(data, history, params.action.nearest(data.actions))
-        return dataclasses.replace(data, observation_space=params.scaler.space)
+        return dataclasses.replace(data, observation_space=params.observation.space)
     return data
 
 

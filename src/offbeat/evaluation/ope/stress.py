@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from offbeat.base.formatting import number
-from offbeat.dynamics.simulation import Controller, Scenario, Simulation, Simulator
+from offbeat.dynamics.simulation import Controller, ModelSimulator, Scenario, Simulation
 
 # Loads on each action, in its standard deviations, and biases on each reading, in its noise.
 LOADS, BIASES = (-2, -1, 1, 2), (-0.3, -0.1, 0.1, 0.3)
@@ -15,7 +15,7 @@ RUNAWAY = 0.25
 
 
 def beyond(
-    simulator: Simulator, run: Simulation
+    simulator: ModelSimulator, run: Simulation
 ) -> Float[np.ndarray, "steps members runs columns"]:
     """How far each column lies outside its logged range, as a share of that range."""
     low, high = simulator.ensemble.ends
@@ -25,7 +25,10 @@ def beyond(
 
 
 def find_runaway(
-    simulator: Simulator, policy: Controller, present: Controller, starts: Int[np.ndarray, "runs"]
+    simulator: ModelSimulator,
+    policy: Controller,
+    present: Controller,
+    starts: Int[np.ndarray, "runs"],
 ) -> str | None:
     """Words for the worst disturbance that only the policy runs away under, in most members."""
     logs, ensemble = simulator.logs, simulator.ensemble

@@ -23,12 +23,12 @@ from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.config import Config
 from offbeat.spaces.transforms import Scalers
 from offbeat.training import data_sources, datasets, samples
-from offbeat.training.context import Inputs
+from offbeat.training.context import SetupInputs
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 from offbeat.training.run_state import RunState
 from offbeat.training.scalers import fit_scalers, needing_statistics
-from offbeat.training.schedule import Schedule
+from offbeat.training.schedule import Schedule, steps_of
 from offbeat.training.warm_start import Initialization, is_same, saved_checkpoint, warm_start
 
 # Every evaluation starts from the same episodes, far from the seeds that people test with.
@@ -73,7 +73,7 @@ class Regime(ABC):
     unused: ClassVar[frozenset[str]] = frozenset()  # shared settings that do nothing in it
     unit: ClassVar[str] = "steps"  # what a run's steps are called
 
-    def __init__(self, config: Config, inputs: Inputs) -> None:
+    def __init__(self, config: Config, inputs: SetupInputs) -> None:
         """Read what its own settings name."""
         self.inputs = inputs
 
@@ -86,8 +86,9 @@ class Regime(ABC):
             config = config if data else data_sources.with_saved_dataset(config)
         return data_sources.find_dataset(config, data, self.inputs)
 
-    @abstractmethod
-    def schedule(self, config: Config, has_data: bool) -> Schedule: ...
+    def schedule(self, config: Config, has_data: bool) -> Schedule:
+        """By default, every step is an update."""
+        return Schedule(steps_of(config), settings={"steps": steps_of(config)})
 
     def check(self, config: Config, problem: Problem) -> tuple[Algorithm, Problem]:
         """Refuse what it cannot learn. Returns both as they are to be used."""

@@ -19,7 +19,7 @@ from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.config import Config, RunSettings, SkillSettings
 from offbeat.runs.folder import CONFIG_FILE, SKILLS, Run
 from offbeat.spaces.kinds import Box, Space, knows_values, same_layout, within
-from offbeat.training.context import Inputs
+from offbeat.training.context import SetupInputs
 from offbeat.training.launch import resume_run, start_run
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import Loop, require_same
@@ -31,7 +31,7 @@ from offbeat.training.warm_start import saved_checkpoint
 class HierarchicalRegime(TaskFamilyRegime):
     settings = SkillSettings
 
-    def __init__(self, config: Config, inputs: Inputs) -> None:
+    def __init__(self, config: Config, inputs: SetupInputs) -> None:
         super().__init__(config, inputs)
         self._settings = cast(SkillSettings, config.regime)
         self.skills = inputs.checkpoint.policy.skills if inputs.checkpoint else self._given(config)
@@ -80,7 +80,7 @@ class HierarchicalRegime(TaskFamilyRegime):
                 "--skill-steps does nothing, since the skills are given. Leave it out."
             )
         with about("the skills"):
-            _check_fit(skills.observation.space, skills.action.space, problem)
+            _check_fit(skills.own_observation.space, skills.action.space, problem)
         if algorithm.num_skills not in (None, skills.num_skills):
             raise InputError(
                 f"there are {skills.num_skills} skills, not {algorithm.num_skills}. "
@@ -101,7 +101,7 @@ class HierarchicalRegime(TaskFamilyRegime):
         """Start or finish the DIAYN run inside this run's folder."""
         config, run, hint = state.job.config, state.job.config.run, state.resume_hint
         place, env = state.run.path / SKILLS, self.skill_env or self.inputs.given_env
-        context = dataclasses.replace(state.context, callback=None)
+        context = dataclasses.replace(state.context, on_metrics=None, resume_hint=hint)
         settings = RunSettings(
             env=self.skill_env or run.env,
             env_kwargs=None if self.skill_env else run.env_kwargs,
@@ -121,8 +121,7 @@ class HierarchicalRegime(TaskFamilyRegime):
         except Interrupted:
             raise Interrupted(f"Stopped while finding skills. {hint}") from None
         except EnvironmentFailure as error:
-            what = str(error).rpartition(" Go on with")[0] or f"{error}."
-            raise EnvironmentFailure(f"finding skills, {what} {hint}") from error.__cause__
+            raise EnvironmentFailure(f"finding skills, {error}") from error.__cause__
 
 
 def _check_fit(observations: Space, actions: Space, problem: Problem) -> None:

@@ -240,6 +240,5 @@ class MetaLoop(Loop):
             "ended": self.ended,
             "reasoned": self.adapted is not None,
             "waiting": waiting,
-            "unfitted": self.state.unfitted,
         }
         return OnlineState(info, arrays)

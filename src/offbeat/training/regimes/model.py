@@ -25,7 +25,7 @@ from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.config import Config, OnlineSettings
 from offbeat.spaces.transforms import Scalers
 from offbeat.training import data_sources, datasets
-from offbeat.training.context import Inputs
+from offbeat.training.context import SetupInputs
 from offbeat.training.device_loader import DeviceLoader
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
@@ -34,7 +34,7 @@ from offbeat.training.regimes.model_basis import first_weights
 from offbeat.training.regimes.model_rollouts import rollout_sampler, with_memory
 from offbeat.training.regimes.offline import OfflineLoop
 from offbeat.training.run_state import RunState
-from offbeat.training.schedule import Schedule, steps_of
+from offbeat.training.schedule import Schedule
 from offbeat.training.warm_start import Initialization
 
 _FORECAST = "verdict", "reason", "reward_per_step", "present_reward_per_step", "travel"
@@ -49,7 +49,7 @@ class ModelRegime(Regime):
     )
     unit = "updates"
 
-    def __init__(self, config: Config, inputs: Inputs) -> None:
+    def __init__(self, config: Config, inputs: SetupInputs) -> None:
         super().__init__(config, inputs)
         self._settings, own = cast(ModelSettings, config.regime), inputs.out / MODEL_FILE
         if own.exists() and not (inputs.resuming or folder.has_own_model(inputs.out)):
@@ -70,9 +70,6 @@ class ModelRegime(Regime):
             data = self._given.diagnosis.logs.data
         options = self._given.provenance.get("options", {})
         return data_sources.find_dataset(config, data, self.inputs, options)
-
-    def schedule(self, config: Config, has_data: bool) -> Schedule:
-        return Schedule(steps_of(config), settings={"steps": steps_of(config)})
 
     def check(self, config: Config, problem: Problem) -> tuple[Algorithm, Problem]:
         data = cast(Episodes, problem.data)

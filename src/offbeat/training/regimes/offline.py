@@ -15,7 +15,7 @@ from offbeat.training.device_loader import DeviceLoader
 from offbeat.training.regimes.base import Loop, Regime
 from offbeat.training.run_state import RunState
 from offbeat.training.samples import logged_observations, seen_inputs
-from offbeat.training.schedule import Schedule, steps_of
+from offbeat.training.schedule import Schedule
 
 
 class OfflineRegime(Regime):
@@ -27,7 +27,7 @@ class OfflineRegime(Regime):
                 f"{flag(unused[0])} does nothing while {config.algorithm.name} learns from logs "
                 "alone. Add --online-steps N, or leave it out."
             )
-        return Schedule(steps_of(config), settings={"steps": steps_of(config)})
+        return super().schedule(config, has_data)
 
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
         return OfflineLoop(state, DeviceLoader(state, state.dataset))

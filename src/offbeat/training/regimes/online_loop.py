@@ -183,7 +183,7 @@ class OnlineLoop(Loop):
 
     def online_state(self) -> OnlineState:
         info, arrays = self._pool.state()
-        return OnlineState(
-            {"fleet": info, "unfitted": self._state.unfitted},
-            store.nest("fleet", arrays) | store.nest("experience", self._experience.to_arrays()),
+        arrays = store.nest("fleet", arrays) | store.nest(
+            "experience", self._experience.to_arrays()
         )
+        return OnlineState({"fleet": info}, arrays)

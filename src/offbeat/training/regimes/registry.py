@@ -10,4 +10,4 @@ def regime_class(algorithm: Algorithm | type[Algorithm], online: bool = False) -
     """The class NameRegime in the module `name`. Most algorithms can learn offline and online."""
     name = algorithm._regime or ("online" if online else "offline")
     module = importlib.import_module(f"offbeat.training.regimes.{name}")
-    return getattr(module, f"{name.capitalize()}Regime")
+    return getattr(module, f"{name.title().replace('_', '')}Regime")
