@@ -52,6 +52,11 @@ class Result:
             assert str(word) in self.err
 
 
+def command_line(text, **places):
+    """The words of a command, with each {name} filled in. A path with spaces stays one word."""
+    return [word.format(**places) for word in text.split()]
+
+
 def spawn(*arguments, python=("-m", "offbeat"), **environment):
     """Start a real process that can import this module."""
     return subprocess.Popen(

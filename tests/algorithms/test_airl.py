@@ -1,6 +1,7 @@
 """AIRL's discriminator and relabelling, in closed form; and what may not reach its weights."""
 
 import dataclasses
+import functools
 
 import gymnasium as gym
 import jax
@@ -78,15 +79,26 @@ def test_what_the_reward_is_given(inputs, value):
     assert Discriminator(linear([1, 10]), None, None, inputs).g(transitions())[0] == value
 
 
-@pytest.mark.parametrize(("norm", "expected"), [(1, 160), (0, 250)])
-def test_the_penalty_of_a_linear_logit(norm, expected):
-    # ∂logit/∂s is the reward's slope less the shaping's: (3, 4), of length 5.
-    algorithm = AIRL(absorbing=False, penalty_norm=norm)
+def moved_on_a_linear_logit(**settings):
+    """The gradients and the metrics where ∂logit/∂s is (3, 4), of length 5."""
+    algorithm = AIRL(absorbing=False, **settings)
     state = state_with(algorithm, reward=linear([4, 4]), shaping=linear([1, 0]))
     x = DiscriminatorInputs(
         jnp.ones((2, 2)), BATCH.actions, jnp.ones((2, 2)), BATCH.discounts, jnp.zeros(2)
     )
-    assert_close(algorithm.move_discriminator(state, x, x, KEY)[1]["penalty_loss"], expected)
+    gradients, (_, metrics) = gradients_of(algorithm.move_discriminator, state, x, x, KEY)
+    return gradients, metrics
+
+
+@pytest.mark.parametrize(("norm", "expected"), [(1, 160), (0, 250)])
+def test_the_penalty_of_a_linear_logit(norm, expected):
+    assert_close(moved_on_a_linear_logit(penalty_norm=norm)[1]["penalty_loss"], expected)
+
+
+def test_the_penalty_flattens_the_reward_in_proportion_to_its_weight():
+    free, held = (moved_on_a_linear_logit(gradient_penalty=w)[0]["reward"] for w in (0, 3))
+    added = held.layers[0].weight - free.layers[0].weight
+    assert_close(added[:, 0], 3 * 2 * (5 - 1) * np.array([3, 4]) / 5)
 
 
 def test_a_row_is_mixed_with_one_share_in_all_its_parts():
@@ -169,23 +181,39 @@ def job_of(algorithm, data, seed=0, **options):
     return set_up_run(algorithm, data, PLANT, steps=10, seed=seed, **options).job
 
 
-def test_bc_and_airl_take_the_same_whole_transitions_from_the_first_episodes():
-    logs = tank_demos()
-    data, chosen = Dataset.from_arrays(**logs, env=PLANT), {"num_demos": 8, "subsample": 5}
-    job = job_of(AIRL(**chosen), data)
-    rows = np.array(job.dataset.rows).reshape(8, 2)
+@functools.cache
+def thinned(kind, seed=0):
+    """A job on every fifth step of the first eight demonstrations."""
+    data = Dataset.from_arrays(**tank_demos(), env=PLANT)
+    return job_of(kind(num_demos=8, subsample=5), data, seed)
+
+
+def test_subsampling_takes_evenly_spaced_steps_of_the_first_episodes():
+    rows = np.array(thinned(AIRL).dataset.rows).reshape(8, 2)
     assert (rows // 10 == np.arange(8)[:, None]).all() and (np.diff(rows) == 5).all()
     assert len(set(rows[:, 0] % 10)) > 1
+
+
+def test_subsampling_keeps_each_transition_whole():
+    job = thinned(AIRL)
+    following = tank_demos()["next_observations"][np.array(job.dataset.rows)]
     batch = job.dataset.gather(jnp.arange(16), 0.9)
-    assert_close(
-        batch.next_observations, job.scalers.observation(logs["next_observations"][rows.ravel()])
-    )
-    # What was left out has not helped with the units either.
+    assert_close(batch.next_observations, job.scalers.observation(following))
+
+
+def test_what_subsampling_leaves_out_does_not_help_with_the_units():
+    batch = thinned(AIRL).dataset.gather(jnp.arange(16), 0.9)
     assert_close(batch.observations.mean(axis=0), np.zeros(2))
-    assert job_of(BC(**chosen), data).dataset.rows.tolist() == rows.ravel().tolist()
-    assert job_of(BC(**chosen), data, seed=1).dataset.rows.tolist() != rows.ravel().tolist()
+
+
+def test_bc_and_airl_take_the_same_steps_for_the_same_seed():
+    rows = thinned(AIRL).dataset.rows.tolist()
+    assert thinned(BC).dataset.rows.tolist() == rows != thinned(BC, seed=1).dataset.rows.tolist()
+
+
+def test_more_demonstrations_than_there_are_is_refused():
     with pytest.raises(InputError, match="has 30 episodes"):
-        job_of(AIRL(num_demos=31), data)
+        job_of(AIRL(num_demos=31), Dataset.from_arrays(**tank_demos(), env=PLANT))
 
 
 @pytest.mark.parametrize(

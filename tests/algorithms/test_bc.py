@@ -2,9 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import HIGH, LOW, assert_close, fit, linear, policy_of
+from helpers import HIGH, LOW, assert_close, fit, linear, make_batch, policy_of, set_up_run
 
 from offbeat import BC, Dataset, InputError
+from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor
 from offbeat.nn.mlp import MLP, Linear
 
@@ -22,6 +23,17 @@ def test_dropout_keeps_the_mean():
     outputs = np.asarray(net(jnp.ones((20_000, 1)), 0.25, jax.random.key(0)))
     np.testing.assert_allclose(np.unique(outputs), [0, 4 / 3], rtol=1e-6)
     assert outputs.mean() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("rate", [0, 0.25, 0.6])
+def test_an_update_drops_the_actors_units_at_the_chosen_rate(rate):
+    # The one hidden unit gives 1, and the logged action is 0, so a dropped unit costs nothing.
+    actor = TanhActor(MLP((*linear([1]).layers, *linear([0.1]).layers)))
+    ones = np.ones((20_000, 1))
+    batch = make_batch(ones, 0 * ones, ones[:, 0], ones, ones[:, 0])
+    algorithm, state = BC(deterministic=True, actor_dropout=rate), State.init({"actor": actor}, 10)
+    loss = algorithm.update(state, batch, jax.random.key(0))[1]["actor_loss"]
+    assert loss == pytest.approx((1 - rate) * np.tanh(0.1 / (1 - rate)) ** 2, rel=0.03)
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
@@ -47,12 +59,24 @@ def test_best_fraction_clones_the_best_episodes(fraction, action):
     assert policy_of(job, state)([0.0])[0] == pytest.approx(action, abs=0.03)
 
 
-def test_best_fraction_counts_episodes():
-    def chosen(returns, **settings):
-        return BC(**settings)._choose_steps(np.ones(len(returns), int), np.array(returns), 0)
+def episodes_of_one_step(count, returns):
+    rows = np.arange(float(count))[:, None]
+    return Dataset.from_arrays(rows, rows / 7, returns, terminals=np.ones(count))
 
-    assert chosen(range(100), best_fraction=0.07).sum() == 7
-    assert chosen([1, 3, 2], best_fraction=0.01).tolist() == [0, 1, 0]
-    assert chosen([2, 1, 3], best_fraction=0.5, num_demos=2).tolist() == [1, 0, 0]
+
+@pytest.mark.parametrize(
+    ("returns", "settings", "chosen"),
+    [
+        (range(100), {"best_fraction": 0.07}, range(93, 100)),
+        ([1, 3, 2], {"best_fraction": 0.01}, [1]),
+        ([2, 1, 3], {"best_fraction": 0.5, "num_demos": 2}, [0]),
+    ],
+)
+def test_best_fraction_counts_episodes(returns, settings, chosen):
+    data = episodes_of_one_step(len(returns), np.array(returns, float))
+    assert set_up_run(BC(**settings), data).job.dataset.rows.tolist() == list(chosen)
+
+
+def test_best_fraction_needs_rewards():
     with pytest.raises(InputError, match="no rewards"):
-        BC(best_fraction=0.5)._choose_steps(np.ones(3, int), None, 0)
+        set_up_run(BC(best_fraction=0.5), episodes_of_one_step(3, None))

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import (
+    SMALL,
     TESTS,
     assert_close,
     fit,
@@ -14,8 +15,11 @@ from helpers import (
     make_batch,
     policy_of,
     recorded_network,
+    set_up_run,
+    tank_data,
 )
 
+import offbeat
 from offbeat import CQL, Dataset
 from offbeat.algorithms import cql_penalty
 from offbeat.algorithms.cql import Noise
@@ -25,7 +29,6 @@ from offbeat.algorithms.cql_penalty import (
     sampled_soft_maximum,
     soft_maximum,
 )
-from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
@@ -137,6 +140,22 @@ def test_mean_of_the_sampled_gradient_converges_to_the_exact_one(floors, draws):
     assert errors[1] < errors[0] / 4
 
 
+def test_more_penalty_draws_bring_the_sampled_gradient_nearer_to_the_exact_one():
+    critic, candidates = random_candidates(floors=False)
+
+    def gradients(**settings):
+        def one(key):
+            penalty = lambda c: CQL(**settings).soft_maxima((c,), candidates, key)[0]  # noqa: E731
+            return flat(jax.grad(penalty)(critic))
+
+        return np.asarray(jax.jit(jax.vmap(one))(jax.random.split(KEY, 200)))
+
+    exact = gradients(penalty_gradient="exact")
+    few, many = (np.square(gradients(penalty_draws=n) - exact).mean() for n in (1, 8))
+    # Independent draws would give an eighth, and evenly spaced ones do better.
+    assert 0 < many < few / 8
+
+
 def test_gap_of_a_constant_q_over_uniform_candidates():
     log_densities = jnp.full((4, 10), 3 * np.log(0.5), jnp.float32)
     candidates = Candidates(jnp.zeros((4, 1)), jnp.zeros((4, 10, 3)), log_densities)
@@ -166,6 +185,19 @@ def test_importance_weights_scale_the_squared_error_alone():
     assert_close(differentiate(cql, state, halved, noise)[1]["critic_loss"], (penalty + loss) / 2)
 
 
+@pytest.mark.parametrize(
+    ("fade", "step", "share"),
+    [(0.5, 10, 1), (0.5, 20, 1), (0.5, 30, 0.75), (0.25, 30, 0.5), (0.5, 90, 0), (None, 90, 1)],
+)
+def test_the_penalty_fades_over_its_share_of_the_online_updates(fade, step, share):
+    cql, state, batch, _ = recorded_problem("plain", penalty_fade=fade)
+    counts = {"step": step, "first_online": 20, "steps": 100}
+    state = dataclasses.replace(state, **{name: jnp.int32(n) for name, n in counts.items()})
+    q, gaps = jnp.zeros((2, 12)), jnp.array([1.0, 3.0])
+    loss, metrics = cql.critic_loss(state.networks, state, q, q[0], gaps, batch)
+    assert_close([loss, metrics["cql_loss"]], [share * 5 * 4, share * 5 * 2])
+
+
 def test_cal_ql_bounds_the_policys_candidates_only():
     cql, state, batch, noise = recorded_problem("plain", cal_ql=True)
     low = dataclasses.replace(batch, extras={"returns": jnp.full(12, -1e3)})
@@ -193,12 +225,23 @@ def test_warm_up_ends_inside_one_compiled_program():
         state = state.advance()
 
 
-def test_warm_up_follows_the_length_of_the_run():
-    assert [CQL()._resolved(Spec(3, 1, n)).bc_iters for n in (5000, 10**6)] == [500, 20_000]
-    assert CQL(bc_iters=0)._resolved(Spec(3, 1, 5000)).bc_iters == 0
-    assert CQL()._resolved(Spec(3, 1, 5000, warm=True, warm_critics=True)).bc_iters == 0
-    assert "only clone" in CQL(bc_iters=5000)._cautions(Spec(3, 1, 5000))[0]
-    assert CQL(bc_iters=4999)._cautions(Spec(3, 1, 5000)) == []
+@pytest.mark.parametrize(
+    ("given", "steps", "expected"), [(None, 5000, 500), (None, 10**6, 20_000), (0, 5000, 0)]
+)
+def test_warm_up_follows_the_length_of_the_run(given, steps, expected):
+    job = set_up_run(CQL(bc_iters=given), tank_data(), steps=steps).job
+    assert job.config.algorithm.bc_iters == expected
+
+
+def test_saved_critics_need_no_warm_up(tmp_path):
+    offbeat.train(CQL(**SMALL), data=tank_data(), steps=0, eval_episodes=0, out=tmp_path)
+    job = set_up_run(CQL(), tank_data(), steps=5000, init_from=tmp_path).job
+    assert job.config.algorithm.bc_iters == 0
+
+
+def test_a_warm_up_as_long_as_the_run_gets_a_warning():
+    whole, nearly = (set_up_run(CQL(bc_iters=n), tank_data(), steps=5000) for n in (5000, 4999))
+    assert "only clone" in whole.warnings[0] and nearly.warnings == []
 
 
 def test_noise_is_independent_and_covers_the_box():

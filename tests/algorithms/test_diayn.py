@@ -1,12 +1,13 @@
 import dataclasses
 import math
+import shutil
 
 import gymnasium as gym
 import jax
 import numpy as np
 import pytest
 from families import QUIET, TANKS, untrained_skills
-from helpers import PLANT, final_arrays, linear, make_batch, same_arrays
+from helpers import PLANT, command_line, final_arrays, linear, make_batch, same_arrays
 
 import offbeat
 from offbeat import DIAYN, InputError
@@ -44,14 +45,28 @@ def test_the_classifier_learns_from_the_next_state_at_its_own_rate():
     np.testing.assert_allclose(weight, np.eye(4) - 0.5, atol=1e-4)
 
 
-def test_the_classifier_sees_only_the_chosen_columns_and_never_the_skill():
-    spec = dataclasses.replace(SPEC, observation_size=9, columns=(0, 3, 0, 4))
-    for dims, seen in (None, (0, 1, 2, 3, 4)), ((2, 1), (1, 2, 3, 4)), ((0,), (0,)):
-        algorithm = DIAYN(num_skills=4, discriminator_dims=dims, discriminator_hidden=(7,))
-        classifier = algorithm.init(jax.random.key(0), spec).networks["discriminator"]
-        assert classifier.seen == seen and classifier.net.layers[0].weight.shape == (len(seen), 7)
+# Three columns, of which the second is one-hot, and then the skill.
+MIXED = dataclasses.replace(SPEC, observation_size=9, columns=(0, 3, 0, 4))
+
+
+@pytest.mark.parametrize(
+    ("dims", "seen"), [(None, (0, 1, 2, 3, 4)), ((2, 1), (1, 2, 3, 4)), ((0,), (0,))]
+)
+def test_the_classifier_sees_only_the_chosen_columns_and_never_the_skill(dims, seen):
+    algorithm = DIAYN(num_skills=4, discriminator_dims=dims, discriminator_hidden=(7,))
+    classifier = algorithm.init(jax.random.key(0), MIXED).networks["discriminator"]
+    assert classifier.seen == seen and classifier.net.layers[0].weight.shape == (len(seen), 7)
+
+
+def test_a_one_hot_column_counts_once():
     with pytest.raises(InputError, match="has 3, but the observation's columns are 0 to 2"):
-        DIAYN(num_skills=4, discriminator_dims=(3,))._resolved(spec)
+        DIAYN(num_skills=4, discriminator_dims=(3,)).init(jax.random.key(0), MIXED)
+
+
+def test_a_column_that_is_not_there_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(InputError, match="`discriminator_dims` has 2"):
+        untrained_skills(tmp_path, discriminator_dims=(2,))
+    assert not list(tmp_path.iterdir())
 
 
 def test_skills_part_ways_in_the_chosen_column(tmp_path):
@@ -66,76 +81,112 @@ def test_skills_part_ways_in_the_chosen_column(tmp_path):
     assert np.diff(np.sort(positions[:, 1])).min() > 0.3
 
 
-def test_a_run_ignores_rewards_resumes_exactly_and_starts_another(tmp_path):
-    def train(name, env=TANKS, **settings):
-        settings = {"steps": 150, "warmup_steps": 100, "checkpoint_every": 125} | settings
-        algorithm = DIAYN(
-            hidden=(8,), batch_size=8, **{} if "init_from" in settings else {"num_skills": 3}
-        )
-        return offbeat.train(
-            algorithm, env=env, out=tmp_path / name, num_envs=2, **settings | QUIET
-        )
+def train(out, env=TANKS, **settings):
+    settings = {"steps": 150, "warmup_steps": 100, "checkpoint_every": 125} | settings
+    skills = {} if "init_from" in settings else {"num_skills": 3}
+    algorithm = DIAYN(hidden=(8,), batch_size=8, **skills)
+    return offbeat.train(algorithm, env=env, out=out, num_envs=2, **settings | QUIET)
 
-    run = train("run")
-    weights = final_arrays(run.path)
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"))
+
+
+def test_a_run_ignores_rewards(run, tmp_path):
     scaled = train(
-        "scaled", lambda: gym.wrappers.TransformReward(gym.make(TANKS), lambda r: -9 * r)
+        tmp_path, lambda: gym.wrappers.TransformReward(gym.make(TANKS), lambda r: -9 * r)
     )
-    assert same_arrays(final_arrays(scaled.path), weights)
+    assert same_arrays(final_arrays(scaled.path), final_arrays(run.path))
 
-    max((run.path / "checkpoints").iterdir()).unlink()
-    (run.path / "summary.json").unlink()
-    assert same_arrays(final_arrays(offbeat.resume(run, progress=False).path), weights)
 
-    copied = train("copied", steps=0, init_from=run).policy
+def test_a_run_resumes_exactly(run, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "copy")
+    max((copy / "checkpoints").iterdir()).unlink()
+    (copy / "summary.json").unlink()
+    offbeat.resume(copy, progress=False)
+    assert same_arrays(final_arrays(copy), final_arrays(run.path))
+
+
+def test_a_runs_weights_can_start_another(run, tmp_path):
+    copied = train(tmp_path, steps=0, init_from=run).policy
     np.testing.assert_array_equal(copied([1000, 3], skill=2), run.policy([1000, 3], skill=2))
 
 
-@pytest.mark.parametrize("actor", ["gaussian", "mcp"])
-def test_the_policy_takes_a_skill(tmp_path, actor):
-    policy = untrained_skills(tmp_path, actor=actor).policy
-    rows = np.random.default_rng(0).normal(size=(3, 2))
+OBSERVATIONS = np.random.default_rng(0).normal(size=(3, 2))
+
+
+@pytest.fixture(scope="module", params=["gaussian", "mcp"])
+def policy(request, tmp_path_factory):
+    return untrained_skills(tmp_path_factory.mktemp("skills"), actor=request.param).policy
+
+
+def test_the_skill_is_no_part_of_the_policys_observation(policy):
     assert isinstance(policy, offbeat.SkillPolicy) and policy.num_skills == 3
     assert policy.observation_space.shape == (2,)
-    each = policy(rows, skill=[0, 1, 2])
-    for skill in range(3):
-        np.testing.assert_allclose(policy(rows[skill], skill), each[skill], atol=1e-5)
-        policy.with_skill(skill).save(tmp_path / "one")
-        np.testing.assert_allclose(
-            offbeat.load_policy(tmp_path / "one")(rows[skill]), each[skill], atol=1e-5
-        )
-    assert not np.allclose(policy(rows, 0), policy(rows, 1))
-    assert not np.allclose(policy.sample(rows, 0, skill=1), policy(rows, 1))
-    for skill, words in (
-        (None, "Name one"),
-        (3, "0 to 2"),
-        (-1, "0 to 2"),
-        (0.5, "whole"),
-        ([0, 1], "shape"),
-    ):
-        with pytest.raises(InputError, match=words):
-            policy(rows, skill)
 
 
-def test_evaluate_and_collect_take_a_skill(cli, tmp_path):
-    run = untrained_skills(tmp_path)
+def test_each_row_can_have_its_own_skill(policy):
+    alone = [policy(row, skill) for skill, row in enumerate(OBSERVATIONS)]
+    np.testing.assert_allclose(policy(OBSERVATIONS, skill=[0, 1, 2]), alone, atol=1e-5)
+    assert not np.allclose(policy(OBSERVATIONS, 0), policy(OBSERVATIONS, 1))
 
+
+@pytest.mark.parametrize("skill", range(3))
+def test_one_skill_can_be_saved_as_a_plain_policy(policy, skill, tmp_path):
+    policy.with_skill(skill).save(tmp_path / "one")
+    plain = offbeat.load_policy(tmp_path / "one")
+    np.testing.assert_allclose(plain(OBSERVATIONS), policy(OBSERVATIONS, skill), atol=1e-5)
+
+
+def test_samples_are_those_of_the_named_skill(policy):
+    drawn = policy.sample(OBSERVATIONS, 0, skill=1)
+    np.testing.assert_allclose(drawn, policy.with_skill(1).sample(OBSERVATIONS, 0), atol=1e-5)
+    assert not np.allclose(drawn, policy(OBSERVATIONS, 1))
+
+
+@pytest.mark.parametrize(
+    ("skill", "words"),
+    [(None, "Name one"), (3, "0 to 2"), (-1, "0 to 2"), (0.5, "whole"), ([0, 1], "shape")],
+)
+def test_a_bad_skill_is_refused(policy, skill, words):
+    with pytest.raises(InputError, match=words):
+        policy(OBSERVATIONS, skill)
+
+
+@pytest.fixture(scope="module")
+def skills(tmp_path_factory):
+    return untrained_skills(tmp_path_factory.mktemp("skills"))
+
+
+def test_evaluate_takes_one_skill_or_each_in_turn(skills, cli):
     def returns(*flags):
-        return cli("evaluate", run.path, "--env", PLANT, "--episodes", 3, *flags, "--json").json[
-            "returns"
-        ]
+        result = cli("evaluate", skills.path, "--env", PLANT, "--episodes", 3, *flags, "--json")
+        return result.json["returns"]
 
     by_skill = np.array([returns("--skill", skill) for skill in range(3)])
     assert len(set(by_skill[:, 0])) == 3 and returns() == np.diag(by_skill).tolist()
 
-    collect = "collect", run.path, "--env", PLANT, "--steps", 20, "--out"
-    for name, flags, skills in ("one", ("--skill", 2), 2), ("all", (), np.repeat([0, 1], 10)):
-        assert cli(*collect, tmp_path / name, *flags).status == 0
-        data = offbeat.load_dataset(tmp_path / name)
-        np.testing.assert_allclose(data.actions, run.policy(data.observations, skills), atol=1e-4)
-    cli(*collect, tmp_path / "x", "--skill", 3).assert_refused("--skill", "0 to 2")
-    cli("collect", "random", *collect[2:], tmp_path / "x", "--skill", 0).assert_refused("--skill")
-    run.policy.with_skill(0).save(tmp_path / "plain")
-    cli("evaluate", tmp_path / "plain", "--env", PLANT, "--skill", 0).assert_refused(
-        "takes no skill"
+
+@pytest.mark.parametrize(("flags", "used"), [(("--skill", 2), 2), ((), np.repeat([0, 1], 10))])
+def test_collect_takes_one_skill_or_each_in_turn(skills, cli, tmp_path, flags, used):
+    out = tmp_path / "logs"
+    assert (
+        cli("collect", skills.path, "--env", PLANT, "--steps", 20, "--out", out, *flags).status == 0
     )
+    data = offbeat.load_dataset(out)
+    np.testing.assert_allclose(data.actions, skills.policy(data.observations, used), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("collect {skills} --steps 20 --out {out} --skill 3", ["--skill", "0 to 2"]),
+        ("collect random --steps 20 --out {out} --skill 0", ["--skill"]),
+        ("evaluate {plain} --skill 0", ["takes no skill"]),
+    ],
+)
+def test_a_skill_that_the_policy_lacks_is_refused(skills, cli, tmp_path, command, words):
+    skills.policy.with_skill(0).save(plain := tmp_path / "plain")
+    arguments = command_line(command, skills=skills.path, plain=plain, out=tmp_path / "x")
+    cli(*arguments, "--env", PLANT).assert_refused(*words)

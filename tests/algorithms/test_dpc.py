@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import polars as pl
 import pytest
-from helpers import PLANT, final_arrays, policy_of, same_arrays, set_up_run, tank_data
+from helpers import PLANT, command_line, final_arrays, policy_of, same_arrays, set_up_run, tank_data
 from pi_loop import FLAGS, GAIN, NAMES, POLE, ROLES, TRUTH, Loop, model_of
 from plants import valve_logs
 from runtime import session_of
@@ -105,6 +105,24 @@ def test_the_horizon_follows_the_dead_time():
     assert slow == 3 * (18 + 5) and history >= 18
 
 
+OTHER = {"hidden": (5, 4), "batch_size": 12, "horizon": 4, "actor_lr": 0.1}
+
+
+def test_hidden_gives_the_actors_widths():
+    assert [len(bias) for _, bias in begun(**OTHER)[1].networks["actor"].layers] == [5, 4, 1]
+
+
+def test_batch_size_counts_the_rollouts():
+    assert begun(**OTHER)[2].sample(jax.random.key(0), None).rows[0, ..., 0].size == 12
+
+
+def test_the_first_update_moves_the_actor_by_its_learning_rate():
+    (job, state, sampler), key = begun(**OTHER), jax.random.key(0)
+    after, _ = jax.jit(job.config.algorithm.update)(state, sampler.sample(key, None), key)
+    moves = jax.tree.map(np.subtract, after.networks["actor"], state.networks["actor"])
+    assert max(np.abs(move).max() for move in jax.tree.leaves(moves)) == pytest.approx(0.1, 2e-3)
+
+
 def test_categories_reach_the_policy_as_they_were_trained():
     frame = LOOP.frame().with_columns(
         grade=pl.Series(["a", "b", "c"]).gather(np.arange(7200) // 70 % 3)
@@ -133,34 +151,54 @@ def train(tmp_path_factory):
     return run
 
 
-@pytest.mark.usefixtures("optimised")
-def test_it_beats_the_pi_within_its_budget_and_forecasts_that(train, cli, tmp_path):
-    run = train()
-    (error, travel), summary = TRUTH.ratios(run.policy), run.summary
+@pytest.fixture
+def run(train, optimised):
+    return train()
+
+
+@functools.cache
+def true_ratios(folder):
+    return TRUTH.ratios(offbeat.load_policy(folder))
+
+
+@functools.cache
+def under_a_load(folder):
+    """The closed loop with a load that the logs never had."""
+    return Loop(load=25, steady=True, seed=5).run(offbeat.load_policy(folder))
+
+
+def test_it_beats_the_pi_within_its_budget(run):
+    error, travel = true_ratios(run.path)
     assert error < 0.75 and 1.2 < travel < 1.6
+
+
+def test_it_forecasts_its_error_and_its_travel(run):
+    summary = run.summary
     assert summary["verdict"] == "better" and summary["exogenous"] == ["weather", "target"]
     forecast = summary["reward_per_step"] / summary["present_reward_per_step"]
-    assert (forecast, summary["travel"]) == pytest.approx((error, travel), rel=0.1)
+    assert (forecast, summary["travel"]) == pytest.approx(true_ratios(run.path), rel=0.1)
 
-    # Its integral action removes the offset of a load that the logs never had.
-    policy = run.policy
-    rows = Loop(load=25, steady=True, seed=5).run(policy)
-    assert abs((rows[:, 100:, 0] - 45).mean()) < 0.01 * GAIN * 25
 
-    # ONNX Runtime gives the same closed loop.
+def test_its_integral_action_removes_the_offset_of_a_load(run):
+    assert abs((under_a_load(run.path)[:, 100:, 0] - 45).mean()) < 0.01 * GAIN * 25
+
+
+def test_onnx_runtime_gives_the_same_closed_loop(run, tmp_path):
     [exported] = offbeat.export(run, tmp_path / "dpc.onnx", double=True)
     assert 0 < exported.largest_error < 1e-5
     session, state = session_of(tmp_path / "dpc.onnx"), {"reset": np.ones(18, bool)}
-    state["history"] = np.zeros((18, 4 * params_of(policy).history.steps))
+    state["history"] = np.zeros((18, 4 * params_of(run.policy).history.steps))
 
     def step(observation):
         found = session(observation=observation, **state)
         state.update(history=found["next_history"], reset=np.zeros(18, bool))
         return found["action"]
 
-    np.testing.assert_allclose(Loop(load=25, steady=True, seed=5).run(step), rows, atol=0.01)
+    rows = Loop(load=25, steady=True, seed=5).run(step)
+    np.testing.assert_allclose(rows, under_a_load(run.path), atol=0.01)
 
-    # It resumes exactly, from its own copy of the model.
+
+def test_it_resumes_exactly_from_its_own_copy_of_the_model(run, cli, tmp_path):
     copy = shutil.copytree(run.path, tmp_path / "copy")
     (copy / "summary.json").unlink()
     max((copy / "checkpoints").iterdir()).unlink()
@@ -168,21 +206,24 @@ def test_it_beats_the_pi_within_its_budget_and_forecasts_that(train, cli, tmp_pa
     (copy / "config.yaml").write_text(config.replace(run.config["model"], "gone"))
     assert "better" in cli("resume", copy).out
     assert same_arrays(final_arrays(copy), final_arrays(run.path))
+    assert "forecast to beat" in (copy / "report.html").read_text()
 
-    # Its weights start another run, which reads the logs that the model holds.
+
+def test_its_weights_start_another_run_on_the_logs_that_the_model_holds(run, cli, tmp_path):
     flags = "--init-from", run.path, "--model", run.path, "--steps", 0, "--batch-size", 24
     assert cli("train", "dpc", *flags, "--horizon", 25, "--out", tmp_path / "next").status == 0
-    assert TRUTH.ratios(offbeat.load_policy(tmp_path / "next")) == pytest.approx([error, travel])
+    assert true_ratios(tmp_path / "next") == pytest.approx(true_ratios(run.path))
 
-    # Its report keeps the latest estimate.
+
+def test_its_report_keeps_the_latest_estimate(run, cli, tmp_path):
+    copy = shutil.copytree(run.path, tmp_path / "copy")
     assert "forecast to beat" in (copy / "report.html").read_text()
     Loop(steady=True).frame().write_csv(tmp_path / "steady.csv")
     quick = "--steps", 300, "--hidden", 16, 16, "--batch-size", 64, "--discount", 0.5
     assert cli("evaluate", copy, "--data", tmp_path / "steady.csv", *quick).status == 0
     page = offbeat.report(copy).read_text()
-    assert (
-        "the verdict is unclear" in page and "steady.csv" in page and "forecast to beat" not in page
-    )
+    assert "the verdict is unclear" in page and "steady.csv" in page
+    assert "forecast to beat" not in page
 
 
 @pytest.mark.usefixtures("optimised")
@@ -217,28 +258,50 @@ def test_logs_that_identify_nothing_give_a_warning_and_no_verdict(tmp_path):
     assert "the verdict is unclear" in (tmp_path / "report.html").read_text()
 
 
-def test_refusals(cli, tmp_path):
-    LOOP.frame().write_csv(tmp_path / "log.csv")
-    model_of(LOOP).save(model := tmp_path / "model")
-    start = "train", "dpc", "--out", tmp_path / "run"
-    train = *start, "--data", tmp_path / "log.csv", *FLAGS
-    cli(*start).assert_refused("--data")
-    cli(*train[:-2]).assert_refused("needs rewards")
-    cli(*train, "--travel", 0).assert_refused("--travel")
-    cli(*train, "--history", 900).assert_refused("lower --history")
-    cli(*train, "--online-steps", 5).assert_refused("does nothing for dpc")
-    cli(*train, "--no-normalize-observations").assert_refused("does nothing for dpc")
-    cli(*train, "--model", tmp_path).assert_refused("--model", "no model.safetensors")
-    cli(*train, "--model", model, "--reward", "weather + episode").assert_refused("not learned")
-    cli(*train, "--model", model, "--observations", "episode").assert_refused("model's columns")
-    cli(*start, "--model", model, "--reward", "level").assert_refused("--reward needs the logs")
-    cli(*train[:3], model, *train[4:], "--model", model).assert_refused("Give another --out")
-    cli(*train[:3], model, *train[4:]).assert_refused("in the way")
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    LOOP.frame().write_csv(folder / "log.csv")
+    model_of(LOOP).save(folder / "model")
+    return {"folder": folder, "log": folder / "log.csv", "model": folder / "model"}
+
+
+@pytest.mark.parametrize(
+    ("roles", "flags", "words"),
+    [
+        ((), "", ["--data"]),
+        (FLAGS[:-2], "--data {log}", ["needs rewards"]),
+        (FLAGS, "--data {log} --travel 0", ["--travel"]),
+        (FLAGS, "--data {log} --history 900", ["lower --history"]),
+        (FLAGS, "--data {log} --online-steps 5", ["does nothing for dpc"]),
+        (FLAGS, "--data {log} --no-normalize-observations", ["does nothing for dpc"]),
+        (FLAGS, "--data {log} --model {folder}", ["--model", "no model.safetensors"]),
+        (FLAGS, "--data {log} --model {model} --reward weather+episode", ["not learned"]),
+        (FLAGS, "--data {log} --model {model} --observations episode", ["model's columns"]),
+        ((), "--model {model} --reward level", ["--reward needs the logs"]),
+        (FLAGS, "--data {log} --model {model} --out {model}", ["Give another --out"]),
+        (FLAGS, "--data {log} --out {model}", ["in the way"]),
+    ],
+)
+def test_bad_flags_are_refused(roles, flags, words, files, cli, tmp_path):
+    flags = command_line(flags, **files)
+    cli("train", "dpc", "--out", tmp_path / "run", *roles, *flags).assert_refused(*words)
     assert not (tmp_path / "run").exists()
-    for algorithm, data, settings, words in (
-        (DPC(), offbeat.Dataset.from_arrays(**valve_logs()), {}, "continuous actions"),
-        (DPC(), LOOP.data(), {"model": offbeat.fit_model(LOOP.data(), steps=0)}, "not stored"),
-        (offbeat.IQL(), tank_data(), {"model": model, "env": PLANT}, "does nothing for iql"),
-    ):
-        with pytest.raises(offbeat.InputError, match=words):
-            offbeat.train(algorithm, data=data, out=tmp_path / "run", **settings)
+
+
+def test_discrete_actions_are_refused(tmp_path):
+    with pytest.raises(offbeat.InputError, match="continuous actions"):
+        offbeat.train(DPC(), data=offbeat.Dataset.from_arrays(**valve_logs()), out=tmp_path)
+
+
+def test_a_model_that_is_not_stored_is_refused(tmp_path):
+    model = offbeat.fit_model(LOOP.data(), steps=0)
+    with pytest.raises(offbeat.InputError, match="not stored"):
+        offbeat.train(DPC(), data=LOOP.data(), model=model, out=tmp_path)
+
+
+def test_another_algorithm_refuses_a_model(files, tmp_path):
+    with pytest.raises(offbeat.InputError, match="`model` does nothing for iql"):
+        offbeat.train(
+            offbeat.IQL(), data=tank_data(), model=files["model"], env=PLANT, out=tmp_path
+        )

@@ -118,6 +118,17 @@ def test_the_penalty_is_the_mean_over_heads():
     assert_close(cold, np.array([np.log(5) / 2]), 1e-3)
 
 
+@pytest.mark.parametrize("weight", [0, 0.5, 2])
+def test_decqns_penalty_raises_the_logged_choice_and_lowers_the_other(weight):
+    # Q is right on target, so all of the gradient is the penalty's.
+    state, batch = (
+        state_of(members_of([0, 0], sizes=(2,))),
+        make_batch([[1]], [[0]], [0], [[1]], [0]),
+    )
+    gradients, _ = gradients_of(DecQN(min_q_weight=weight).update, state, batch, KEY)
+    assert_close(gradients["critics"].nets.layers[0].weight[0, 0], weight * np.array([-0.5, 0.5]))
+
+
 def test_discrete_cql_is_double_dqn_with_squared_errors():
     online, target = members_of([1, 5, 2], sizes=(3,)), members_of([9, 4, 7], sizes=(3,))
     batch = make_batch([[1]], [[2]], [3], [[1]], [0.5])

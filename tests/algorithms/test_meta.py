@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 
 import jax
@@ -119,7 +120,8 @@ def test_kant_takes_exact_expectations_over_skills():
 
 
 def test_pearl_losses_in_closed_form():
-    algorithm = make(PEARL, use_information_bottleneck=False, policy_std_reg_coeff=0.1)
+    penalties = {"policy_mean_reg_coeff": 2, "policy_std_reg_coeff": 0.1}
+    algorithm = make(PEARL, use_information_bottleneck=False, **penalties)
     networks = {
         "actor": SquashedActor(linear([[0, 0], [0, 0]], jnp.array([0.3, -1.0]))),
         "critics": (linear([1, 1, 2]), linear([0, 0, 0], 0.25)),
@@ -133,7 +135,7 @@ def test_pearl_losses_in_closed_form():
     expected = {
         "critic_loss": np.mean((first - targets) ** 2) + np.mean((0.25 - targets) ** 2),
         "value_loss": np.mean((s + 0.5 - soft) ** 2),
-        "actor_loss": 1e-3 * 0.3**2 + 0.1 - soft.mean(),
+        "actor_loss": 2 * 0.3**2 + 0.1 - soft.mean(),
     }
     assert {name: losses[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
@@ -146,27 +148,41 @@ def test_the_bottleneck_is_summed_over_tasks():
     np.testing.assert_allclose(codes, 1 + 0.5**0.5 * jax.random.normal(KEY, (3, 1)), rtol=1e-5)
 
 
-def test_skill_reasoning_moves_the_controller_and_encoder_and_cannot_read_the_answer():
-    algorithm = make(Kant, kl_lambda=0, policy_mean_reg_coeff=0, skills_reason_reward_scale=4)
-    state, batch = algorithm.init(KEY, SPEC), skill_batch(algorithm)
-    after, metrics = algorithm.update(state, batch, KEY)
-    assert reached(jax.tree.map(jnp.subtract, after.networks, state.networks)) == {
-        "actor",
-        "encoder",
-    }
-    for column, read in (-1, False), (-2, False), (-3, True):
-        other = dataclasses.replace(batch, context=batch.context.at[:, :, column].add(5))
-        loss = algorithm.reasoning_loss(state.networks, other, KEY)[0]
-        assert (abs(loss - metrics["reasoning_loss"]) > 1e-6) == read
+REASONER = make(Kant, kl_lambda=0, policy_mean_reg_coeff=0, skills_reason_reward_scale=4)
 
+
+@functools.cache
+def reasoned():
+    """The state before and after one update on skill paths, and its metrics."""
+    state = advanced(REASONER, 0)[0]
+    return state, *REASONER.update(state, skill_batch(REASONER), KEY)
+
+
+def test_skill_reasoning_moves_the_controller_and_the_encoder():
+    before, after, _ = reasoned()
+    moves = jax.tree.map(jnp.subtract, after.networks, before.networks)
+    assert reached(moves) == {"actor", "encoder"}
+
+
+@pytest.mark.parametrize(("column", "read"), [(-1, False), (-2, False), (-3, True)])
+def test_skill_reasoning_cannot_read_the_answer(column, read):
+    (state, _, metrics), batch = reasoned(), skill_batch(REASONER)
+    other = dataclasses.replace(batch, context=batch.context.at[:, :, column].add(5))
+    loss = REASONER.reasoning_loss(state.networks, other, KEY)[0]
+    assert (abs(loss - metrics["reasoning_loss"]) > 1e-6) == read
+
+
+def test_the_skill_reasoning_loss_in_closed_form():
     actor = CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), Heads((2,)))
-    loss = algorithm.reasoning_loss(state.networks | {"actor": actor}, batch, KEY)[0]
+    networks, batch = advanced(REASONER, 0)[0].networks | {"actor": actor}, skill_batch(REASONER)
+    loss = REASONER.reasoning_loss(networks, batch, KEY)[0]
     assert loss == pytest.approx(4 * (0.75**2 + 0.25**2) / 2)
-    penalised = dataclasses.replace(algorithm, kl_lambda=2, policy_mean_reg_coeff=3)
-    blank = state.networks["encoder"](batch.context.at[:, :, -2:].set(0), batch.present)
+    penalised = dataclasses.replace(REASONER, kl_lambda=2, policy_mean_reg_coeff=3)
+    blank = networks["encoder"](batch.context.at[:, :, -2:].set(0), batch.present)
     added = float(2 * kl_from_prior(blank).sum()) + 3 * math.log(3) ** 2 / 2
-    whole = penalised.reasoning_loss(state.networks | {"actor": actor}, batch, KEY)[0]
-    assert whole - loss == pytest.approx(added, rel=1e-4)
+    assert penalised.reasoning_loss(networks, batch, KEY)[0] - loss == pytest.approx(
+        added, rel=1e-4
+    )
 
 
 @BOTH
@@ -180,10 +196,15 @@ def test_the_program_does_not_grow_with_the_tasks(kind):
 
 
 @functools.cache
+def advanced(algorithm, updates):
+    """The state after this many updates, and the last one's metrics."""
+    if not updates:
+        return algorithm.init(KEY, SPEC), {}
+    return algorithm.update(advanced(algorithm, updates - 1)[0], task_batch(algorithm), KEY)
+
+
 def learned(algorithm, updates):
-    state = algorithm.init(KEY, SPEC)
-    for _ in range(updates):
-        state, _ = algorithm.update(state, task_batch(algorithm), KEY)
+    state = advanced(algorithm, updates)[0]
     return np.concatenate(jax.tree.leaves((state.networks, state.targets)), axis=None)
 
 
@@ -201,6 +222,110 @@ CHANGES = {
 def test_setting_changes_what_is_learned(name):
     before, after = make(PEARL), make(PEARL, **{name: CHANGES[name]})
     assert not all(np.array_equal(learned(before, n), learned(after, n)) for n in (1, 2))
+
+
+def first_moves(algorithm):
+    """The largest change of a weight in the first update, for each network and the slow value."""
+    before, after = (
+        state.networks | {"slow": state.targets["value"]}
+        for state, _ in (advanced(algorithm, n) for n in (0, 1))
+    )
+    moves = jax.tree.map(lambda x, y: np.abs(np.subtract(x, y)).max(), before, after)
+    return {name: max(jax.tree.leaves(part)) for name, part in moves.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "networks"),
+    [
+        ("actor_lr", {"actor"}),
+        ("critic_lr", {"critics"}),
+        ("value_lr", {"value"}),
+        ("context_lr", {"encoder", "decoder"}),
+    ],
+)
+def test_each_learning_rate_moves_its_own_networks(name, networks):
+    # Adam's first step moves a weight by the learning rate.
+    moves = first_moves(make(PEARL, **{name: 0.1}))
+    del moves["slow"]
+    assert moves == pytest.approx({n: 0.1 if n in networks else 1e-3 for n in moves}, rel=2e-3)
+
+
+def test_the_slow_value_follows_by_tau():
+    moves = first_moves(make(PEARL, tau=0.5))
+    assert moves["slow"] / moves["value"] == pytest.approx(0.5, rel=2e-3)
+
+
+def first_metrics(**settings):
+    return advanced(make(PEARL, **settings), 1)[1]
+
+
+def test_alpha_weighs_the_entropy():
+    usual, hot = first_metrics(), first_metrics(alpha=30)
+    gain = usual["actor_loss"] - hot["actor_loss"]
+    assert gain == pytest.approx(29 * float(usual["entropy"]), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "loss", "ratio"),
+    [
+        ("kl_lambda", 500, "kl_loss", 5000),
+        ("reward_prediction_weight", 30, "reward_prediction_loss", 0.1),
+    ],
+)
+def test_a_weight_scales_its_loss(name, value, loss, ratio):
+    assert first_metrics(**{name: value})[loss] / first_metrics()[loss] == pytest.approx(
+        ratio, 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "loss"),
+    [
+        ({"use_information_bottleneck": False}, "kl_loss"),
+        ({"reward_prediction_weight": 0}, "reward_prediction_loss"),
+    ],
+)
+def test_a_loss_can_be_turned_off(settings, loss):
+    assert loss in first_metrics() and loss not in first_metrics(**settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "network", "sizes"),
+    [
+        (PEARL, {}, "encoder", [3, 6, 2]),
+        (PEARL, {"hidden": (5,)}, "actor", [2, 5, 2]),
+        (PEARL, {"hidden": (5,)}, "value", [2, 5, 1]),
+        (PEARL, {"hidden": (5,)}, "encoder", [3, 5, 2]),
+        (PEARL, {"latent_dim": 2}, "actor", [3, 6, 2]),
+        (PEARL, {"latent_dim": 2}, "encoder", [3, 6, 4]),
+        (PEARL, {"encoder_hidden_sizes": (3,)}, "encoder", [3, 3, 2]),
+        (PEARL, {"use_information_bottleneck": False}, "encoder", [3, 6, 1]),
+        (PEARL, {"use_next_obs_in_context": True}, "encoder", [4, 6, 2]),
+        (Kant, {"hidden": (5,), "num_skills": 3}, "actor", [2, 5, 3]),
+        (Kant, {"hidden": (5,), "num_skills": 3}, "encoder", [6, 5, 2]),
+    ],
+)
+def test_settings_give_the_networks_their_sizes(kind, settings, network, sizes):
+    arrays = to_arrays(advanced(make(kind, **settings), 0)[0].networks[network])
+    shapes = [array.shape for name, array in arrays.items() if name.endswith("weight")]
+    assert shapes == list(itertools.pairwise(sizes))
+
+
+@BOTH
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_layer_norm_is_for_the_critics_and_the_value(kind, layer_norm):
+    algorithm = make(kind, layer_norm=True) if layer_norm else make(kind)
+    names = to_arrays(advanced(algorithm, 0)[0].networks)
+    normed = {name.split("/")[0] for name in names if name.endswith("gain")}
+    assert normed == ({"critics", "value"} if layer_norm else set())
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_only_a_recurrent_encoder_reads_the_order_of_its_context(recurrent):
+    algorithm = make(PEARL, is_encoder_recurrent=recurrent)
+    encoder, batch = advanced(algorithm, 0)[0].networks["encoder"], task_batch(algorithm)
+    forward, backward = (encoder(batch.context[:, ::way], batch.present).mean for way in (1, -1))
+    assert np.allclose(forward, backward, atol=1e-5) == (not recurrent)
 
 
 def test_any_of_optaxs_optimizers():

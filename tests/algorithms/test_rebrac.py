@@ -54,6 +54,20 @@ def test_target_in_closed_form():
     assert_close(targets, np.array(expected))
 
 
+@pytest.mark.parametrize(
+    ("settings", "smoothing"),
+    [
+        ({"policy_noise": 0.1}, [0.1, -0.3]),
+        ({"noise_clip": 0.25}, [0.2, -0.25]),
+        ({"noise_clip": 1}, [0.2, -0.6]),
+    ],
+)
+def test_the_targets_noise_is_scaled_and_then_clipped(settings, smoothing):
+    noise = jnp.array([[1.0, 0], [-3.0, 0], [0, 0], [0, 0]])
+    targets = ReBRAC(critic_beta=0, **settings).td_targets(hand_state(), hand_batch(), noise)
+    assert_close(targets[:2], 1 + 0.5 * 4 * (0.6 + np.array(smoothing)))
+
+
 def test_actor_loss_and_gradient_in_closed_form():
     networks = hand_state().networks
     (loss, _), gradient = jax.value_and_grad(ReBRAC(actor_beta=3).actor_loss, has_aux=True)(

@@ -129,6 +129,9 @@ class Probe:
         arrays = to_arrays(self.first.networks[network])
         return [len(array) for name, array in arrays.items() if name.endswith("bias")]
 
+    def fan_in(self, network):
+        return len(self.first.networks[network].layers[0].weight)
+
     def priorities(self):
         """Those that the first update has set."""
         return np.asarray(self.at(1)[2].sums[0])[np.asarray(self.batch().extras["slots"])]
@@ -160,6 +163,8 @@ EFFECTS = {
     "reward_hidden": (lambda p: p.widths("reward"), [3, 1]),
     "shaping_hidden": (lambda p: p.widths("shaping"), [3, 1]),
     "primitives": (lambda p: p.widths("actor"), [8, 2 * 4, 8, 2]),
+    "reward_inputs": (lambda p: p.fan_in("reward"), 2 + 1 + 2),  # 1 marks the absorbing state
+    "shaping": (lambda p: list(p.first.networks).count("shaping"), 0),
     "twin_q": (lambda p: len(p.first.networks["critics"]), 1),
     "members": (lambda p: p.first.networks["critics"].members, 3),
     "bins": (lambda p: p.job.spec.heads.sizes, (4, 4)),
@@ -168,6 +173,8 @@ EFFECTS = {
     "n_step": (lambda p: p.batch().discounts.min(), 0.99**3),
     "reward_scale": (lambda p: p.job.dataset.rewards.std(), 3),
     "reward_offset": (lambda p: p.job.dataset.rewards.mean(), -2),
+    # The returns' range becomes the length of an episode.
+    "reward_normalization": (lambda p: np.ptp(p.job.dataset.rewards.reshape(30, 10).sum(1)), 10),
     "normalize_observations": (lambda p: p.batch().observations[:, 0].mean(), 1000),
     "observation_epsilon": (lambda p: p.batch().observations.std(), LOWER),
     "best_fraction": (lambda p: p.job.dataset.size, 150),
@@ -181,6 +188,7 @@ EFFECTS = {
     "alpha": (lambda p: p.metric("alpha_value"), 0.01),
     "target_entropy": (lambda p: p.at(1)[1].networks["temperature"].alpha, HIGHER),
     "min_q_weight": (lambda p: p.metric("cql_loss") / p.metric("cql_gap"), 0.1),
+    "num_actions": (lambda p: p.metric("cql_gap"), LOWER),  # a log-sum-exp of fewer terms
     "lagrangian_thresh": (lambda p: p.at(1)[1].networks["log_multiplier"], LOWER),
     "actor_beta": (lambda p: p.metric("actor_loss"), HIGHER),
     "epsilon": (lambda p: p.random_share(), HIGHER),
@@ -211,13 +219,29 @@ def test_a_setting_has_its_known_effect(field, name):
     if expected in (HIGHER, LOWER):
         assert after > before if expected == HIGHER else after < before
     else:
-        assert after == pytest.approx(expected, rel=2e-3) and before != pytest.approx(
-            after, rel=0.01
-        )
+        assert after == pytest.approx(expected, rel=2e-3)
+        assert before != pytest.approx(after, rel=0.01)
+
+
+@pytest.mark.parametrize("name", [name for field, name in CASES if field == "layer_norm"])
+def test_layer_norm_gives_the_critics_gains_that_are_trained(name):
+    for algorithm, online in without_and_with("layer_norm", name):
+        networks = advanced(algorithm, online, 1)[1].networks
+        gains = [x for path, x in to_arrays(networks["critics"]).items() if path.endswith("gain")]
+        assert bool(gains) == algorithm.layer_norm
+        assert all((gain != 1).any() for gain in gains)
+
+
+@pytest.mark.parametrize("name", [name for field, name in CASES if field == "deterministic"])
+def test_a_deterministic_actor_has_no_spread(name):
+    for algorithm, online in without_and_with("deterministic", name):
+        actor = Probe(algorithm, online).first.networks["actor"]
+        assert (actor.log_std is None) == algorithm.deterministic
 
 
 @pytest.mark.parametrize(("field", "name"), [case for case in CASES if case not in KNOWN])
 def test_any_other_setting_changes_what_is_learned(field, name):
+    """These have closed forms elsewhere. This shows that a whole update passes them on."""
     cases = without_and_with(field, name)
     pairs = ([learned(*case, updates) for case in cases] for updates in (1, 2, 3, 4))
     assert not all(np.array_equal(*pair) for pair in pairs)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from families import QUIET, TANKS, TINY, Tanks, untrained, untrained_skills
-from helpers import PLANT, final_arrays, same_arrays
+from helpers import PLANT, command_line, final_arrays, same_arrays
 
 import offbeat
 from offbeat import PEARL, InputError, Kant
@@ -34,13 +34,17 @@ def skills(tmp_path_factory):
     return untrained_skills(tmp_path_factory.mktemp("skills"))
 
 
-@pytest.fixture
-def train(skills, tmp_path):
+def trainer(skills, folder):
     def run(algorithm, name="run", env=TANKS, **settings):
         given = {"skills": skills} if isinstance(algorithm, offbeat.Kant) else {}
-        return offbeat.train(algorithm, env=env, out=tmp_path / name, **SCHEDULE | given | settings)
+        return offbeat.train(algorithm, env=env, out=folder / name, **SCHEDULE | given | settings)
 
     return run
+
+
+@pytest.fixture
+def train(skills, tmp_path):
+    return trainer(skills, tmp_path)
 
 
 class Watched(gym.Wrapper):
@@ -66,34 +70,61 @@ def buffers(run):
     return load_latest(run.path).online.arrays
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_contract(train, tmp_path, name):
-    algorithm = ALGORITHMS[name]
-    run, start = train(algorithm), final_arrays(train(algorithm, "untrained", steps=0).path)
-    weights = final_arrays(run.path)
-    trained = [name for name in weights if name.startswith(("state/networks", "state/targets"))]
-    assert not [name for name in trained if np.array_equal(weights[name], start[name])]
+@pytest.fixture(scope="module", params=ALGORITHMS)
+def algorithm(request):
+    return ALGORITHMS[request.param]
+
+
+@pytest.fixture(scope="module")
+def run(algorithm, skills, tmp_path_factory):
+    return trainer(skills, tmp_path_factory.mktemp("whole"))(algorithm)
+
+
+def weights_of(run):
+    parts = "state/networks", "state/targets"
+    return {name: x for name, x in final_arrays(run.path).items() if name.startswith(parts)}
+
+
+def test_every_weight_moves(algorithm, run, train):
+    weights, start = weights_of(run), weights_of(train(algorithm, steps=0))
+    assert weights and not [name for name in weights if np.array_equal(weights[name], start[name])]
+
+
+def test_every_metric_is_finite(run):
     assert [row["step"] for row in run.metrics] == list(range(50, 401, 50))
     assert all(np.isfinite(value) for row in run.metrics for value in row.values())
+
+
+def test_the_summary_has_the_steps_and_each_episode_of_adaptation(run):
     assert run.summary["env_steps"] == 400 and len(run.summary["adaptation"]) == 3
 
-    # Neither evaluations nor checkpoints change what is learned, and the seed does.
-    alone = train(algorithm, "alone", eval_episodes=0, checkpoint_every=77)
+
+def test_neither_evaluations_nor_checkpoints_change_what_is_learned(algorithm, run, train):
+    alone = train(algorithm, eval_episodes=0, checkpoint_every=77)
     assert same_arrays(buffers(alone), buffers(run))
-    assert all(np.array_equal(final_arrays(alone.path)[name], weights[name]) for name in trained)
-    assert not same_arrays(buffers(train(algorithm, "other", seed=1)), buffers(run))
+    assert same_arrays(weights_of(alone), weights_of(run))
 
-    # It resumes exactly, with its buffers: from the first steps, and from inside a later episode.
-    for step in 43, 333:
-        with pytest.raises(KeyboardInterrupt, match="Stopped at step"):
-            train(algorithm, f"stopped-{step}", env=interrupting(step))
-        resumed = offbeat.resume(tmp_path / f"stopped-{step}", env=TANKS, progress=False)
-        assert same_arrays(final_arrays(resumed.path), weights) and resumed.metrics == run.metrics
-        assert same_arrays(buffers(resumed), buffers(run))
 
+def test_another_seed_collects_other_steps(algorithm, run, train):
+    assert not same_arrays(buffers(train(algorithm, seed=1)), buffers(run))
+
+
+@pytest.mark.parametrize("step", [43, 333], ids=["in-the-first-steps", "in-a-later-episode"])
+def test_it_resumes_exactly_with_its_buffers(algorithm, run, train, tmp_path, step):
+    with pytest.raises(KeyboardInterrupt, match="Stopped at step"):
+        train(algorithm, "stopped", env=interrupting(step))
+    resumed = offbeat.resume(tmp_path / "stopped", env=TANKS, progress=False)
+    assert same_arrays(final_arrays(resumed.path), final_arrays(run.path))
+    assert resumed.metrics == run.metrics
+    assert same_arrays(buffers(resumed), buffers(run))
+
+
+def test_its_policy_exports(run, tmp_path):
     assert offbeat.export(run, tmp_path / "policy.onnx")[0].largest_error <= 1e-5
 
-    copied = train(type(algorithm)(), "copied", steps=0, init_from=run, skills=None).policy
+
+def test_its_weights_can_start_another_run(algorithm, run, train):
+    copied = train(type(algorithm)(), steps=0, init_from=run, skills=None).policy
     np.testing.assert_array_equal(copied([1000, 3]), run.policy([1000, 3]))
 
 
@@ -150,12 +181,22 @@ def test_training_and_held_out_tasks_are_kept_apart(train):
     assert buffers(run)["rl/added"].sum() == 400
 
 
-def test_settings_of_the_buffers_have_their_effect(train):
-    rows = buffers(train(KANT))["rl/rows"]
-    often = Kant(**KANT.to_dict() | {"update_post_train": 1})
-    assert not np.array_equal(buffers(train(often, "often"))["rl/rows"], rows)
-    assert len(buffers(train(KANT, "small", replay_size=24))["rl/rows"]) == 24
+@pytest.mark.parametrize(("period", "steps"), [(1, [5, 6, 7, 8, 9, 10]), (4, [5, 9])])
+def test_the_posterior_is_inferred_once_in_its_period(period, steps, train, monkeypatch):
+    log, inferred, context = [], [], TaskBuffers.context
+    monkeypatch.setattr(TaskBuffers, "context", lambda *a: inferred.append(len(log)) or context(*a))
+    # Episodes have one step. Four are random and one is from the prior, before the posterior's six.
+    counts = {"num_train_tasks": 1, "num_tasks_sample": 1, "num_initial_steps": 4}
+    counts |= {"num_steps_prior": 1, "num_steps_posterior": 6, "update_post_train": period}
+    train(PEARL(**TINY | counts), env=lambda: Watched(log, limit=1), steps=11, eval_episodes=0)
+    assert inferred == steps
 
+
+def test_the_replay_size_bounds_the_buffers(train):
+    assert len(buffers(train(KANT, replay_size=24))["rl/rows"]) == 24
+
+
+def test_the_batch_sizes_shape_a_meta_batch():
     spec = Spec(2, 2, 1, env_steps=9)
     held = TaskBuffers(PEARL(**TINY)._resolved(spec), spec, 4, 100)
     batch = held.task_buffer().sample(jax.random.key(0), None)
@@ -202,13 +243,21 @@ def test_skill_paths_come_from_the_skill_env_whose_rewards_count_for_nothing(tra
 
 
 def test_the_policy_is_never_the_one_that_skill_reasoning_leaves(train):
-    algorithm = Kant(**KANT.to_dict() | {"num_skills_sample": 0})
-    run = train(algorithm, eval_episodes=0, checkpoint_every=399, log_every=1)
-    phases = [key for row in run.metrics for key in ("reasoning_loss", "actor_loss") if key in row]
-    assert "reasoning_loss" in phases and "reasoning_loss" not in run.metrics[-1]
-    midway = Checkpoint.read(min((run.path / "checkpoints").iterdir()))
-    bias = midway.arrays["state/networks/actor/net/layers/1/bias"]
-    assert not np.array_equal(midway.policy.actor.layers[1][1][0], bias)
+    def midway(weight):
+        """The actor's last bias in the policy and in the state, just after the first reasoning."""
+        settings = {"num_skills_sample": 0, "skills_reason_reward_scale": weight}
+        schedule = {"steps": 251, "checkpoint_every": 250, "log_every": 1, "eval_episodes": 0}
+        run = train(Kant(**KANT.to_dict() | settings), str(weight), **schedule)
+        assert sum("reasoning_loss" in row for row in run.metrics) == 1
+        assert "reasoning_loss" not in run.metrics[-1]
+        found = Checkpoint.read(min((run.path / "checkpoints").iterdir()))
+        trained = found.arrays["state/networks/actor/net/layers/1/bias"]
+        return found.policy.actor.layers[1][1][0], trained
+
+    # The two runs are the same until they reason, so their policies must still be the same.
+    (policy, trained), (other_policy, other_trained) = midway(1), midway(1e-6)
+    np.testing.assert_array_equal(policy, other_policy)
+    assert np.abs(trained - other_trained).max() > 1e-4 and np.abs(trained - policy).max() > 1e-4
 
 
 def test_saved_weights_keep_the_encoders_units(train):
@@ -253,12 +302,15 @@ def test_a_failing_family_leaves_a_checkpoint(train, tmp_path):
     assert offbeat.resume(tmp_path / "run", env=TANKS, progress=False).summary["steps"] == 400
 
 
-def test_resuming_needs_the_same_tasks_and_buffers(train, tmp_path):
+def test_resuming_needs_the_same_tasks(tmp_path):
     run = untrained(ALGORITHMS["pearl"], tmp_path)
     (run.path / "summary.json").unlink()
     with pytest.raises(InputError, match="other training tasks"):
         offbeat.resume(run, env=lambda: gym.make("FaultyTanks-v0", fault="chance"))
-    run = train(ALGORITHMS["pearl"], "longer", steps=200)
+
+
+def test_resuming_needs_the_same_replay_size(train):
+    run = train(ALGORITHMS["pearl"], steps=200)
     (run.path / "summary.json").unlink()
     with (run.path / "config.yaml").open("a") as file:
         file.write("replay_size: 20\n")
@@ -273,35 +325,56 @@ def test_tasks_that_are_not_held_out_get_a_warning(tmp_path, caplog):
     assert caplog.text.count("1 of the 1 held-out tasks are also training tasks") == 2
 
 
-def test_bad_input_is_refused_before_anything_is_written(cli, skills, tmp_path):
-    point = untrained_skills(tmp_path / "point", "offbeat/PointGoal-v0").path
-    maze = untrained_skills(tmp_path / "maze", "offbeat/PointMaze-v0").path
-    pendulum = untrained_skills(tmp_path / "pendulum", "Pendulum-v1").path
-    pearl = untrained(ALGORITHMS["pearl"], tmp_path / "pearl").path
-    faulty = "pearl", "--env", "families:FaultyTanks-v0", "--env-kwargs"
-    kant = "kant", "--env", "offbeat/PointGoal-v0"
-    for flags, words in [
-        (("pearl", "--env", "Pendulum-v1"), "Pendulum-v1 is a plain environment"),
-        (("kant", "--env", "Pendulum-v1"), "no draw_tasks or set_task"),
-        (("kant",), "--env"),
-        ((*faulty, "fault=spaces"), "differ in their spaces: the observations of training task"),
-        ((*faulty, "fault=empty"), "no list of training tasks"),
-        ((*faulty, "fault=raises"), "set_task of FaultyTanks-v0 failed: KeyError"),
-        ((*kant, "--skills", pendulum), "the skills: the observations are continuous [3]"),
-        ((*kant, "--skills", maze), "the actions are continuous [2] in [-1, 1]"),
-        ((*kant, "--skills", pearl), "a pearl policy with no skills"),
-        ((*kant, "--skills", tmp_path / "absent"), "--skills"),
-        ((*kant, "--skills", point, "--num-skills", 5), "there are 3 skills"),
-        ((*kant, "--skills", point, "--skill-steps", 5), "--skill-steps does nothing"),
-        ((*kant, "--skill-env", "Pendulum-v1"), "--skill-env: the observations"),
-        ((*kant, "--init-from", point), "Give it with --skills"),
-        ((*kant, "--num-envs", 2), "--num-envs does nothing for kant"),
-        (("diayn", "--env", TANKS, "--data", "logs"), "--data does nothing for diayn"),
-        (("diayn", "--env", "CartPole-v1"), "continuous"),
-        (("sac", "--env", TANKS, "--init-from", skills.path), "takes other inputs"),
-    ]:
-        cli("train", *flags, "--out", tmp_path / "run").assert_refused(words)
-        assert not (tmp_path / "run").exists()
-    cli("evaluate", pearl, "--env", PLANT).assert_refused("plain environment")
+@pytest.fixture(scope="module")
+def saved(skills, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    envs = {
+        "point": "offbeat/PointGoal-v0",
+        "maze": "offbeat/PointMaze-v0",
+        "pendulum": "Pendulum-v1",
+    }
+    paths = {name: untrained_skills(folder / name, env).path for name, env in envs.items()}
+    pearl = untrained(ALGORITHMS["pearl"], folder / "pearl").path
+    return paths | {"pearl": pearl, "tanks": skills.path, "absent": folder / "absent"}
+
+
+FAULTY = "pearl --env families:FaultyTanks-v0 --env-kwargs"
+POINT = "kant --env offbeat/PointGoal-v0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("pearl --env Pendulum-v1", "Pendulum-v1 is a plain environment"),
+        ("kant --env Pendulum-v1", "no draw_tasks or set_task"),
+        ("kant", "--env"),
+        (FAULTY + " fault=spaces", "differ in their spaces: the observations of training task"),
+        (FAULTY + " fault=empty", "no list of training tasks"),
+        (FAULTY + " fault=raises", "set_task of FaultyTanks-v0 failed: KeyError"),
+        (POINT + " --skills {pendulum}", "the skills: the observations are continuous [3]"),
+        (POINT + " --skills {maze}", "the actions are continuous [2] in [-1, 1]"),
+        (POINT + " --skills {pearl}", "a pearl policy with no skills"),
+        (POINT + " --skills {absent}", "--skills"),
+        (POINT + " --skills {point} --num-skills 5", "there are 3 skills"),
+        (POINT + " --skills {point} --skill-steps 5", "--skill-steps does nothing"),
+        (POINT + " --skill-env Pendulum-v1", "--skill-env: the observations"),
+        (POINT + " --init-from {point}", "Give it with --skills"),
+        (POINT + " --num-envs 2", "--num-envs does nothing for kant"),
+        ("diayn --env {family} --data logs", "--data does nothing for diayn"),
+        ("diayn --env CartPole-v1", "continuous"),
+        ("sac --env {family} --init-from {tanks}", "takes other inputs"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(flags, words, saved, cli, tmp_path):
+    flags = command_line(flags, family=TANKS, **saved)
+    cli("train", *flags, "--out", tmp_path / "run").assert_refused(words)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_policy_that_adapts_is_not_evaluated_in_a_plain_environment(saved, cli):
+    cli("evaluate", saved["pearl"], "--env", PLANT).assert_refused("plain environment")
+
+
+def test_pearl_refuses_skills(skills, tmp_path):
     with pytest.raises(InputError, match="`skills` does nothing for pearl"):
         offbeat.train(PEARL(), env=Tanks, skills=skills, out=tmp_path / "run", **QUIET)
