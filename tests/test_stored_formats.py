@@ -89,24 +89,32 @@ def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path):
     check(1e-4)
 
 
-@pytest.mark.parametrize(
+each_folder_of_tables = pytest.mark.parametrize(
     "folder", sorted(TESTS.glob("fixtures/format-*/tables")), ids=lambda f: f.parent.name
 )
-def test_converted_datasets_and_policies_with_labels_and_history_open(folder, tmp_path):
-    for name in "minari-v0", "data.hdf5", "data.npz", "data.parquet", "iql/data.safetensors":
-        data = offbeat.load_dataset(folder / name)
-        assert data.observations.tolist() == [[20.5, 0], [21, 1], [23, 1], [22, 0], [19.5, 0]]
-        assert data.labels == {"mode": ("a", "b"), "fan": ("off", "on")}
-        assert data.rewards.tolist() == [-21, -23, 0, -19.5, 0] and data.num_transitions == 3
+
+
+@each_folder_of_tables
+@pytest.mark.parametrize(
+    "name", ["minari-v0", "data.hdf5", "data.npz", "data.parquet", "iql/data.safetensors"]
+)
+def test_converted_datasets_open(folder, name):
+    data = offbeat.load_dataset(folder / name)
+    assert data.observations.tolist() == [[20.5, 0], [21, 1], [23, 1], [22, 0], [19.5, 0]]
+    assert data.labels == {"mode": ("a", "b"), "fan": ("off", "on")}
+    assert data.rewards.tolist() == [-21, -23, 0, -19.5, 0] and data.num_transitions == 3
+
+
+@each_folder_of_tables
+def test_a_policy_with_labels_and_history_opens_and_resumes(folder, tmp_path):
+    data = offbeat.load_dataset(folder / "iql/data.safetensors")
     run = offbeat.Run(shutil.copytree(folder / "iql", tmp_path / "run"))
     rows = [{"heat": heat, "mode": "ab"[int(mode)]} for heat, mode in data.observations]
     for _ in "opened", "resumed":
         policy, rng = run.policy, np.random.default_rng(0)
         drawn = [policy.sample(row, rng) for row in rows for _ in range(8)]
-        assert (
-            drawn == np.load(folder / "expected.npz")["drawn"].tolist()
-            and params_of(policy).history.steps == 2
-        )
+        assert drawn == np.load(folder / "expected.npz")["drawn"].tolist()
+        assert params_of(policy).history.steps == 2
         (run.path / "policy.safetensors").unlink()
         offbeat.resume(run, progress=False)
 

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
-from helpers import PLANT, SMALL_FLAGS, TESTS, final_arrays, same_arrays, tank_file
+from helpers import PLANT, SMALL_FLAGS, TESTS, command_line, final_arrays, same_arrays, tank_file
 
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
@@ -115,17 +115,24 @@ def test_data_that_the_algorithm_cannot_take(train, tmp_path, algorithm):
     assert not (tmp_path / "run").exists()
 
 
-def test_bad_commands(cli, tmp_path):
-    cli("trian").assert_refused("Did you mean train?")
-    cli("train", "iq").assert_refused("Did you mean iql?")
-    cli("train", "--steps", 1).assert_refused("name an algorithm")
-    cli("train", "iql", "--data", "x").assert_refused("--out RUN is required")
-    cli("train", "iql", "--out", tmp_path / "run").assert_refused("--data")
-    cli("train", "iql", "--out", __file__).assert_refused("is a file")
-    cli("resume", tmp_path).assert_refused("not a run folder")
-    cli("evaluate", PENDULUM_POLICY).assert_refused("either --env ID")
-    cli("evaluate", PENDULUM_POLICY, "--env", PLANT).assert_refused("does not fit")
-    cli("evaluate", PENDULUM_POLICY, "--env", PLANT, "--episodes", 0).assert_refused("--episodes")
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train iq", "Did you mean iql?"),
+        ("train --steps 1", "name an algorithm"),
+        ("train iql --data x", "--out RUN is required"),
+        ("train iql --out {folder}/run", "--data"),
+        ("train iql --out {file}", "is a file"),
+        ("resume {folder}", "not a run folder"),
+        ("evaluate {policy}", "either --env ID"),
+        ("evaluate {policy} --env {tank}", "does not fit"),
+        ("evaluate {policy} --env {tank} --episodes 0", "--episodes"),
+    ],
+)
+def test_bad_commands(command, words, cli, tmp_path):
+    places = {"folder": tmp_path, "file": __file__, "policy": PENDULUM_POLICY, "tank": PLANT}
+    cli(*command_line(command, **places)).assert_refused(words)
 
 
 def test_an_existing_run_needs_overwrite(train):

@@ -81,7 +81,7 @@ def test_a_formula_of_anything_else_is_learned_and_says_so(reward):
 
 
 def test_the_formula_survives_a_conversion(tmp_path):
-    logs_with("-abs(x - u)").data.save(tmp_path / "logs.npz")
+    offbeat.Dataset(logs_with("-abs(x - u)").data).save(tmp_path / "logs.npz")
     assert RewardFormula.of(
         Trajectories.of(episodes_of(offbeat.load_dataset(tmp_path / "logs.npz")))
     )

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import tank_file, with_rewards
+from helpers import command_line, tank_file, with_rewards
 from mdps import chain_logs
 from pi_loop import FLAGS, GAIN, KC, ROLES, TI, Loop, model_of
 
@@ -147,20 +147,36 @@ def test_the_command_and_the_stored_model(cli, tmp_path):
     assert cli(*command, "--overwrite", "--exogenous", "none", "--json").json["exogenous"] == []
 
 
-def test_refusals(cli, tmp_path):
-    model = "model", "--data", tank_file(tmp_path), "--steps", 0, "--out"
-    cli("model", "--out", tmp_path / "a").assert_refused("--data DATA is required")
-    cli(*model, tmp_path / "tank.npz").assert_refused("is a file")
-    cli(*model, tmp_path / "a", "--exogenous", "x").assert_refused("not among the observations")
-    cli(*model, tmp_path / "a", "--history", 10).assert_refused("--history 10")
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--out {out}", "--data DATA is required"),
+        ("--data {logs} --steps 0 --out {logs}", "is a file"),
+        ("--data {logs} --steps 0 --out {out} --exogenous x", "not among the observations"),
+        ("--data {logs} --steps 0 --out {out} --history 10", "--history 10"),
+    ],
+)
+def test_bad_flags_are_refused(flags, words, cli, tmp_path):
+    flags = command_line(flags, logs=tank_file(tmp_path), out=tmp_path / "a")
+    cli("model", *flags).assert_refused(words)
     assert not (tmp_path / "a").exists()
-    for name in "report.html", "model.safetensors":
-        (own := tmp_path / name[:3] / name).parent.mkdir()
-        own.write_text("mine")
-        cli(*model, own.parent, "--overwrite").assert_refused(name)
-        assert own.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["report.html", "model.safetensors"])
+def test_another_programs_file_is_never_overwritten(name, cli, tmp_path):
+    (own := tmp_path / "out" / name).parent.mkdir()
+    own.write_text("mine")
+    flags = "--data", tank_file(tmp_path), "--steps", 0, "--out", own.parent, "--overwrite"
+    cli("model", *flags).assert_refused(name)
+    assert own.read_text() == "mine"
+
+
+def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(offbeat.InputError, match=r"has no model\.safetensors"):
         offbeat.load_model(tmp_path)
+
+
+def test_too_many_columns_are_refused():
     wide = offbeat.Dataset.from_arrays(np.eye(301)[:5], np.arange(5.0))
     with pytest.raises(offbeat.InputError, match="at most 300"):
         offbeat.fit_model(wide)

@@ -7,7 +7,7 @@ import gymnasium as gym
 import minari
 import numpy as np
 import pytest
-from helpers import HIGH, LOW, PLANT, SMALL, finish, spawn, tank_data
+from helpers import HIGH, LOW, PLANT, SMALL, command_line, finish, spawn, tank_data
 from plants import VALVES, Counter, Faulty, Recorded, valve_logs
 
 import offbeat
@@ -126,7 +126,8 @@ def test_noise_on_discrete_actions_is_each_knobs_chance_of_a_random_setting(poli
 def test_a_seed_repeats_and_neighbouring_seeds_share_no_episode(tmp_path):
     def starts(name, seed):
         data = load_dataset(collect("random", env=PLANT, steps=50, seed=seed, out=tmp_path / name))
-        return set(data.observations[data._episodes.first_rows(), 1]), data.actions.tolist()
+        firsts = np.cumsum(data.episode_lengths) - data.episode_lengths
+        return set(data.observations[firsts, 1]), data.actions.tolist()
 
     first, again, other = starts("a", 0), starts("b", 0), starts("c", 1)
     assert first == again and not first[0] & other[0] and first[1] != other[1]
@@ -183,20 +184,25 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_by_a_whole_one(name, cli
     assert list(tmp_path.iterdir()) == [tmp_path / name]
 
 
-def test_bad_input_is_refused_and_nothing_is_touched(policies, cli, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("random --out {folder}/mine --overwrite", "not such a dataset"),
+        ("random --out {folder}/x.csv", "does not write .csv"),
+        ("random --noise 0.1", "random already"),
+        ("random --steps 0", "--steps"),
+        ("random --env plants:Unbounded-v0", "unbounded"),
+        ("randon", "no such file"),
+        ("{continuous} --env {valves}", "does not fit"),
+        ("{discrete} --env {tank}", "does not fit"),
+        ("{discrete} --env {valves} --noise 2", "0 to 1"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_touched(command, words, policies, cli, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes.txt").touch()
-    for policy, flags, words in [
-        ("random", ["--out", tmp_path / "mine", "--overwrite"], "not such a dataset"),
-        ("random", ["--out", tmp_path / "x.csv"], "does not write .csv"),
-        ("random", ["--noise", 0.1], "random already"),
-        ("random", ["--steps", 0], "--steps"),
-        ("random", ["--env", "plants:Unbounded-v0"], "unbounded"),
-        ("randon", [], "no such file"),
-        (policies[PLANT].path, ["--env", VALVES], "does not fit"),
-        (policies[VALVES].path, ["--env", PLANT], "does not fit"),
-        (policies[VALVES].path, ["--env", VALVES, "--noise", 2], "0 to 1"),
-    ]:
-        usual = "--env", PLANT, "--steps", 10, "--out", tmp_path / "x"
-        cli("collect", policy, *usual, *flags).assert_refused(words)
+    runs = {"continuous": policies[PLANT].path, "discrete": policies[VALVES].path}
+    policy, *flags = command_line(command, folder=tmp_path, tank=PLANT, valves=VALVES, **runs)
+    usual = "--env", PLANT, "--steps", 10, "--out", tmp_path / "x"
+    cli("collect", policy, *usual, *flags).assert_refused(words)
     assert [path.name for path in tmp_path.rglob("*")] == ["mine", "notes.txt"]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from families import TANKS, TINY, play, untrained, untrained_skills
-from helpers import HIGH, LOW, PLANT, SMALL, TESTS, tank_data, tank_logs
+from helpers import HIGH, LOW, PLANT, SMALL, TESTS, command_line, tank_data, tank_logs
 from plants import tank_demos
 from runtime import assert_exports, session_of
 
@@ -45,6 +45,9 @@ def test_the_command(plain, cli, tmp_path):
     metadata = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
     assert metadata["action_space"]["high"] == HIGH.tolist()
 
+
+def test_the_graph_can_say_what_is_familiar(plain, cli, tmp_path):
+    (file := tmp_path / "policy.onnx").write_text("the one before")
     assert cli("export", plain.path, file, "--double", "--familiar").err == ""
     rows = np.concatenate([ROWS[:50], ROWS[:50] + np.array([0, 900]), [[np.nan, 0]]])
     assert session_of(file)(observation=rows)["familiar"].tolist() == [True] * 50 + [False] * 51
@@ -57,15 +60,25 @@ def test_a_graph_that_disagrees_is_not_kept(plain, cli, tmp_path, monkeypatch):
     assert file.read_text() == "the one before" and len(list(tmp_path.iterdir())) == 1
 
 
-def test_refusals(plain, cli, tmp_path, monkeypatch):
-    file = tmp_path / "policy.onnx"
-    cli("export", plain.path, plain.path / "policy.safetensors").assert_refused("ends in .onnx")
-    cli("export", plain.path, plain.path / "config.yaml/a.onnx").assert_refused("cannot write")
-    cli("export", plain.path, file, "--skill", 1).assert_refused("--skill does nothing")
-    cli("export", plain.path, file, "--learned-reward").assert_refused("reward.safetensors")
-    cli("export", FIXTURES / "iql", file, "--familiar").assert_refused("no record")
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("{run} {run}/policy.safetensors", "ends in .onnx"),
+        ("{run} {run}/config.yaml/a.onnx", "cannot write"),
+        ("{run} {file} --skill 1", "--skill does nothing"),
+        ("{run} {file} --learned-reward", "reward.safetensors"),
+        ("{older} {file} --familiar", "no record"),
+    ],
+)
+def test_refusals(command, words, plain, cli, tmp_path):
+    places = {"run": plain.path, "older": FIXTURES / "iql", "file": tmp_path / "policy.onnx"}
+    cli("export", *command_line(command, **places)).assert_refused(words)
+
+
+def test_a_missing_extra_gives_its_install_command(plain, cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    cli("export", plain.path, file).assert_refused("pip install onnx onnxruntime")
+    result = cli("export", plain.path, tmp_path / "policy.onnx")
+    result.assert_refused("pip install onnx onnxruntime")
 
 
 @pytest.mark.parametrize(

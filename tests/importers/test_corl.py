@@ -177,24 +177,43 @@ def test_the_config_beside_a_checkpoint_gives_its_units(train, tmp_path):
     assert_close(offbeat.load_policy(tmp_path / "run")(OUTPUTS["states"]), 3 * OUTPUTS["tanh"])
 
 
-def test_bad_checkpoints(train, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "logs", "words"),
+    [
+        ((), {}, "--env or --action-bounds"),
+        ((), {"actions": np.zeros(300)}, "2 observations and 2 actions"),
+        (("--action-bounds", -2, 0), {}, "upper bound"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(flags, logs, words, train, tmp_path):
+    train("--init-from", CHECKPOINT, *flags, **logs).assert_refused(words)
+    assert not (tmp_path / "run").exists()
+
+
+def checkpoint_of(content, folder):
+    with zipfile.ZipFile(folder / "bad.pt", "w") as archive:
+        archive.writestr("bad/data.pkl", pickle.dumps(content))
+    return folder / "bad.pt"
+
+
+def test_a_checkpoints_code_is_never_run(train, tmp_path):
     class MakesAFile:
         def __reduce__(self):
             return open, (str(tmp_path / "marker"), "w")
 
-    train("--init-from", CHECKPOINT).assert_refused("--env or --action-bounds")
-    train("--init-from", CHECKPOINT, actions=np.zeros(300)).assert_refused(
-        "2 observations and 2 actions"
-    )
-    train("--init-from", CHECKPOINT, "--action-bounds", -2, 0).assert_refused("upper bound")
-    file = tmp_path / "bad.pt"
-    for content, words in (MakesAFile(), "runs no code"), ({"model": 1}, "not CORL's IQL"):
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("bad/data.pkl", pickle.dumps(content))
-        train("--init-from", file).assert_refused(words)
-    file.write_bytes(CHECKPOINT.read_bytes()[:-100])
-    train("--init-from", file).assert_refused("cut off")
+    train("--init-from", checkpoint_of(MakesAFile(), tmp_path)).assert_refused("runs no code")
     assert not (tmp_path / "marker").exists() and not (tmp_path / "run").exists()
+
+
+def test_another_programs_checkpoint_is_refused(train, tmp_path):
+    train("--init-from", checkpoint_of({"model": 1}, tmp_path)).assert_refused("not CORL's IQL")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_checkpoint_that_is_cut_off_is_refused(train, tmp_path):
+    (file := tmp_path / "bad.pt").write_bytes(CHECKPOINT.read_bytes()[:-100])
+    train("--init-from", file).assert_refused("cut off")
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize("with_config", [True, False])

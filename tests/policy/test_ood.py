@@ -17,18 +17,32 @@ def ring(rows, seed):
     return np.c_[np.cos(angles), np.sin(angles)] * rng.uniform(0.9, 1.1, (rows, 1)) * [1, 1000]
 
 
-@pytest.mark.parametrize("normalize", [True, False])
-def test_a_hole_in_the_logs_is_unfamiliar_although_each_column_is_in_range(normalize, tmp_path):
+@pytest.fixture(scope="module", params=[True, False], ids=["standardised", "raw"])
+def ringed(request, tmp_path_factory):
+    """A policy whose logs lie on a ring."""
     data = offbeat.Dataset.from_arrays(ring(30_000, 0), ring(30_000, 1))
-    algorithm = offbeat.BC(**SMALL, normalize_observations=normalize)
-    policy = offbeat.train(algorithm, data=data, steps=0, out=tmp_path, **QUIET).policy
-    assert policy.is_familiar(ring(2000, 2)).mean() > 0.99
-    assert not policy.is_familiar(ring(2000, 2) * 0.6).any()
-    assert policy.is_familiar([1, 0]) is True
-    for strange in [0, 0], [1.3, 0], [np.nan, 0], [np.inf, 0], [1e300, 0]:
-        assert policy.is_familiar(strange) is False
+    algorithm = offbeat.BC(**SMALL, normalize_observations=request.param)
+    out = tmp_path_factory.mktemp("ring")
+    return offbeat.train(algorithm, data=data, steps=0, out=out, **QUIET).policy
+
+
+def test_new_observations_like_the_logs_are_familiar(ringed):
+    assert ringed.is_familiar(ring(2000, 2)).mean() > 0.99
+    assert ringed.is_familiar([1, 0]) is True
+
+
+def test_a_hole_in_the_logs_is_unfamiliar_although_each_column_is_in_range(ringed):
+    assert not ringed.is_familiar(ring(2000, 2) * 0.6).any()
+
+
+@pytest.mark.parametrize("value", [0, 1.3, np.nan, np.inf, 1e300])
+def test_one_strange_observation_is_unfamiliar(ringed, value):
+    assert ringed.is_familiar([value, 0]) is False
+
+
+def test_another_shape_is_refused(ringed):
     with pytest.raises(offbeat.InputError, match="shape"):
-        policy.is_familiar([1, 0, 0])
+        ringed.is_familiar([1, 0, 0])
 
 
 def test_labels_and_a_history(tmp_path):

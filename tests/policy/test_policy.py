@@ -43,23 +43,31 @@ def test_saturated_actions_respect_a_bound_that_float32_cannot_hold():
     assert 0.0999999 < float(hand_policy()([1e6, 0])[0]) <= 0.1
 
 
-def test_dicts_tuples_and_discrete_values():
+def nested_policy():
     space = kinds.group({"b": kinds.group([kinds.discrete(3, 5), Box((1,))]), "a": Box(())})
     weight = [[1, 0], [0, -1], [0, 0], [0, 1], [2, 0]]
-    policy = hand_policy(observation=ObservationTransform.identity(space), weight=weight)
-    expected = hand_policy()([100 + 10 * 0.5, 1])
+    return hand_policy(observation=ObservationTransform.identity(space), weight=weight)
+
+
+def test_dicts_tuples_and_discrete_values():
+    policy, expected = nested_policy(), hand_policy()([100 + 10 * 0.5, 1])
     np.testing.assert_allclose(policy({"a": 0.1, "b": (7, [0.2])}), expected, rtol=1e-6)
-    assert policy({"a": [0, 0], "b": ([5, 6], [[0], [0]])})[:, 1].tolist() == pytest.approx(
-        [-25.232, -10], abs=1e-3
-    )
-    for observation, message in (
+    batch = policy({"a": [0, 0], "b": ([5, 6], [[0], [0]])})
+    assert batch[:, 1].tolist() == pytest.approx([-25.232, -10], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
         ({"a": 0, "b": (8, [0])}, r"observation.b.0 is 8, but must be one of 5, 6, 7"),
         ({"a": 0}, "keys a, b"),
         ({"a": 0, "b": (5,)}, "tuple of 2"),
         ({"a": [0, 0], "b": (5, [0])}, "batch sizes"),
-    ):
-        with pytest.raises(InputError, match=message):
-            policy(observation)
+    ],
+)
+def test_bad_nested_observations_are_refused(observation, message):
+    with pytest.raises(InputError, match=message):
+        nested_policy()(observation)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +101,7 @@ def test_samples_are_seeded_and_have_the_actors_spread(head, spread):
     np.testing.assert_allclose(unit.mean(axis=0), 0, atol=0.005)
 
 
-def test_file_keeps_everything_and_has_ordinary_permissions(tmp_path):
+def test_file_keeps_everything(tmp_path):
     names = {"observation_names": ("Füllstand", "flow"), "action_names": ("in", "out")}
     policy = hand_policy("gaussian", **names, provenance={"seed": 3})
     policy.save(tmp_path / "p")
@@ -101,6 +109,10 @@ def test_file_keeps_everything_and_has_ordinary_permissions(tmp_path):
     for name in *names, "provenance", "observation_space", "action_space":
         assert getattr(loaded, name) == getattr(policy, name)
     np.testing.assert_array_equal(loaded.sample([1, 2], 0), policy.sample([1, 2], 0))
+
+
+def test_file_has_ordinary_permissions(tmp_path):
+    hand_policy().save(tmp_path / "p")
     (tmp_path / "other").touch()
     assert len({stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()}) == 1
 
@@ -137,14 +149,17 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path, monkeypatch):
         load_policy(tmp_path / "p")
 
 
-def test_other_files_are_refused(tmp_path):
-    save_file({"w": np.zeros(1)}, tmp_path / "model")
-    (tmp_path / "notes").write_text(json.dumps({"a": 1}))
-    for name, message in (
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
         ("model", "not an offbeat"),
         ("notes", "not an offbeat"),
         ("gone", "no such"),
         ("", "run folder"),
-    ):
-        with pytest.raises(InputError, match=message):
-            load_policy(tmp_path / name)
+    ],
+)
+def test_other_files_are_refused(name, message, tmp_path):
+    save_file({"w": np.zeros(1)}, tmp_path / "model")
+    (tmp_path / "notes").write_text(json.dumps({"a": 1}))
+    with pytest.raises(InputError, match=message):
+        load_policy(tmp_path / name)

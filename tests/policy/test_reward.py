@@ -12,6 +12,7 @@ from helpers import (
     SMALL,
     SMALL_FLAGS,
     assert_close,
+    command_line,
     final_arrays,
     finish,
     make_batch,
@@ -177,6 +178,9 @@ def test_the_wrapper_is_a_proper_gymnasium_environment(airl):
     env = LearnedRewardWrapper(gym.make(PLANT), airl.path)
     with pytest.warns(UserWarning):  # about the tank's own spaces, and about any wrapper
         check_env(env, skip_render_check=True)
+
+
+def test_the_wrapper_refuses_an_environment_with_other_observations(airl):
     with pytest.raises(InputError, match="other observations"):
         LearnedRewardWrapper(gym.make("Pendulum-v1"), airl)
 
@@ -190,36 +194,49 @@ def test_a_reward_runs_without_jax_or_gymnasium(airl):
     assert float(result.out) == pytest.approx(load_reward(airl)([1000, 0]))
 
 
-def test_bad_calls_are_refused():
-    reward = untrained("state-action")[0]
-    for arguments, message in [
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
         (([1, 2],), "Pass the action"),
         (([1, 2, 3], [0]), "shape"),
         (([1, np.nan], [0]), r"observation\[1\] is nan"),
         (([[1, 2]] * 2, [[0]] * 3), "batch size"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            reward(*arguments)
+    ],
+)
+def test_bad_calls_are_refused(arguments, message):
+    reward = untrained("state-action")[0]
+    with pytest.raises(InputError, match=message):
+        reward(*arguments)
 
 
-def test_bad_input_is_refused_before_anything_is_written(airl, cli, tmp_path):
-    logs, policy = tank_file(tmp_path, rewards=None), airl.path / "policy.safetensors"
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("sac --env Pendulum-v1 --reward-from {run}", ["other observations"]),
+        (
+            "sac --env {tank} --reward-from {run}/policy.safetensors",
+            ["--reward-from", "Give a reward"],
+        ),
+        ("sac --env {tank} --reward-from {folder}", ["finished airl run"]),
+        ("bc --data {logs} --reward-from {run}", ["uses no rewards"]),
+        ("airl --data {logs} --env {tank} --reward-from {run}", ["--init-from"]),
+        ("airl --env {tank}", ["demonstrations", "--data"]),
+        ("airl --data {logs}", ["--env"]),
+        ("airl --data {logs} --env Pendulum-v1", ["does not fit Pendulum-v1"]),
+        ("airl --data {folder}/switches.npz --env CartPole-v1", ["Train bc"]),
+        ("airl --data {logs} --env {tank} --logs-share 0.2", ["--logs-share"]),
+        ("airl --data {logs} --env {tank} --n-step 3", ["unknown flag --n-step"]),
+        ("airl --data {logs} --env {tank} --discount 1", ["--no-absorbing"]),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(flags, words, airl, cli, tmp_path):
     np.savez(tmp_path / "switches.npz", observations=np.ones((9, 4)), actions=np.arange(9) % 2)
-    for arguments, words in [
-        (["sac", "--env", "Pendulum-v1", "--reward-from", airl.path], ["other observations"]),
-        (["sac", "--env", PLANT, "--reward-from", policy], ["--reward-from", "Give a reward"]),
-        (["sac", "--env", PLANT, "--reward-from", tmp_path], ["finished airl run"]),
-        (["bc", "--data", logs, "--reward-from", airl.path], ["uses no rewards"]),
-        (["airl", "--data", logs, "--env", PLANT, "--reward-from", airl.path], ["--init-from"]),
-        (["airl", "--env", PLANT], ["demonstrations", "--data"]),
-        (["airl", "--data", logs], ["--env"]),
-        (["airl", "--data", logs, "--env", "Pendulum-v1"], ["does not fit Pendulum-v1"]),
-        (["airl", "--data", tmp_path / "switches.npz", "--env", "CartPole-v1"], ["Train bc"]),
-        (["airl", "--data", logs, "--env", PLANT, "--logs-share", 0.2], ["--logs-share"]),
-        (["airl", "--data", logs, "--env", PLANT, "--n-step", 3], ["unknown flag --n-step"]),
-        (["airl", "--data", logs, "--env", PLANT, "--discount", 1], ["--no-absorbing"]),
-    ]:
-        cli("train", *arguments, *SMALL_FLAGS, "--out", tmp_path / "run").assert_refused(*words)
+    logs = tank_file(tmp_path, rewards=None)
+    flags = command_line(flags, run=airl.path, tank=PLANT, logs=logs, folder=tmp_path)
+    cli("train", *flags, *SMALL_FLAGS, "--out", tmp_path / "run").assert_refused(*words)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_run_that_gives_the_reward_is_not_overwritten(airl, cli):
     flags = "--env", PLANT, "--reward-from", airl.path, "--out", airl.path, "--overwrite"
     cli("train", "sac", *flags).assert_refused("would be replaced")

@@ -77,12 +77,21 @@ def test_a_logger_that_fails_never_stops_the_run(tmp_path, caplog, monkeypatch):
         assert caplog.text.count(f"{name} failed") == 1
 
 
-def test_what_cannot_start_is_refused_first(tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"wandb": True}, "pip install wandb"),
+        ({"callback": "print"}, "callback must be a function"),
+    ],
+)
+def test_what_cannot_start_is_refused_first(settings, message, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(offbeat.InputError, match="pip install wandb"):
-        train(tmp_path, wandb=True)
-    with pytest.raises(offbeat.InputError, match="callback must be a function"):
-        train(tmp_path, callback="print")
+    with pytest.raises(offbeat.InputError, match=message):
+        train(tmp_path, **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_wandbs_settings_are_named_as_ignored_without_it(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "wandb", None)
     train(tmp_path, project="plant")
     assert "Ignored without --wandb: project" in caplog.text

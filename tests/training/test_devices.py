@@ -26,22 +26,45 @@ from offbeat.replay.streaming import ShardStream, size_of
 cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
 
 
-@cpu_only
-def test_the_device_is_named_and_an_unused_gpu_is_noticed(cli, tmp_path, monkeypatch):
-    train = "train", "bc", "--data", tank_file(tmp_path), "--steps", 0, *SMALL_FLAGS, "--overwrite"
-    train += "--out", tmp_path / "run"
+@pytest.fixture
+def train(cli, tmp_path):
+    data = "--data", tank_file(tmp_path), "--steps", 0, *SMALL_FLAGS
+    return lambda *flags: cli(
+        "train", "bc", *data, "--overwrite", "--out", tmp_path / "run", *flags
+    )
+
+
+@pytest.fixture
+def unused_gpu(tmp_path, monkeypatch):
     (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA T4\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     for name in "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES":
         monkeypatch.delenv(name, raising=False)
-    said = cli(*train).err
-    assert "bc: on the CPU, with" in said and "has a GPU (NVIDIA T4), but JAX cannot use it" in said
-    assert "has a GPU" not in cli(*train, "--device", "cpu").err
-    cli(*train, "--device", "gpu").assert_refused("JAX finds no GPU", "cuda extra")
-    cli(*train, "--device", "tpu").assert_refused("one of auto, cpu, gpu")
 
-    # A run that began on a GPU goes on here when it is told to.
+
+@cpu_only
+@pytest.mark.usefixtures("unused_gpu")
+def test_the_device_is_named_and_an_unused_gpu_is_noticed(train):
+    said = train().err
+    assert "bc: on the CPU, with" in said and "has a GPU (NVIDIA T4), but JAX cannot use it" in said
+    assert "has a GPU" not in train("--device", "cpu").err
+
+
+@cpu_only
+@pytest.mark.usefixtures("unused_gpu")
+@pytest.mark.parametrize(
+    ("device", "words"),
+    [("gpu", ["JAX finds no GPU", "cuda extra"]), ("tpu", ["one of auto, cpu, gpu"])],
+)
+def test_a_device_that_is_not_there_is_refused(train, device, words):
+    train("--device", device).assert_refused(*words)
+
+
+@cpu_only
+@pytest.mark.usefixtures("unused_gpu")
+def test_a_run_that_began_on_a_gpu_goes_on_here_when_it_is_told_to(train, cli, tmp_path):
+    assert train("--device", "cpu").status == 0
     config = tmp_path / "run/config.yaml"
     config.write_text(config.read_text().replace("device: cpu", "device: gpu"))
     (tmp_path / "run/summary.json").unlink()
@@ -105,7 +128,14 @@ def test_streamed_logs_teach_as_well_and_resume_exactly(tmp_path, caplog):
         for run in ("cut", "whole")
     )
     assert same_arrays(ours, theirs)
+
+
+def test_streamed_logs_cannot_be_prioritised(tmp_path):
+    settings = {"data": tank_data(200), "device_memory": 0.02}
     with pytest.raises(offbeat.InputError, match="`prioritized_replay` needs them all"):
         offbeat.train(offbeat.IQL(prioritized_replay=True), out=tmp_path / "no", **settings)
+
+
+def test_device_memory_needs_logs(tmp_path):
     with pytest.raises(offbeat.InputError, match="`device_memory` is about logs"):
         offbeat.train(offbeat.SAC(**SMALL), env=PLANT, out=tmp_path / "no", device_memory=1)

@@ -40,37 +40,67 @@ def thermostat(rows=400):
     )
 
 
-def test_a_policy_takes_names_and_gives_labels(tmp_path):
-    def train(actions):
-        data = offbeat.load_dataset(thermostat(), observations=["temp", "mode"], actions=actions)
-        algorithm = offbeat.BC(**SMALL, actor_lr=0.01)
-        return offbeat.train(
-            algorithm, data=data, steps=400, out=tmp_path, overwrite=True, **QUIET
-        ).policy
+def clone_thermostat(actions, out):
+    data = offbeat.load_dataset(thermostat(), observations=["temp", "mode"], actions=actions)
+    algorithm = offbeat.BC(**SMALL, actor_lr=0.01)
+    return offbeat.train(algorithm, data=data, steps=400, out=out, **QUIET).policy
 
-    policy = train("boiler")
-    assert policy({"Temp": 16, "Mode": "home", "Other": None}) == "on"
-    assert (
-        policy({" TEMP": "16", "mode": "away"})
-        == policy(pd.Series({"Temp": 24, "Mode": "home"}))
-        == "off"
-    )
-    rows = {"Temp": [16.0, 24.0], "Mode": ["home", "home"]}
-    for batch in rows, rows | {"Mode": "home"}, pl.DataFrame(rows), pd.DataFrame(rows):
-        assert policy(batch).tolist() == ["on", "off"]
-    assert policy.sample(rows, 0)[0] in policy.labels["Boiler"]
-    for observation, words in [
+
+@pytest.fixture(scope="module")
+def boiler(tmp_path_factory):
+    return clone_thermostat("boiler", tmp_path_factory.mktemp("boiler"))
+
+
+ROWS = {"Temp": [16.0, 24.0], "Mode": ["home", "home"]}
+
+
+@pytest.mark.parametrize(
+    ("row", "label"),
+    [
+        ({"Temp": 16, "Mode": "home", "Other": None}, "on"),
+        ({" TEMP": "16", "mode": "away"}, "off"),
+        (pd.Series({"Temp": 24, "Mode": "home"}), "off"),
+    ],
+)
+def test_a_policy_takes_names_and_gives_labels(boiler, row, label):
+    assert boiler(row) == label
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [ROWS, ROWS | {"Mode": "home"}, pl.DataFrame(ROWS), pd.DataFrame(ROWS)],
+    ids=["lists", "one-shared-value", "polars", "pandas"],
+)
+def test_a_policy_takes_a_table(boiler, batch):
+    assert boiler(batch).tolist() == ["on", "off"]
+
+
+def test_samples_are_labels_too(boiler):
+    assert boiler.sample(ROWS, 0)[0] in boiler.labels["Boiler"]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
         ({"Temp": 16, "Mode": "party"}, "Mode is 'party', but must be one of 'away', 'home'"),
         ({"Temp": 16, "Mode": 1}, "Mode is '1'"),
         ({"Temp": "warm", "Mode": "home"}, "must be a number"),
         ({"Temp": np.nan, "Mode": "home"}, "Temp is nan"),
         ({"Mode": "home"}, "has no 'Temp'"),
-    ]:
-        with pytest.raises(InputError, match=words):
-            policy(observation)
+    ],
+)
+def test_a_bad_row_is_refused(boiler, row, words):
+    with pytest.raises(InputError, match=words):
+        boiler(row)
+
+
+def test_a_policy_with_labels_cannot_act_in_an_environment(boiler):
     with pytest.raises(InputError, match="has labels"):
-        offbeat.evaluate(policy, env=VALVES)
-    assert train(["boiler", "fan"])(rows).tolist() == [["on", 0], ["off", 3]]
+        offbeat.evaluate(boiler, env=VALVES)
+
+
+def test_one_action_can_mix_labels_and_numbers(tmp_path):
+    assert clone_thermostat(["boiler", "fan"], tmp_path)(ROWS).tolist() == [["on", 0], ["off", 3]]
 
 
 def test_the_config_holds_every_choice_and_repeats_the_run(cli, tmp_path):

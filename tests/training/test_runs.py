@@ -40,11 +40,20 @@ def unfinish(run):
     (run.path / "checkpoints" / checkpoints(run)[-1]).unlink()
 
 
-def test_run_folder(tmp_path):
-    data = tank_file(tmp_path)
-    run = train(tmp_path / "run", data=data, env=PLANT, eval_every=10, checkpoint_every=15)
-    files = {file.name for file in run.path.iterdir()} - {".lock"}
-    assert files == {
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    return train(
+        folder / "run", data=tank_file(folder), env=PLANT, eval_every=10, checkpoint_every=15
+    )
+
+
+def best_row(run):
+    return max(run.metrics, key=lambda row: row["return_mean"])
+
+
+def test_run_folder(finished):
+    assert {file.name for file in finished.path.iterdir()} - {".lock"} == {
         "config.yaml",
         "metrics.jsonl",
         "checkpoints",
@@ -53,28 +62,35 @@ def test_run_folder(tmp_path):
         "report.html",
         "summary.json",
     }
-    assert checkpoints(run) == [
-        "best.safetensors",
-        *(f"step-{n:010d}.safetensors" for n in (30, 40)),
-    ]
-    assert run.config["data"] == str(data) and run.config["hidden"] == [16, 16]
 
-    summary, best = run.summary, max(run.metrics, key=lambda row: row["return_mean"])
+
+def test_the_best_checkpoint_and_the_last_two_are_kept(finished):
+    last = [f"step-{n:010d}.safetensors" for n in (30, 40)]
+    assert checkpoints(finished) == ["best.safetensors", *last]
+
+
+def test_the_config_and_the_policy_record_the_settings(finished):
+    assert finished.config["data"] == str(finished.path.parent / "tank.npz")
+    assert finished.config["hidden"] == [16, 16]
+    assert finished.policy.provenance["hyperparameters"]["expectile"] == IQL().expectile
+
+
+def test_the_summary(finished):
+    summary, best = finished.summary, best_row(finished)
     assert summary["steps"] == 40 and summary["compile_seconds"] > 0 < summary["updates_per_second"]
     assert summary["logged_return_mean"] == pytest.approx(tank_logs()["rewards"].sum() / 30)
-    assert (summary["best_step"], summary["best_return_mean"]) == (
-        best["step"],
-        best["return_mean"],
-    )
-    for policy, row in (
-        (run, run.metrics[-1]),
-        (run.path / "checkpoints/best.safetensors", best),
-    ):
-        assert (
-            offbeat.evaluate(policy, env=PLANT, episodes=2, seed=10**6).return_mean
-            == row["return_mean"]
-        )
-    assert run.policy.provenance["hyperparameters"]["expectile"] == IQL().expectile
+    assert summary["best_step"] == best["step"]
+    assert summary["best_return_mean"] == best["return_mean"]
+
+
+@pytest.mark.parametrize(
+    ("file", "row"),
+    [("", lambda run: run.metrics[-1]), ("checkpoints/best.safetensors", best_row)],
+    ids=["last", "best"],
+)
+def test_a_stored_policy_earns_what_its_row_says(finished, file, row):
+    found = offbeat.evaluate(finished.path / file, env=PLANT, episodes=2, seed=10**6)
+    assert found.return_mean == row(finished)["return_mean"]
 
 
 def test_best_checkpoint_is_not_simply_the_last(tmp_path):
@@ -171,13 +187,17 @@ def test_resume_before_any_checkpoint(tmp_path):
     assert same_arrays(final_arrays(offbeat.resume(tmp_path).path), weights)
 
 
-def test_resume_notices_changed_data_or_settings(tmp_path):
+def test_resume_notices_changed_data(tmp_path):
     run = train(tmp_path / "run", data=tank_file(tmp_path))
     unfinish(run)
     tank_file(tmp_path, rewards=np.arange(300.0))
     with pytest.raises(InputError, match="has changed since"):
         offbeat.resume(run)
-    tank_file(tmp_path)
+
+
+def test_resume_notices_changed_settings(finished, tmp_path):
+    run = offbeat.Run(shutil.copytree(finished.path, tmp_path / "run"))
+    unfinish(run)
     config = run.path / "config.yaml"
     config.write_text(config.read_text().replace("batch_size: 32", "batch_size: 8"))
     with pytest.raises(InputError, match="batch_size: 8, but the run began with 32"):
@@ -261,22 +281,32 @@ def test_init_from_another_algorithm_takes_its_actor(tmp_path):
         train(tmp_path / "sac", offbeat.SAC(actor="mcp"), init_from=source, env=PLANT)
 
 
-def test_init_from_refuses_what_does_not_fit(tmp_path):
-    source = train(tmp_path / "a")
-    narrow = tank_logs() | {"actions": np.zeros(300)}
-    for changes, message in (
-        ({"algorithm": IQL(hidden=(8,))}, "Leave `hidden` out"),
-        ({"data": Dataset.from_arrays(**narrow)}, "its actions are"),
-        (
-            {"data": Dataset.from_arrays(**tank_logs(), action_bounds=(-99, 99))},
-            "same --action-bounds",
-        ),
-        ({"init_from": tmp_path / "gone"}, "no such run"),
-        ({"init_from": tmp_path}, "no checkpoints"),
-        ({"init_from": source.path / "policy.safetensors"}, "Give a checkpoint"),
-    ):
-        with pytest.raises(InputError, match=message):
-            train(tmp_path / "b", **{"init_from": source} | changes)
+@pytest.mark.parametrize(
+    ("algorithm", "logs", "message"),
+    [
+        (IQL(hidden=(8,)), {}, "Leave `hidden` out"),
+        (None, {"actions": np.zeros(300)}, "its actions are"),
+        (None, {"action_bounds": (-99, 99)}, "same `action_bounds`"),
+    ],
+)
+def test_init_from_refuses_what_does_not_fit(algorithm, logs, message, finished, tmp_path):
+    data = Dataset.from_arrays(**tank_logs() | logs) if logs else tank_data()
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "b", algorithm, data=data, init_from=finished)
+    assert not (tmp_path / "b").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("gone", "no such run"),
+        ("", "no checkpoints"),
+        ("run/policy.safetensors", "Give a checkpoint"),
+    ],
+)
+def test_init_from_refuses_what_is_no_checkpoint(source, message, finished, tmp_path):
+    with pytest.raises(InputError, match=message):
+        train(tmp_path / "b", init_from=finished.path.parent / source)
     assert not (tmp_path / "b").exists()
 
 

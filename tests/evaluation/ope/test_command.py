@@ -3,10 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from families import TINY, untrained
+from families import TINY, untrained, untrained_skills
 from helpers import PLANT, SMALL_FLAGS, tank_file
 
 import offbeat
+from offbeat.data.dataset import episodes_of
 from offbeat.evaluation.ope.alignment import matched
 from offbeat.policy.batch import actions_at
 from offbeat.policy.policy import params_of
@@ -75,30 +76,50 @@ def test_normalised_actions_get_the_policys_bounds(cli, tmp_path):
     assert "Give that again" in other.err and "not to be trusted" in other.out
 
 
-def test_refusals(run, cli, tmp_path):
-    def evaluate(frame, *flags):
-        frame.write_csv(tmp_path / "logs.csv")
-        return cli("evaluate", run.path, "--data", tmp_path / "logs.csv", *flags)
+@pytest.mark.parametrize(
+    ("frame", "flags", "words"),
+    [
+        (oven("abz"), "", ["'mode' is 'z'", "'a', 'b', 'c'"]),
+        (oven().with_columns(mode=1.5), "", ["'mode' holds labels"]),
+        (
+            oven(),
+            "--observations heat --actions fan --reward heat",
+            ["the policy's observations are", "'mode'"],
+        ),
+        (oven(), "--observations heat mode --actions fan", ["rewards"]),
+        (oven(), "--episodes 3", ["--episodes does nothing with --data"]),
+        (oven(), "--discount 1", ["--discount", "below 1"]),
+        (oven(), f"--env {PLANT}", ["either --env"]),
+    ],
+)
+def test_bad_logs_and_flags_are_refused(frame, flags, words, run, cli, tmp_path):
+    frame.write_csv(logs := tmp_path / "logs.csv")
+    cli("evaluate", run.path, "--data", logs, *flags.split()).assert_refused(*words)
 
-    evaluate(oven("abz")).assert_refused("'mode' is 'z'", "'a', 'b', 'c'")
-    evaluate(oven().with_columns(mode=1.5)).assert_refused("'mode' holds labels")
-    evaluate(
-        oven(), "--observations", "heat", "--actions", "fan", "--reward", "heat"
-    ).assert_refused("the policy's observations are", "'mode'")
-    evaluate(oven(), "--observations", "heat", "mode", "--actions", "fan").assert_refused("rewards")
-    evaluate(oven(), "--episodes", 3).assert_refused("--episodes does nothing with --data")
-    evaluate(oven(), "--discount", 1).assert_refused("--discount", "below 1")
-    evaluate(oven(), "--env", PLANT).assert_refused("either --env")
-    cli("evaluate", run.path).assert_refused("either --env")
-    cli("evaluate", run.path, "--env", PLANT, "--stretch", 5).assert_refused("--stretch does")
-    logs = tank_file(tmp_path)
-    other = cli("evaluate", run.path, "--data", logs)
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [((), "either --env"), (("--env", PLANT, "--stretch", 5), "--stretch does")]
+)
+def test_what_needs_logs_is_refused_without_them(flags, words, run, cli):
+    cli("evaluate", run.path, *flags).assert_refused(words)
+
+
+def test_another_plants_logs_are_refused(run, cli, tmp_path):
+    other = cli("evaluate", run.path, "--data", tank_file(tmp_path))
     assert other.status == 2 and "--reward. Give that again" in other.err
     assert "logs of the plant" in other.err.splitlines()[-1]
+
+
+def test_a_policy_that_adapts_is_refused(cli, tmp_path):
     kant = untrained(offbeat.Kant(**TINY), tmp_path)
-    cli("evaluate", kant.path, "--data", logs).assert_refused("adapts", "--env FAMILY")
-    cli("evaluate", tmp_path / "diayn", "--data", logs).assert_refused("--skill")
-    assert cli("evaluate", tmp_path / "diayn", "--data", logs, "--skill", 1, *QUICK).status == 0
+    result = cli("evaluate", kant.path, "--data", tank_file(tmp_path))
+    result.assert_refused("adapts", "--env FAMILY")
+
+
+def test_a_policy_with_skills_needs_one_named(cli, tmp_path):
+    command = "evaluate", untrained_skills(tmp_path).path, "--data", tank_file(tmp_path)
+    cli(*command).assert_refused("--skill")
+    assert cli(*command, "--skill", 1, *QUICK).status == 0
 
 
 def test_other_logs_get_the_runs_reward_and_show_their_own_warnings(cli, tmp_path):

@@ -57,7 +57,7 @@ def test_retuned_pis_are_forecast_truly(gain, verdict, loop):
 def test_beating_the_logs_is_not_enough():
     loop = Loop(episodes=36, manual=0.02)
     found, data = judged(linear_policy(0.9), loop), loop.data()
-    assert found.reward_per_step > 0.95 * data.rewards[data._episodes.usable()].mean()
+    assert found.reward_per_step > 0.95 * data.rewards[episodes_of(data).usable()].mean()
     assert found.verdict != "better"
 
 

@@ -209,12 +209,18 @@ def test_bounds_make_unbounded_actions_usable(cli, tmp_path):
     flags = "--env", "plants:Unbounded-v0", "--action-bounds", -3, 5, "--steps", 0
     assert cli("train", "decqn", "--bins", 3, *flags, "--out", tmp_path).status == 0
     assert offbeat.load_policy(tmp_path).action_space.choices == ((-3, 1, 5),) * 2
-    settings = {"steps": 0, "action_bounds": (-1, 3), "out": tmp_path, "overwrite": True}
-    run = offbeat.train(offbeat.DecQN(bins=3), env="plants:Unbounded-v0", **settings)
+
+
+def test_bounds_can_be_given_in_python_too(tmp_path):
+    settings = {"steps": 0, "action_bounds": (-1, 3), "out": tmp_path}
+    run = offbeat.train(DecQN(bins=3), env="plants:Unbounded-v0", **settings)
     assert run.policy.action_space.choices == ((-1, 1, 3),) * 2
+
+
+def test_bounds_come_too_late_for_a_loaded_dataset(tmp_path):
     data = offbeat.Dataset.from_arrays(np.eye(2), np.eye(2))
-    with pytest.raises(offbeat.InputError, match="action_bounds to load_dataset"):
-        offbeat.train(offbeat.BC(), data=data, **settings)
+    with pytest.raises(InputError, match="action_bounds to load_dataset"):
+        offbeat.train(offbeat.BC(), data=data, steps=0, action_bounds=(-1, 3), out=tmp_path)
 
 
 @pytest.mark.parametrize(
