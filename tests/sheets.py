@@ -11,7 +11,9 @@ import openpyxl
 import pandas as pd
 import polars as pl
 
-HEADER = ["Time", "Transition", "Temp °C", "Flow", "Mode", "Valve", "Cost", "Trip"]
+from offbeat.data.dataset import episodes_of
+
+HEADER = ["Time", "Batch", "Temp °C", "Flow", "Mode", "Valve", "Cost", "Trip"]
 START = datetime.datetime(2026, 3, 13, 23, 59, 20)
 ROWS = [
     [START + datetime.timedelta(seconds=10 * step), *cells]
@@ -181,10 +183,12 @@ DIALECTS = {name: _written(content) for name, content in ENCODED.items()} | {
 
 
 def assert_same_steps(first, second, exact_types=False):
-    ours, theirs = first._episodes.arrays(), second._episodes.arrays()
-    assert ours.keys() == theirs.keys()
-    for name in ours.keys() - {"successors", "extra_observations"}:
-        np.testing.assert_array_equal(ours[name], theirs[name], name, strict=exact_types)
-    np.testing.assert_array_equal(first._episodes.successors < 0, second._episodes.successors < 0)
+    for name in "observations", "actions", "rewards", "episode_lengths", "episode_terminated":
+        ours, theirs = getattr(first, name), getattr(second, name)
+        np.testing.assert_array_equal(ours, theirs, name, strict=exact_types)
     np.testing.assert_array_equal(first.next_observations(), second.next_observations())
     assert (first.action_space, first.labels) == (second.action_space, second.labels)
+    # No public member shows these two.
+    ours, theirs = episodes_of(first), episodes_of(second)
+    np.testing.assert_array_equal(ours.episode_offsets, theirs.episode_offsets, strict=exact_types)
+    np.testing.assert_array_equal(ours.successors < 0, theirs.successors < 0)

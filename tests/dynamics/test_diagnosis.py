@@ -8,7 +8,7 @@ from pi_loop import FLAGS, NAMES, ROLES, Loop
 
 import offbeat
 from offbeat.data.dataset import episodes_of
-from offbeat.data.recut import thinned
+from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.segments import Segments
@@ -51,7 +51,7 @@ def test_a_third_is_held_out_and_members_keep_to_their_part(loop):
 
 def test_thinning_keeps_unbroken_stretches():
     data = offbeat.Dataset.from_arrays(**counting_logs(10_000))
-    found = offbeat.Dataset(thinned(episodes_of(data), 1000)).transitions()
+    found = offbeat.Dataset(sample_segments(episodes_of(data), 1000)).transitions()
     assert 990 <= len(found["actions"]) <= 1020 and np.ptp(found["observations"]) > 8000
     assert (found["next_observations"] == found["observations"] + 1).all()
 

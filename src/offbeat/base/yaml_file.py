@@ -1,12 +1,12 @@
 """Reading the YAML that people write: configs and sweep files."""
 
-import codecs
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from offbeat.base.errors import InputError
+from offbeat.base.text import decode
 
 _LARGEST_FILE = 1 << 20
 
@@ -22,7 +22,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError("it is over 1 MB, too large for a config. Check the path.")
     try:
         # Text pasted from a web page has no-break spaces, which YAML takes for letters.
-        values = yaml.load(_decode(content).replace("\N{NO-BREAK SPACE}", " "), _Loader)
+        values = yaml.load(decode(content).read().replace("\N{NO-BREAK SPACE}", " "), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
@@ -33,15 +33,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return {str(key): value for key, value in values.items()}
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")  # an older Windows editor
-
-
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, and reads numbers as flags do: YAML 1.1 takes 010 for 8."""
 
@@ -50,14 +41,10 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is set twice", key.start_mark
-                    )
+                    problem = f"{key.value} is set twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
-
-    def construct_tuple(self, node: yaml.SequenceNode) -> list[Any]:
-        return self.construct_sequence(node)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         try:
@@ -68,4 +55,4 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 # CORL's and RLlib's dumps tag their tuples.
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)

@@ -10,35 +10,38 @@ from offbeat.base.formatting import printable
 from offbeat.base.settings import flag
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table, say
-from offbeat.data.formats.damage import reading
 from offbeat.data.formats.detect import TABLES
-from offbeat.data.load import find_parts
+from offbeat.data.load import find_inputs
 from offbeat.data.options import FILE_OPTIONS, DataOptions
-from offbeat.data.tables.gather import open_table
+from offbeat.data.read_errors import reading
 from offbeat.data.tables.roles import index_of
+from offbeat.data.tables.table import open_table
 from offbeat.evaluation.ope.alignment import check_is_fixed
 from offbeat.evaluation.ope.loading import saved_options, warn_of_unused
 from offbeat.evaluation.rollout import RolloutSettings, with_skill
-from offbeat.inference.actions import answer
-from offbeat.inference.output import Sheet
+from offbeat.inference.actions import predict
+from offbeat.inference.output import OutputTable
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy, params_of
 
+_SUFFIXES = ".csv", ".tsv", ".parquet"
 _ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"
 _OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER, "normalized_actions"
 
 
 def make_parser() -> Parser:
-    parser = Parser("act", "Add a policy's action to each row of a table.")
+    parser = Parser("act", "Compute a policy's action for each row of a table.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
-    parser.add_argument("table", metavar="TABLE", help="One file, with the policy's observations.")
     parser.add_argument(
-        "--out", metavar="FILE", help="A .csv, .tsv or .parquet file. By default CSV is printed."
+        "table", metavar="TABLE", help="One table that has the observation columns."
+    )
+    parser.add_argument(
+        "--out", metavar="FILE", help="Write a .csv, .tsv or .parquet file instead of printing."
     )
     parser.add_switch("--overwrite", "Replace the file at --out.")
     parser.add_json()
-    skill = dataclasses.replace(RolloutSettings.fields()["skill"], help="A diayn policy's, from 0.")
+    skill = dataclasses.replace(RolloutSettings.fields()["skill"], help="The diayn skill, from 0.")
     parser.add_settings("table", {"skill": skill} | {n: DataOptions.fields()[n] for n in _OPTIONS})
     return parser
 
@@ -46,31 +49,27 @@ def make_parser() -> Parser:
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
 
-    out = (
-        output_file(values["out"], "--out", ".csv", ".tsv", ".parquet") if "out" in values else None
-    )
+    out = output_file(values["out"], "--out", *_SUFFIXES) if "out" in values else None
     if out and out.exists() and not values["overwrite"]:
         raise InputError(f"{out} exists. Give another name, or replace it with --overwrite.")
     policy = with_skill(load_policy(values["policy"]), RolloutSettings.pick(values).skill)
     check_is_fixed(policy)
     # The order is settled once the columns are known, since the run may bring its --time.
     options = _options(policy, {k: v for k, v in values.items() if k not in _ORDER})
-    parts = find_parts(values["table"], DataOptions(observations=("*",)), [])[0]
-    if len(parts) > 1 or parts[0][1] not in TABLES:
+    inputs = find_inputs(values["table"], as_table=True, notes=[])[0]
+    if len(inputs) > 1 or inputs[0].kind not in TABLES:
         raise InputError(
             f"{values['table']} is not one table. Give a CSV, Parquet, JSON lines or .xlsx file; "
             "offbeat convert writes other logs as Parquet."
         )
     with reading(values["table"]):
-        hinted = dataclasses.replace(
-            options, observations=options.observations or policy.observation_names
-        )
-        source = open_table(parts[0], hinted)
-        options = _with_order(policy, options, source.columns, values)
-        answers = answer(policy, parts[0], source.columns, options)
-        sheet = Sheet.of(source, answers)
-    notes = list(answers.notes)
-    if params_of(policy).ood and not (last := answers.columns[-1]).all():
+        names = options.observations or policy.observation_names  # they help to find the header
+        reader = open_table(inputs[0], dataclasses.replace(options, observations=names))
+        options = _with_order(policy, options, reader.columns, values)
+        predictions = predict(policy, inputs[0], reader.columns, options)
+        output = OutputTable.of(reader, predictions)
+    notes = list(predictions.notes)
+    if params_of(policy).ood and not (last := predictions.columns[-1]).all():
         notes.append(
             f"{(~last).sum():,} of {count(len(last), 'row')} are unlike the policy's training."
         )
@@ -78,24 +77,20 @@ def run(arguments: list[str]) -> None:
         say("warning", note)
 
     if out:
-        sheet.write(out)
+        output.write(out)
     if values["json"]:
-        added = {} if out else {"values": sheet.frame.select(sheet.added).to_dict(as_series=False)}
-        print_json(
-            {
-                "rows": len(sheet.frame),
-                "columns": sheet.added,
-                "path": out and str(out),
-                **added,
-                "warnings": notes,
-            }
-        )
+        result = {"rows": len(output.frame), "columns": output.added, "path": out and str(out)}
+        if not out:
+            result["values"] = output.frame.select(output.added).to_dict(as_series=False)
+        print_json(result | {"warnings": notes})
     elif out:
-        print_table({"rows": f"{len(sheet.frame):,}", "added": listing(sheet.added), "table": out})
+        print_table(
+            {"rows": f"{len(output.frame):,}", "added": listing(output.added), "table": out}
+        )
     elif sys.stdout.isatty():
-        print("\n".join(map(printable, sheet.text().splitlines())))
+        print("\n".join(map(printable, output.text().splitlines())))
     else:
-        sys.stdout.buffer.write(sheet.text().encode())  # UTF-8, whatever the locale
+        sys.stdout.buffer.write(output.text().encode())  # UTF-8, whatever the locale
 
 
 def _options(policy: Policy, values: dict[str, Any]) -> DataOptions:

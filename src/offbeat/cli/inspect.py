@@ -10,40 +10,36 @@ from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.data.episodes import Episodes
-from offbeat.data.formats.damage import reading
-from offbeat.data.load import find_parts, name_of
-from offbeat.data.options import DataOptions, UnknownRolesError
+from offbeat.data.formats.detect import TABLES
+from offbeat.data.load import find_inputs, name_of
+from offbeat.data.options import COLUMN_OPTIONS, DataOptions, UnknownRolesError
+from offbeat.data.read_errors import reading
 from offbeat.data.summary import summarize
 from offbeat.dynamics.advice import advise
 
 _COUNTS = "episodes", "steps", "transitions", "terminations", "return_mean"
 _MOST_SHOWN = 60
-_EXCITATION = {
-    True: "enough to identify the plant",
-    False: "too little to identify the plant",
-    None: None,
-}
+_EXCITATION = {True: "enough to identify the plant", False: "too little to identify the plant"}
 
 
 def make_parser() -> Parser:
-    parser = Parser("inspect", "Show what a dataset holds, what was assumed and what looks wrong.")
+    parser = Parser("inspect", "Summarise a dataset, and warn about what looks wrong in it.")
     parser.add_argument("data", metavar="DATA", nargs="+", help=DATA_HELP)
-    parser.add_argument("--report", metavar="FILE.html", help="Also draw the data on one page.")
+    parser.add_argument("--report", metavar="FILE.html", help="Also write plots to this page.")
     add_data_flags(parser)
     return parser
 
 
 def run(arguments: list[str]) -> None:
     values = make_parser().read(arguments)
-    page = (
-        output_file(values["report"], "--report", ".html", ".htm") if "report" in values else None
-    )
+    report = values.get("report")
+    page = None if report is None else output_file(report, "--report", ".html", ".htm")
     try:
         data = read_data(values)
     except UnknownRolesError:
         if page:
             raise
-        return _offer_a_start(values)
+        return _suggest_roles(values)
     summary, advice = summarize(data), advise(data)
     summary |= advice | {"warnings": [*summary["warnings"], *advice["warnings"]]}
     if page:
@@ -67,9 +63,8 @@ def _print(data: Episodes, summary: dict[str, Any]) -> None:
             returns += f", from {low} to {high}; the middle half {first} to {third}"
     episodes = f"{len(lengths):,}, of {lengths.min():,} to {lengths.max():,} steps"
     if lengths.min() < lengths.max():
-        episodes += "; the middle half {:,.0f} to {:,.0f}".format(
-            *summary["length_quartiles"][1::2]
-        )
+        first, third = summary["length_quartiles"][1::2]
+        episodes += f"; the middle half {first:,.0f} to {third:,.0f}"
     print_table(
         {
             "format": summary["format"],
@@ -84,7 +79,7 @@ def _print(data: Episodes, summary: dict[str, Any]) -> None:
             "recorded in": data.origin.env_id,
             "exogenous": listing(summary["exogenous"] or (), 12) or None,
             "controller": "has memory, as a PI has" if summary["controller_has_memory"] else None,
-            "excitation": _EXCITATION[summary["enough_excitation"]],
+            "excitation": _EXCITATION.get(summary["enough_excitation"]),
         }
     )
     columns = summary["columns"]
@@ -111,23 +106,21 @@ def _remarks(column: dict[str, Any]) -> str:
         remarks.append(listing((f"{k} {share:.0%}" for k, share in column["shares"].items()), 6))
     elif "coverage" in column:
         remarks.append(f"covers {column['coverage']:.0%} of its range")
-        remarks.append(
-            f"{column['at_low']:.0%} at the low bound, {column['at_high']:.0%} at the high"
-        )
+        remarks.append("{at_low:.0%} at the low bound, {at_high:.0%} at the high".format(**column))
     if column.get("unexplained") is not None:
         remarks.append(f"{max(0, 1 - column['unexplained']):.0%} set by the observations")
     return "; ".join(remarks)
 
 
-def _offer_a_start(values: dict[str, Any]) -> None:
+def _suggest_roles(values: dict[str, Any]) -> None:
     """List a table's columns, and print a command with a guess at their roles."""
-    from offbeat.data.formats.detect import TABLES
-    from offbeat.data.tables.survey import survey
+    from offbeat.data.tables.preview import preview  # Polars is slow to import
 
     options = DataOptions.pick(values)
-    table = next(part for part in find_parts(values["data"], options, [])[0] if part[1] in TABLES)
-    with reading(table[0]):
-        found = survey(table, options)
+    inputs = find_inputs(values["data"], bool(options.changed(*COLUMN_OPTIONS)), [])[0]
+    table = next(one for one in inputs if one.kind in TABLES)
+    with reading(table.source):
+        found = preview(table, options)
     chosen = found.guess | options.changes()
     words = ["offbeat", "inspect", *values["data"]]
     for name, value in chosen.items():
@@ -141,15 +134,8 @@ def _offer_a_start(values: dict[str, Any]) -> None:
     )
     if values["json"]:
         unknown = dict.fromkeys((*_COUNTS, "observation_shape", "action_shape"))
-        print_json(
-            {
-                "format": found.format,
-                **unknown,
-                "warnings": [warning],
-                "columns": found.columns,
-                "command": command,
-            }
-        )
+        rest = {"warnings": [warning], "columns": found.columns, "command": command}
+        print_json({"format": found.format, **unknown, **rest})
     else:
         rows = [["column", "holds", f"in the first {found.rows:,} rows"]]
         for column in found.columns:

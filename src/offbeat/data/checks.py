@@ -7,17 +7,17 @@ import numpy as np
 
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import TypedWarning, count, listing
-from offbeat.data.columns import logged_choices
+from offbeat.data.episode_boundaries import find_jumps
 from offbeat.data.episodes import Episodes
-from offbeat.data.jumps import find_reset_rows
-from offbeat.data.variety import unexplained_variance
+from offbeat.data.exploration import unexplained_variance
+from offbeat.data.validation import logged_choices
 from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
 # The unexplained share of an action's variance under which it counts as fixed: noise of about an
 # eighth of its standard deviation.
-LEAST_VARIETY = 0.015
+LEAST_EXPLORATION = 0.015
 
 # The checks pass over all the data, and several callers ask.
 _found: WeakKeyDictionary[Episodes, list[str]] = WeakKeyDictionary()
@@ -36,15 +36,7 @@ class FixedRuleWarning(TypedWarning):
 
 
 def find_warnings(data: Episodes) -> list[str]:
-    checks = (
-        _assumed_spaces,
-        _bounds,
-        _constant_columns,
-        _episode_ends,
-        _rewards,
-        _jumps,
-        _fixed_rule,
-    )
+    checks = _assumed_spaces, _bounds, _constants, _episode_ends, _rewards, _jumps, _fixed_rule
     if data not in _found:
         _found[data] = [*data.origin.notes, *(found for check in checks for found in check(data))]
     return list(_found[data])
@@ -101,18 +93,19 @@ def _bounds(data: Episodes) -> Iterator[str]:
         )
 
 
-def _constant_columns(data: Episodes) -> Iterator[str]:
-    origin = data.origin
-    for name, table, space, given, effect in (
-        ("observations", data.observations, data.observation_space, origin.observation_names,
-         "The policy cannot learn what to do when it changes."),
-        ("actions", data.actions, data.action_space, origin.action_names,
-         "The logs cannot show what another value would do."),
-    ):  # fmt: skip
-        names = given or column_names(space, name)
-        constant = [names[i] for i in np.flatnonzero(_is_constant(table))]
-        if constant and data.num_steps > 1:
+def _constants(data: Episodes) -> Iterator[str]:
+    for role, effect in (
+        ("observation", "The policy cannot learn what to do when it changes."),
+        ("action", "The logs cannot show what another value would do."),
+    ):
+        constant = _names(data, role)[_is_constant(getattr(data, f"{role}s"))]
+        if len(constant) and data.num_steps > 1:
             yield f"Constant in all of the data: {listing(constant)}. {effect}"
+
+
+def _names(data: Episodes, role: str) -> np.ndarray:
+    space, given = getattr(data, f"{role}_space"), getattr(data, f"{role}_names")
+    return np.array(given or column_names(space, f"{role}s"), object)
 
 
 def _is_constant(table: np.ndarray) -> np.ndarray:
@@ -156,11 +149,11 @@ def _rewards(data: Episodes) -> Iterator[str]:
 
 
 def _jumps(data: Episodes) -> Iterator[str]:
-    if len(rows := find_reset_rows(data)):
-        places = listing((data.place(int(row) + 1) for row in rows[:5]), 5)
+    if len(rows := find_jumps(data)):
+        first = listing((data.place(int(row) + 1) for row in rows[:5]), 5)
         yield (
             f"The observations jump at {count(len(rows), 'place')} with no episode end, as they do "
-            f"at an unmarked reset: {places}{', ...' * (len(rows) > 5)}. If they are resets, give "
+            f"at an unmarked reset: {first}{', ...' * (len(rows) > 5)}. If they are resets, give "
             "--cut-at-jumps, or the policy will learn that its actions cause them."
         )
 
@@ -168,10 +161,9 @@ def _jumps(data: Episodes) -> Iterator[str]:
 def _fixed_rule(data: Episodes) -> Iterator[str]:
     unexplained = unexplained_variance(data)
     varies = ~_is_constant(data.actions)
-    if unexplained is None or not (fixed := varies & (unexplained < LEAST_VARIETY)).any():
+    if unexplained is None or not (fixed := varies & (unexplained < LEAST_EXPLORATION)).any():
         return
-    names = np.array(data.action_names or column_names(data.action_space, "actions"))[fixed]
-    which = "" if (fixed == varies).all() else f" in {listing(names)}"
+    which = "" if (fixed == varies).all() else f" in {listing(_names(data, 'action')[fixed])}"
     yield FixedRuleWarning(
         f"The actions are almost a fixed function of the observations{which}, which predict "
         f"{1 - unexplained[fixed].max():.1%} of their variance. "

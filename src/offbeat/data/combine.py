@@ -8,21 +8,10 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.data.episodes import UNKNOWN, Episodes, Origin
-from offbeat.data.places import Places
-from offbeat.spaces.kinds import Box, Discrete, Group, Space, same_layout
+from offbeat.data.row_origins import InputFile, RowOrigins
+from offbeat.spaces.kinds import Box, Discrete, Group, Space, leaves, same_layout
 
-_JOINED = (
-    "observations",
-    "actions",
-    "extra_observations",
-    "episode_lengths",
-    "episode_terminated",
-    "episode_offsets",
-)
-_AGREED = (
-    *("env_id", "env_spec", "reference_scores", "observation_names", "action_names"),
-    "reward_formula",
-)
+_AGREED = "env_id", "env_spec", "reference_scores", "observation_names", "action_names"
 
 
 def combine(named: Sequence[tuple[str, Episodes]]) -> Episodes:
@@ -31,10 +20,7 @@ def combine(named: Sequence[tuple[str, Episodes]]) -> Episodes:
         for earlier_name, earlier in named[:index]:
             if problem := _mismatch(earlier, data):
                 raise InputError(f"{earlier_name} and {name} cannot be combined: {problem}")
-    arrays: dict[str, Any] = {
-        name: np.concatenate([getattr(p, name) for p in parts]) for name in _JOINED
-    }
-    rewards = [part.rewards for part in parts if part.rewards is not None]
+    arrays: Any = {n: np.concatenate([p.arrays()[n] for p in parts]) for n in parts[0].arrays()}
     steps, successors, first, extra = len(arrays["actions"]), [], 0, 0
     for part in parts:
         own = part.successors
@@ -44,21 +30,21 @@ def combine(named: Sequence[tuple[str, Episodes]]) -> Episodes:
 
     # Bounds that someone has declared hold for all. A range that was only seen may widen.
     declared = [p for p in parts if p.action_source != "data" and isinstance(p.action_space, Box)]
-    places = (data.places or Places.of_array(name, data.num_steps) for name, data in named)
-    return Episodes(
-        **arrays,
-        rewards=np.concatenate(rewards) if rewards else None,
-        successors=np.concatenate(successors),
+    origins = [
+        data.places or RowOrigins.of_file(InputFile(name, "array"), np.arange(data.num_steps))
+        for name, data in named
+    ]
+    return dataclasses.replace(
+        parts[0],
+        **arrays | {"successors": np.concatenate(successors)},
         observation_space=_union([part.observation_space for part in parts]),
         action_space=_union([part.action_space for part in declared or parts]),
         origin=_origin(named),
-        observation_source=parts[0].observation_source,
         action_source=(declared or parts)[0].action_source,
         has_ids=True,
         has_timeouts=any(part.has_timeouts for part in parts),
         time_limit=_shared([part.time_limit for part in parts]),
-        history=parts[0].history,
-        places=Places.join(list(places)),
+        places=RowOrigins.concatenate(origins),
     )
 
 
@@ -69,16 +55,12 @@ def _mismatch(first: Episodes, second: Episodes) -> str | None:
     ):
         if not same_layout(one, other):
             return f"their {what} are {one} and {other}. Give logs of one plant."
-        if _kinds(one) != _kinds(other):
+        if _space_types(one) != _space_types(other):
             return f"their {what} are {one} and {other}. Settle that with {mend}."
+    one, other = first.action_space, second.action_space
     declared = "data" not in (first.action_source, second.action_source)
-    if (
-        declared
-        and isinstance(first.action_space, Box)
-        and first.action_space != second.action_space
-    ):
-        spaces = f"{first.action_space} and {second.action_space}"
-        return f"their actions are {spaces}. Give --action-bounds."
+    if declared and isinstance(one, Box) and one != other:
+        return f"their actions are {one} and {other}. Give --action-bounds."
     if (first.rewards is None) != (second.rewards is None):
         return "only one of them has rewards. Give them to both."
     for field in "observation_names", "action_names":
@@ -90,20 +72,18 @@ def _mismatch(first: Episodes, second: Episodes) -> str | None:
     return None
 
 
-def _kinds(space: Space) -> Any:
-    return [_kinds(part) for _, part in space.parts] if isinstance(space, Group) else type(space)
+def _space_types(space: Space) -> list[type]:
+    return [type(leaf) for _, leaf in leaves(space)]
 
 
 def _union(spaces: Sequence[Any]) -> Any:
     first = spaces[0]
     if isinstance(first, Group):
-        parts = (
-            (key, _union([s.parts[i][1] for s in spaces])) for i, (key, _) in enumerate(first.parts)
-        )
-        return Group(tuple(parts))
+        parts = [dict(space.parts) for space in spaces]
+        return Group(tuple((key, _union([p[key] for p in parts])) for key in parts[0]))
     if isinstance(first, Discrete):
-        knobs = zip(*(space.choices for space in spaces), strict=True)
-        return Discrete(first.shape, tuple(tuple(sorted(set().union(*knob))) for knob in knobs))
+        heads = zip(*(space.choices for space in spaces), strict=True)
+        return Discrete(first.shape, tuple(tuple(sorted(set().union(*head))) for head in heads))
     if any(space.low is None for space in spaces):
         return Box(first.shape)
     low, high = np.min([s.low for s in spaces], axis=0), np.max([s.high for s in spaces], axis=0)
@@ -118,7 +98,7 @@ def _origin(named: Sequence[tuple[str, Episodes]]) -> Origin:
     origins = [data.origin for _, data in named]
     agreed = {
         field: _shared([value for origin in origins if (value := getattr(origin, field))])
-        for field in _AGREED
+        for field in (*_AGREED, "reward_formula")
     }
     return dataclasses.replace(
         origins[0],

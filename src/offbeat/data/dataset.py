@@ -16,9 +16,10 @@ from offbeat.data.adapt import adapt
 from offbeat.data.checks import find_warnings
 from offbeat.data.episodes import Episodes, Origin
 from offbeat.data.load import load
-from offbeat.data.log import Log
 from offbeat.data.options import DataOptions
-from offbeat.data.segmentation import build_dataset
+from offbeat.data.output import save
+from offbeat.data.raw_steps import RawSteps
+from offbeat.data.segmentation import to_episodes
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
@@ -32,7 +33,7 @@ Names = str | Sequence[str] | None
 T = TypeVar("T")
 
 
-class _Shown(Generic[T]):
+class _ReadOnly(Generic[T]):
     """A member of `Episodes` that a dataset shows as its own, read-only."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -50,24 +51,24 @@ class Dataset:
 
     The arrays are read-only, flat and in the plant's units, with one row for each logged action.
     `num_transitions` counts the steps that terminate or whose next observation is known. For each
-    column of a table that holds words, `labels` has those of its codes 0, 1, ...
+    column of a table that holds text, `labels` has those of its codes 0, 1, ...
     """
 
-    observations: _Shown[Float[np.ndarray, "steps columns"]] = _Shown()
-    actions: _Shown[Real[np.ndarray, "steps action"]] = _Shown()
-    rewards: _Shown[Float[np.ndarray, "steps"] | None] = _Shown()
-    episode_lengths: _Shown[Int[np.ndarray, "episodes"]] = _Shown()
-    episode_returns: _Shown[Float[np.ndarray, "episodes"]] = _Shown()
-    episode_terminated: _Shown[Bool[np.ndarray, "episodes"]] = _Shown()
-    num_episodes: _Shown[int] = _Shown()
-    num_steps: _Shown[int] = _Shown()
-    num_transitions: _Shown[int] = _Shown()
-    observation_space: _Shown[Space] = _Shown()
-    action_space: _Shown[Box | Discrete] = _Shown()
-    observation_names: _Shown[tuple[str, ...] | None] = _Shown()
-    action_names: _Shown[tuple[str, ...] | None] = _Shown()
-    labels: _Shown[dict[str, tuple[str, ...]]] = _Shown()
-    time_limit: _Shown[int | None] = _Shown()
+    observations: _ReadOnly[Float[np.ndarray, "steps columns"]] = _ReadOnly()
+    actions: _ReadOnly[Real[np.ndarray, "steps action"]] = _ReadOnly()
+    rewards: _ReadOnly[Float[np.ndarray, "steps"] | None] = _ReadOnly()
+    episode_lengths: _ReadOnly[Int[np.ndarray, "episodes"]] = _ReadOnly()
+    episode_returns: _ReadOnly[Float[np.ndarray, "episodes"]] = _ReadOnly()
+    episode_terminated: _ReadOnly[Bool[np.ndarray, "episodes"]] = _ReadOnly()
+    num_episodes: _ReadOnly[int] = _ReadOnly()
+    num_steps: _ReadOnly[int] = _ReadOnly()
+    num_transitions: _ReadOnly[int] = _ReadOnly()
+    observation_space: _ReadOnly[Space] = _ReadOnly()
+    action_space: _ReadOnly[Box | Discrete] = _ReadOnly()
+    observation_names: _ReadOnly[tuple[str, ...] | None] = _ReadOnly()
+    action_names: _ReadOnly[tuple[str, ...] | None] = _ReadOnly()
+    labels: _ReadOnly[dict[str, tuple[str, ...]]] = _ReadOnly()
+    time_limit: _ReadOnly[int | None] = _ReadOnly()
 
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
@@ -100,7 +101,9 @@ class Dataset:
         task really ended, and `timeouts` those after which it was only cut off. The arguments from
         `env` on are those of `load_dataset`. Arrays are not copied, so leave them unchanged.
         """
-        log = Log(
+        names = {"observation_names": observation_names, "action_names": action_names}
+        given: Any = {k: tuple(map(str, v)) for k, v in names.items() if v is not None}
+        raw = RawSteps(
             observations=observations,
             actions=actions,
             rewards=rewards,
@@ -108,21 +111,12 @@ class Dataset:
             terminals=terminals,
             timeouts=timeouts,
             episode_ids=episode_ids,
-            origin=Origin(
-                observation_names=_names(observation_names), action_names=_names(action_names)
-            ),
+            origin=Origin(**given),
         )
-        options = DataOptions(
-            action_bounds=action_bounds,
-            normalized_actions=normalized_actions,
-            time_limit=time_limit,
-            action_type=action_type,
-            history=history,
-            reward_shift=reward_shift,
-            cut_at_jumps=cut_at_jumps,
-        )
+        # As options, these two would name a table's columns.
+        options = DataOptions.pick(locals() | {"observations": None, "actions": None})
         info = None if env is None else EnvInfo.probe(env)
-        return _announced(adapt(build_dataset(log), options, info))
+        return _log_warnings(adapt(to_episodes(raw), options, info))
 
     @property
     def warnings(self) -> list[str]:
@@ -159,8 +153,6 @@ class Dataset:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a Minari dataset, or one file if `path` ends in .hdf5, .h5, .npz or .parquet."""
-        from offbeat.data.output import save  # its writers are slow to import
-
         save(self._episodes, as_path(path, "the dataset"), overwrite)
 
     def __repr__(self) -> str:
@@ -198,7 +190,7 @@ def load_dataset(
     sheet: str | None = None,
     progress: bool = True,
 ) -> Dataset:
-    """Read logs. The format is told by content.
+    """Load a dataset. Its format is detected from its content.
 
     Args:
         source: a file, a folder, a glob, a Minari id, a Polars or pandas frame, or a list of these.
@@ -215,18 +207,14 @@ def load_dataset(
     options = DataOptions.pick(locals())
     data = load(source, options, None if env is None else EnvInfo.probe(env), progress)
     recipe = data.recipe and dataclasses.replace(data.recipe, env=env)
-    return _announced(dataclasses.replace(data, recipe=recipe))
+    return _log_warnings(dataclasses.replace(data, recipe=recipe))
 
 
 def episodes_of(dataset: Dataset) -> Episodes:
     return dataset._episodes
 
 
-def _announced(data: Episodes) -> Dataset:
+def _log_warnings(data: Episodes) -> Dataset:
     for warning in find_warnings(data):
         logger.warning(warning)
     return Dataset(data)
-
-
-def _names(names: Sequence[str] | None) -> tuple[str, ...] | None:
-    return None if names is None else tuple(map(str, names))

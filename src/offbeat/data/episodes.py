@@ -11,13 +11,12 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.data.options import DataOptions
-from offbeat.data.places import Places
+from offbeat.data.row_origins import RowOrigins
+from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, Real
-
-    from offbeat.envs.make import EnvSource
 
 UNKNOWN = -1  # in `successors`: the next observation was not logged
 
@@ -35,11 +34,11 @@ class Origin:
     # For each named column of categories, the labels of its codes 0, 1, ...
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
-    reward_formula: str | None = None  # what a table's rewards were worked out with
+    reward_formula: str | None = None  # what a table's rewards were computed with
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LoadArguments:
     """How to load a dataset from its files again."""
 
     paths: tuple[str, ...]  # none if it came from frames
@@ -74,8 +73,8 @@ class Episodes:
     has_timeouts: bool = False
     time_limit: int | None = None
     history: int = 0  # earlier steps that a policy is to see; the arrays do not hold them
-    places: Places | None = None  # without them, a step's place is its row in the arrays
-    recipe: Recipe | None = None
+    places: RowOrigins | None = None  # without them, messages count the arrays' rows
+    recipe: LoadArguments | None = None
 
     def __post_init__(self) -> None:
         for name, array in self.arrays().items():
@@ -105,7 +104,7 @@ class Episodes:
 
     @property
     def labels(self) -> dict[str, tuple[str, ...]]:
-        """For each column of a table that holds words, the labels of its codes 0, 1, ..."""
+        """For each column of a table that holds text, the labels of its codes 0, 1, ..."""
         return dict(self.origin.labels)
 
     @property
@@ -128,8 +127,8 @@ class Episodes:
         return following
 
     def place(self, step: int) -> str:
-        """Words for where a step is in the user's files."""
-        return self.places(step) if self.places else f"row {step}"
+        """Where a step is in the user's files, for a message."""
+        return self.places.locate(step) if self.places else f"row {step}"
 
     def with_note(self, note: str, **changes: Any) -> Episodes:
         """A copy with some fields changed, and a note that says why."""

@@ -10,46 +10,42 @@ from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.data.adapt import adapt
 from offbeat.data.combine import combine
-from offbeat.data.episodes import Episodes, Recipe
-from offbeat.data.formats import d3rlpy, detect, rllib
-from offbeat.data.formats.damage import reading
-from offbeat.data.log import Log
+from offbeat.data.episodes import Episodes, LoadArguments
+from offbeat.data.formats import d3rlpy, d4rl, demonstrations, minari, rllib, stored
+from offbeat.data.formats.detect import TABLES, UNREADABLE, Input, find_paths, inputs_at
 from offbeat.data.options import COLUMN_OPTIONS, FILE_OPTIONS, TABLE_OPTIONS, DataOptions
-from offbeat.data.recut import shift_rewards
-from offbeat.data.segmentation import build_dataset
+from offbeat.data.raw_steps import RawSteps
+from offbeat.data.read_errors import reading
+from offbeat.data.segmentation import to_episodes
+from offbeat.data.subsets import shift_rewards
 from offbeat.envs.info import EnvInfo
-
-Part = tuple[Any, str]  # a path or a frame, and its kind
 
 
 def is_frame(value: Any) -> bool:
-    libraries = {
-        kind.__module__.partition(".")[0]: kind.__name__ for kind in type(value).__mro__[-2::-1]
-    }
-    return any(libraries.get(name) in ("DataFrame", "LazyFrame") for name in ("polars", "pandas"))
+    kinds = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__]
+    return any(m in ("polars", "pandas") and n in ("DataFrame", "LazyFrame") for m, n in kinds)
 
 
-def find_parts(source: Any, options: DataOptions, notes: list[str]) -> tuple[list[Part], list[str]]:
+def find_inputs(source: Any, as_table: bool, notes: list[str]) -> tuple[list[Input], list[str]]:
     """All that there is to read, and paths that find it again; none if it has frames."""
-    sources = source if isinstance(source, list | tuple) and source else [source]
-    as_table, parts, paths = bool(options.changed(*COLUMN_OPTIONS)), [], []
-    for one in sources:
+    inputs, paths = [], []
+    for one in source if isinstance(source, list | tuple) and source else [source]:
         if is_frame(one):
-            parts.append((one, "frame"))
+            inputs.append(Input(one, "frame"))
             continue
         if not isinstance(one, str | os.PathLike):
             raise InputError(
                 f"data must be a path, a frame or a Dataset, not a {type(one).__name__}. "
                 "For arrays, use offbeat.Dataset.from_arrays."
             )
-        found = detect.find(one)
-        parts += [part for path in found for part in detect.parts_of(path, as_table, notes)]
         # The files that a pattern matches now, so that later logs beside them change no run.
-        paths += [str(path.absolute()) for path in found]
-    times = Counter(path.resolve() for path, kind in parts if kind != "frame")
+        for path in find_paths(one):
+            inputs += inputs_at(path, as_table, notes)
+            paths.append(str(path.absolute()))
+    times = Counter(path.resolve() for path, kind in inputs if kind != "frame")
     if twice := [path for path, number in times.items() if number > 1]:
         raise InputError(f"{twice[0]} is given twice, so it would count double. Give it once.")
-    return parts, [] if any(kind == "frame" for _, kind in parts) else paths
+    return inputs, paths if times.total() == len(inputs) else []
 
 
 def name_of(source: Any) -> str:
@@ -63,67 +59,79 @@ def load(
 ) -> Episodes:
     """Read any source. It logs no warning."""
     notes: list[str] = []
-    parts, paths = find_parts(source, options, notes)
-    # Tables are read as one, since they share labels and may share episodes. So are RLlib's logs.
-    groups: dict[Any, list[Part]] = {}
-    for index, (path, kind) in enumerate(parts):
-        table = kind in (*detect.TABLES, "frame")
-        family = (
-            "tables" if table else ("rllib", path.parent) if kind.startswith("rllib") else index
-        )
-        groups.setdefault(family, []).append((path, kind))
+    inputs, paths = find_inputs(source, bool(options.changed(*COLUMN_OPTIONS)), notes)
     with about(name_of(source)):
-        _refuse_idle(options, {kind for _, kind in parts})
-    datasets, given = [], options
-    for family, group in groups.items():
-        name = name_of(
-            source if len(groups) == 1 and len(group) > 1 else [path for path, _ in group]
-        )
-        with reading(name):
-            options = given
-            if group[0][1] == "parquet":
-                from offbeat.data.formats import parquet  # Polars is slow to import
-
-                options = parquet.with_its_roles(group[0][0], given)
-            found = _read(group, family == "tables", options, env, progress)
-            # Rebinding the name lets go of the log's next observations.
-            found = build_dataset(found) if isinstance(found, Log) else found
-            if found.origin.format == d3rlpy.OLDEST:
-                found = _from_oldest_d3rlpy(found, options)
-            datasets.append((name, adapt(found, options, env)))
+        _refuse_unused_options(options, {kind for _, kind in inputs})
+    # Tables are read as one, since they share labels and may share episodes. So are RLlib's logs.
+    groups: dict[Any, list[Input]] = {}
+    for index, one in enumerate(inputs):
+        key = one.source.parent if one.kind.startswith("rllib") else index
+        groups.setdefault("tables" if one.kind in TABLES else key, []).append(one)
+    datasets = []
+    for group in groups.values():
+        is_all = len(groups) == 1 and len(group) > 1
+        with reading(name := name_of(source if is_all else [one.source for one in group])):
+            datasets.append((name, _load_group(group, options, env, progress)))
     data = combine(datasets) if len(datasets) > 1 else datasets[0][1]
     for note in notes:
         data = data.with_note(note)
-    return dataclasses.replace(data, recipe=Recipe(tuple(paths), given, None))
+    return dataclasses.replace(data, recipe=LoadArguments(tuple(paths), options, None))
 
 
-def _read(
-    group: list[Part], tables: bool, options: DataOptions, env: EnvInfo | None, progress: bool
-) -> Log | Episodes:
-    if tables:
+def _load_group(
+    group: list[Input], options: DataOptions, env: EnvInfo | None, progress: bool
+) -> Episodes:
+    path, kind = group[0]
+    if kind in TABLES:
         # Polars is slow to import, and most formats do not need it.
-        from offbeat.data.tables.delimited import NoTableError
-        from offbeat.data.tables.gather import gather
-        from offbeat.data.tables.steps import to_log
+        from offbeat.data.formats.parquet import with_stored_roles
+        from offbeat.data.tables.steps import to_raw_steps
+        from offbeat.data.tables.table import read_table
 
-        try:
-            return to_log(
-                gather(group, options, progress), options, env.time_limit if env else None
-            )
-        except NoTableError as error:
-            raise InputError(f"{error}. offbeat reads {detect.KNOWN}.") from None
-    if group[0][1].startswith("rllib"):
-        return rllib.read([(path, kind.removeprefix("rllib-")) for path, kind in group])
-    return detect.read(*group[0], env)
+        options = with_stored_roles(path, options) if kind == "parquet" else options
+        limit = env.time_limit if env else None
+        data = to_episodes(to_raw_steps(read_table(group, options, progress), options, limit))
+    else:
+        data = stored.read(path) if kind == "safetensors" else to_episodes(_read(group, env))
+    if data.origin.format == d3rlpy.OLDEST:
+        data = _from_oldest_d3rlpy(data, options)
+    return adapt(data, options, env)
 
 
-def _refuse_idle(options: DataOptions, kinds: set[str]) -> None:
+def _read(group: list[Input], env: EnvInfo | None) -> RawSteps:
+    path, kind = group[0]
+    match kind:
+        case "rllib-json" | "rllib-zip" | "rllib-parquet":
+            return rllib.read(group)
+        case "folder":
+            folder = minari.data_folder(path)
+            return minari.read(folder) if folder else demonstrations.read_imitation_folder(path)
+        case "hdf5" if d3rlpy.is_d3rlpy(path):
+            return d3rlpy.read(path)
+        case "hdf5" if minari.is_minari(path):
+            return minari.read(path.parent, path)
+        case "hdf5":
+            return d4rl.read_hdf5(path)
+        case "npz":
+            return demonstrations.read_npz(path)
+        case "pickle":
+            return demonstrations.read_pickle(path)
+        case "npy":
+            return demonstrations.read_airl_array(path, env)
+        case "offbeat-parquet":
+            from offbeat.data.formats import parquet  # Polars is slow to import
+
+            return parquet.read(path)
+    raise InputError(UNREADABLE[kind])
+
+
+def _refuse_unused_options(options: DataOptions, kinds: set[str]) -> None:
     # A run's own copy of its data is read with the run's options, which its table was read with.
     # A file that cannot be read at all gets its own message.
-    if kinds & {"safetensors", *detect.UNREADABLE}:
+    if kinds & {"safetensors", *UNREADABLE}:
         return
     for name in options.changed(*TABLE_OPTIONS):
-        if not kinds & set(FILE_OPTIONS.get(name, (*detect.TABLES, "frame"))):
+        if kinds.isdisjoint(FILE_OPTIONS.get(name, TABLES)):
             raise InputError(f"{flag(name)} does nothing for a file of this kind. Leave it out.")
 
 

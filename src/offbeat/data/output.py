@@ -1,4 +1,4 @@
-"""The place where a new dataset goes: its format by its name, and never over something else."""
+"""Saving a dataset. Its name gives its format, and nothing else is ever overwritten."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 from offbeat.base.errors import InputError
 from offbeat.data.episodes import Episodes
 from offbeat.data.formats import d4rl, minari
-from offbeat.data.segmentation import build_dataset
+from offbeat.data.segmentation import to_episodes
 
 DESTINATION_HELP = (
     "A folder for a Minari dataset, a D4RL file (.hdf5, .h5, .npz), or a .parquet table."
@@ -30,13 +30,13 @@ _NOT_WRITTEN = ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".zip", ".pkl", ".gz"
 
 def save(data: Episodes, path: Path, overwrite: bool) -> None:
     """Write all of the dataset, or leave everything as it was."""
-    from offbeat.data.formats import minari_export
+    from offbeat.data.formats import minari_writer  # Polars is slow to import
 
     check_free(path, overwrite)
     made = [folder for folder in path.absolute().parents if not folder.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _FILE_WRITERS.get(path.suffix.lower(), minari_export.write)(data, path)
+        _FILE_WRITERS.get(path.suffix.lower(), minari_writer.write)(data, path)
     except BaseException as error:
         for folder in made:
             with suppress(OSError):
@@ -48,10 +48,10 @@ def save(data: Episodes, path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
-    """Yield a place for a Minari dataset, and where its episodes will be if the block fails.
+    """Yield a place for a Minari dataset, and where its episodes will be if the body fails.
 
     For a single file, they wait beside it in a folder, which is still there after a SIGKILL. So
-    they do with `overwrite`, which replaces the old dataset only if the block succeeds.
+    they do with `overwrite`, which replaces the old dataset only if the body succeeds.
     """
     write = _FILE_WRITERS.get(path.suffix.lower())
     taken = check_free(path, overwrite)
@@ -62,9 +62,8 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"cannot write to {folder}: {error.strerror}. Use another --out."
-        ) from None
+        problem = f"cannot write to {folder}: {error.strerror}."
+        raise InputError(f"{problem} Use another --out.") from None
     try:
         yield folder, folder if taken else path
         taken, replace = False, taken
@@ -72,7 +71,7 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
         if not (folder / "data" / "0").exists():
             shutil.rmtree(folder / "data" if existed else folder, ignore_errors=True)
         elif write and not taken:
-            write(build_dataset(minari.read(folder / "data")), path)
+            write(to_episodes(minari.read(folder / "data")), path)
             shutil.rmtree(folder)
         elif replace:
             (path / "data").rename(folder / "replaced")

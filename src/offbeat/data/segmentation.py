@@ -1,173 +1,152 @@
-"""Cutting checked columns into episodes, and finding each step's true successor."""
-
-from __future__ import annotations
+"""Cutting raw steps into episodes, and finding each step's next observation."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import count
-from offbeat.data.columns import Columns, check_columns
+from offbeat.data.episode_boundaries import drop_reset_observations, find_discontinuities
 from offbeat.data.episodes import UNKNOWN, Episodes
-from offbeat.data.log import Log
-from offbeat.data.resets import drop_reset_observations, find_jumps
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Int
-
-Place = Callable[[int], str]
+from offbeat.data.raw_steps import RawSteps
+from offbeat.data.validation import Locate, validate
 
 
-def build_dataset(log: Log) -> Episodes:
-    columns = check_columns(log)
-    steps, notes = len(columns.actions), list(log.origin.notes)
-    known = log.next_observation_rows
-    dense = columns.next_observations is not None and known is None
-    place = log.places or "row {}".format
-    fragments = dense and columns.episode_ids is not None and not (log.exact or log.places)
-    if fragments and (joined := _join_fragments(columns)):
-        columns = joined
+def to_episodes(given: RawSteps) -> Episodes:
+    raw = validate(given)
+    steps, notes, known = len(raw.actions), list(raw.origin.notes), raw.next_observation_rows
+    dense = raw.next_observations is not None and known is None
+    locate = raw.row_origins.locate if raw.row_origins else "row {}".format
+    may_interleave = dense and raw.episode_ids is not None and not (raw.exact or raw.row_origins)
+    if may_interleave and (joined := _join_fragments(raw)):
+        raw = joined
         notes.append("Interleaved episodes were regrouped by id. Rows are counted in that order.")
-    jumps = np.zeros(steps, bool)
-    if dense and columns.next_observations is not None:
-        jumps = find_jumps(columns.observations, columns.next_observations)
+    breaks = np.zeros(steps, bool)
+    if dense:
+        breaks = find_discontinuities(raw.observations, raw.next_observations)
 
-    marked = columns.terminals | columns.timeouts
+    marked = raw.terminals | raw.timeouts
     marked[-1] = True
-    if columns.episode_ids is None:
-        notes += _cut_notes(jumps, marked, place) + _flag_run_notes(columns.terminals, jumps, place)
-        ends = marked | jumps
+    if raw.episode_ids is None:
+        notes += _cut_notes(breaks & ~marked, locate) + _flag_notes(raw.terminals, breaks, locate)
+        ends = marked | breaks
     else:
-        marked[:-1] |= columns.episode_ids[1:] != columns.episode_ids[:-1]
-        notes += [] if log.exact else _id_notes(columns, marked, jumps, place)
+        marked[:-1] |= raw.episode_ids[1:] != raw.episode_ids[:-1]
+        notes += [] if raw.exact else _id_notes(raw, breaks & ~marked, locate)
         ends = marked
 
     successors = np.arange(1, steps + 1, dtype=np.int32)
     successors[ends] = UNKNOWN
-    extra = columns.observations[:0]
-    if columns.next_observations is not None:
-        rows = np.flatnonzero(ends | jumps) if known is None else known
-        extra = columns.next_observations[rows] if dense else columns.next_observations
-        if not dense:  # those that only repeat the next row need not be kept
-            following = columns.observations[np.minimum(rows + 1, steps - 1)]
-            needed = ends[rows] | (extra != following).any(axis=1)
-            rows, extra = rows[needed], extra[needed]
-        successors[rows] = steps + np.arange(len(rows))
+    rows, extra = np.zeros(0, int), raw.observations[:0]
+    if dense:
+        rows = np.flatnonzero(ends | breaks)
+        extra = raw.next_observations[rows]
+    elif known is not None and raw.next_observations is not None:
+        # Those that only repeat the next row need not be kept.
+        following = raw.observations[np.minimum(known + 1, steps - 1)]
+        needed = ends[known] | (raw.next_observations != following).any(axis=1)
+        rows, extra = known[needed], raw.next_observations[needed]
+    successors[rows] = steps + np.arange(len(rows))
 
     last_rows = np.flatnonzero(ends)
     lengths = np.diff(last_rows, prepend=-1)
     offsets = np.zeros_like(lengths)
-    if columns.step_numbers is not None:
-        offsets = columns.step_numbers[last_rows - lengths + 1].astype(offsets.dtype)
+    if raw.step_numbers is not None:
+        offsets = raw.step_numbers[last_rows - lengths + 1].astype(offsets.dtype)
+    assert raw.observation_space and raw.action_space
     data = Episodes(
-        observations=columns.observations,
-        actions=columns.actions,
-        rewards=columns.rewards,
+        observations=raw.observations,
+        actions=raw.actions,
+        rewards=raw.rewards,
         episode_lengths=lengths,
         episode_offsets=offsets,
-        episode_terminated=columns.terminals[last_rows],
-        observation_space=columns.observation_space,
-        action_space=columns.action_space,
+        episode_terminated=raw.terminals[last_rows],
+        observation_space=raw.observation_space,
+        action_space=raw.action_space,
         successors=successors,
-        extra_observations=extra.astype(columns.observations.dtype),
-        origin=dataclasses.replace(log.origin, notes=tuple(notes)),
-        observation_source="file" if log.observation_space else "data",
-        action_source="file" if log.action_space else "data",
-        has_ids=columns.episode_ids is not None,
-        has_timeouts=bool(columns.timeouts.any()),
-        places=log.places,
+        extra_observations=extra.astype(raw.observations.dtype),
+        origin=dataclasses.replace(raw.origin, notes=tuple(notes)),
+        observation_source="file" if given.observation_space else "data",
+        action_source="file" if given.action_space else "data",
+        has_ids=raw.episode_ids is not None,
+        has_timeouts=bool(raw.timeouts.any()),
+        places=raw.row_origins,
     )
-    data = _with_facts(data, dict(log.facts))
-    return data if log.exact else drop_reset_observations(data, marked)
+    data = _override(data, dict(raw.overrides))
+    return data if raw.exact else drop_reset_observations(data, marked)
 
 
-def _with_facts(data: Episodes, facts: dict[str, Any]) -> Episodes:
-    offsets = facts.pop("episode_offsets", None)
+def _override(data: Episodes, fields: dict[str, Any]) -> Episodes:
+    offsets = fields.pop("episode_offsets", None)
     if offsets and len(offsets) == data.num_episodes:
-        facts["episode_offsets"] = np.array(offsets, data.episode_offsets.dtype)
-    for name, dtype in facts.pop("dtypes", {}).items():
+        fields["episode_offsets"] = np.array(offsets, data.episode_offsets.dtype)
+    for name, dtype in fields.pop("dtypes", {}).items():
         if name in ("observations", "extra_observations", "actions", "rewards"):
-            facts[name] = getattr(data, name).astype(dtype, copy=False)
-    return dataclasses.replace(data, **facts)
+            fields[name] = getattr(data, name).astype(dtype, copy=False)
+    return dataclasses.replace(data, **fields)
 
 
-def _join_fragments(columns: Columns) -> Columns | None:
+def _join_fragments(raw: RawSteps) -> RawSteps | None:
     """The steps with each id's rows together, if they are interleaved parts of whole episodes.
 
     Parallel workers log fragments in turn. An id that is merely used twice does not join up.
     """
-    ids = columns.episode_ids
-    assert ids is not None and columns.next_observations is not None
+    ids = raw.episode_ids
     starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     ranks: dict[object, int] = {}
     order = [ranks.setdefault(name, len(ranks)) for name in ids[starts].tolist()]
     if len(ranks) == len(starts):
         return None
     rows = np.argsort(np.repeat(order, np.diff(starts, append=len(ids))), kind="stable")
-    joined = columns.take(rows)
-    assert joined.next_observations is not None
+    arrays: dict[str, Any] = {k: v[rows] for k, v in vars(raw).items() if isinstance(v, np.ndarray)}
+    joined = dataclasses.replace(raw, **arrays)
     seams = (np.diff(rows) != 1) & (ids[rows[1:]] == ids[rows[:-1]])
     seams &= ~(joined.terminals | joined.timeouts)[:-1]
-    broken = find_jumps(joined.observations, joined.next_observations)[:-1][seams]
+    broken = find_discontinuities(joined.observations, joined.next_observations)[:-1][seams]
     return joined if len(broken) and broken.mean() < 0.5 else None
 
 
-def _cut_notes(
-    jumps: Bool[np.ndarray, "steps"], ends: Bool[np.ndarray, "steps"], place: Place
-) -> list[str]:
-    unmarked = np.flatnonzero(jumps & ~ends)
-    if not len(unmarked):
+def _rows(mask: np.ndarray, locate: Locate) -> str:
+    return f"{count(int(mask.sum()), 'row')} (first at {locate(int(mask.argmax()))})"
+
+
+def _cut_notes(unmarked_breaks: np.ndarray, locate: Locate) -> list[str]:
+    if not (number := int(unmarked_breaks.sum())):
         return []
-    if len(unmarked) > max(len(jumps) / 2, 10):
+    if number > max(len(unmarked_breaks) / 2, 10):
         return [
             "Most next observations differ from the next row's observation, so the rows seem "
             "shuffled. They can be learned from, but episodes and returns mean little."
         ]
     return [
-        f"Episodes were ended at {count(len(unmarked), 'row')} without an end flag, where the next "
-        f"observation is not the next row's (first at {place(int(unmarked[0]))})."
+        f"Episodes were ended at {count(number, 'row')} without an end flag, where the next "
+        f"observation is not the next row's (first at {locate(int(unmarked_breaks.argmax()))})."
     ]
 
 
-def _flag_run_notes(
-    terminals: Bool[np.ndarray, "steps"], jumps: Bool[np.ndarray, "steps"], place: Place
-) -> list[str]:
-    # A jump between two flags shows a real reset, and so a real one-step episode.
-    repeated = np.flatnonzero(terminals[:-1] & terminals[1:] & ~jumps[:-1]) + 1
-    if not len(repeated) or terminals.all():
+def _flag_notes(terminals: np.ndarray, resets: np.ndarray, locate: Locate) -> list[str]:
+    # A reset between two flags shows a real one-step episode.
+    repeated = np.append(False, terminals[:-1] & terminals[1:] & ~resets[:-1])
+    if not repeated.any() or terminals.all():
         return []
     return [
-        f"Termination flags are consecutive at {count(len(repeated), 'row')} (first at "
-        f"{place(int(repeated[0]))}), and each became a one-step episode. If the flag only means "
-        "'at the goal', keep the first of each run and remove the rows after it."
+        f"Termination flags are consecutive at {_rows(repeated, locate)}, and each became a "
+        "one-step episode. If the flag only means 'at the goal', keep the first of each run and "
+        "remove the rows after it."
     ]
 
 
-def _id_notes(
-    columns: Columns,
-    ends: Bool[np.ndarray, "steps"],
-    jumps: Bool[np.ndarray, "steps"],
-    place: Place,
-) -> list[str]:
-    ids = columns.episode_ids
-    assert ids is not None
-    notes = []
-    same_id = np.append(ids[1:] == ids[:-1], False)
-    notes += _flag_run_notes(columns.terminals, ~same_id, place)
-    run_ends: Int[np.ndarray, "runs"] = np.flatnonzero(~same_id)
-    returning = len(run_ends) - len(set(ids[run_ends].tolist()))
-    if returning:
+def _id_notes(raw: RawSteps, unmarked_breaks: np.ndarray, locate: Locate) -> list[str]:
+    id_ends = np.append(raw.episode_ids[1:] != raw.episode_ids[:-1], True)
+    notes = _flag_notes(raw.terminals, id_ends, locate)
+    if returning := int(id_ends.sum()) - len(set(raw.episode_ids[id_ends].tolist())):
         notes.append(
             f"An episode id comes back after other episodes' rows {count(returning, 'time')}. Each "
             "stretch counts as an episode, so returns are understated. Sort the rows by episode."
         )
-    inside = np.flatnonzero(jumps & ~ends)
-    if len(inside):
+    if unmarked_breaks.any():
         notes.append(
-            f"Inside episodes, the next observation is not the next row's at "
-            f"{count(len(inside), 'row')} (first at {place(int(inside[0]))}). "
-            "The logged one is used."
+            "Inside episodes, the next observation is not the next row's at "
+            f"{_rows(unmarked_breaks, locate)}. The logged one is used."
         )
     return notes

@@ -7,7 +7,7 @@ import numpy as np
 from offbeat.base.chunks import mean_and_std
 from offbeat.data.checks import find_warnings
 from offbeat.data.episodes import Episodes
-from offbeat.data.variety import unexplained_variance
+from offbeat.data.exploration import unexplained_variance
 from offbeat.spaces.kinds import Box, column_choices, column_names
 
 COVERAGE_BINS = 20
@@ -48,31 +48,26 @@ def _columns(data: Episodes) -> list[dict[str, Any]]:
         tables["reward"] = rewards[:, None], Box(()), None
     columns, unexplained = [], unexplained_variance(data)
     for role, (table, space, names) in tables.items():
+        names = names or tuple(column_names(space, role))
         with np.errstate(over="ignore"):
             statistics = table.min(axis=0), table.max(axis=0), *mean_and_std(table)
         for index, choices in enumerate(column_choices(space)):
-            column: dict[str, Any] = {
-                "name": (names or column_names(space, role))[index],
-                "role": role,
-            }
+            column: dict[str, Any] = {"name": names[index], "role": role}
             for key, values in zip(("min", "max", "mean", "std"), statistics, strict=True):
                 column[key] = float(values[index]) if np.isfinite(values[index]) else None
             if choices:
-                counts = np.bincount(
-                    np.searchsorted(choices, table[:, index]), minlength=len(choices)
-                )
+                codes = np.searchsorted(choices, table[:, index])
+                counts = np.bincount(codes, minlength=len(choices))
                 shown = origin.labels.get(column["name"]) or [f"{choice:g}" for choice in choices]
                 column["shares"] = dict(zip(shown, (counts / len(table)).tolist(), strict=True))
             if role == "action":
-                column |= _use(table[:, index], space, index, column.get("shares"))
+                column |= _coverage(table[:, index], space, index, column.get("shares"))
                 column["unexplained"] = None if unexplained is None else float(unexplained[index])
             columns.append(column)
     return columns
 
 
-def _use(
-    values: np.ndarray, space: Any, index: int, shares: dict[str, float] | None
-) -> dict[str, Any]:
+def _coverage(values: np.ndarray, space: Any, index: int, shares: Any) -> dict[str, float]:
     """The share of an action's choices or range that the logs try, and of steps on each bound."""
     if shares:
         return {"coverage": float(np.mean([share > 0 for share in shares.values()]))}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from offbeat.data.episodes import Episodes
-from offbeat.data.recut import thinned
+from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.structure import can_diagnose
@@ -17,7 +17,7 @@ def advise(data: Episodes) -> dict[str, Any]:
     keys = "controller_has_memory", "enough_excitation", "excitation_advice", "exogenous"
     if not can_diagnose(data):
         return dict.fromkeys(keys) | {"warnings": []}
-    diagnosis, hidden = Diagnosis.of(thinned(data, _MOST_STEPS)), hidden_state_of(data)
+    diagnosis, hidden = Diagnosis.of(sample_segments(data, _MOST_STEPS)), hidden_state_of(data)
     excitation, warnings = diagnosis.excitation, []
     if hidden:
         mend = (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.data.tables.expression import Expression, keeping_holes
+from offbeat.data.tables.expression import Expression, propagating_nan
 from offbeat.dynamics.trajectories import Trajectories, sample
 
 Apply = Callable[..., Any]
@@ -42,7 +42,7 @@ class RewardFormula:
             formula if len(rows) and same.mean() > 0.95 and not formula._reads_ahead(logs) else None
         )
 
-    def __call__(self, rows: Sequence[Any], apply: Apply = keeping_holes) -> Any:
+    def __call__(self, rows: Sequence[Any], apply: Apply = propagating_nan) -> Any:
         """`rows` are those before, at and after each step: (steps, columns), in plant units."""
         return self._expression(_Rows(self, rows, apply)) + 0 * rows[1][:, 0]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from offbeat.base.errors import listing
 from offbeat.data.episodes import Episodes
-from offbeat.data.recut import thinned
+from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.excitation import FEWEST_TRANSITIONS
 from offbeat.dynamics.regression import prediction_errors, with_random_features
 from offbeat.dynamics.structure import can_diagnose, longest_history
@@ -51,7 +51,7 @@ def hidden_state_of(data: Episodes, history: int = 0) -> HiddenState:
     """For a policy that sees the observation and `history` earlier steps."""
     if not can_diagnose(data):
         return HiddenState(tested=False)
-    logs = Trajectories.of(thinned(data, _MOST_STEPS))
+    logs = Trajectories.of(sample_segments(data, _MOST_STEPS))
     size, width = logs.observation_size, logs.width
     if logs.known.sum() < FEWEST_TRANSITIONS:
         return HiddenState(tested=False)

@@ -8,11 +8,20 @@ import polars as pl
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
+from offbeat.data.formats.detect import Input
 from offbeat.data.options import DataOptions
-from offbeat.data.tables.gather import Given, Table, gather
-from offbeat.data.tables.ordering import arrange, held, hole_error
-from offbeat.data.tables.roles import Roles, index_of, named_columns, usual_columns, usual_role
-from offbeat.data.tables.source import Decimal
+from offbeat.data.tables.missing import forward_fill, missing_error
+from offbeat.data.tables.ordering import sort_rows
+from offbeat.data.tables.reader import Decimal
+from offbeat.data.tables.roles import (
+    Roles,
+    index_of,
+    named_columns,
+    quoted,
+    usual_columns,
+    usual_role,
+)
+from offbeat.data.tables.table import Table, read_table
 from offbeat.policy.batch import actions_at, familiar_at
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.params import PolicyParams
@@ -21,33 +30,26 @@ from offbeat.spaces.kinds import Box, column_choices, column_names
 
 
 @dataclasses.dataclass(frozen=True)
-class Answers:
+class Predictions:
     rows: np.ndarray  # the table's rows that have one, as its user numbers them
     columns: list[pl.Series]  # the actions, and `familiar` if the policy can tell
     notes: list[str]
     decimal: Decimal | None
 
 
-def answer(policy: Policy, given: Given, columns: list[str], options: DataOptions) -> Answers:
-    remembers = isinstance(policy, HistoryPolicy)
-    roles = _roles(policy, columns, options, remembers)
+def predict(policy: Policy, file: Input, columns: list[str], options: DataOptions) -> Predictions:
+    roles = _roles(policy, columns, options)
     # The names help to find the header again.
-    table = gather(
-        [given], dataclasses.replace(options, observations=tuple(roles.observations)), True, roles
-    )
+    hinted = dataclasses.replace(options, observations=tuple(roles.observations))
+    table = read_table([file], hinted, True, roles)
     starts = np.arange(len(table)) == 0
-    if remembers:  # the order of the rows matters only then
-        ends = arrange(table, options)
-        for name in table.roles.flags:
-            ends |= table.values[name] == 1
-        starts = np.roll(ends, 1)
+    if isinstance(policy, HistoryPolicy):  # the order of the rows matters only then
+        starts = np.roll(sort_rows(table, options) | table.flagged(), 1)
     space, notes = policy.observation_space, table.notes
-    rows = _numbers(
-        table, policy, table.roles.observations, policy.observation_names, options, starts
-    )
+    rows = _encode(table, policy, "observation", options.missing, starts)
     if rows.shape[1] != space.size:
         raise InputError(
-            f"{listing(map(repr, table.roles.observations))} hold {rows.shape[1]} values, and the "
+            f"{listing(map(repr, roles.observations))} hold {rows.shape[1]} values, and the "
             f"policy takes {space.size}: {space}. Name its columns with --observations."
         )
     whole = ~np.isnan(rows).any(axis=1)
@@ -55,46 +57,43 @@ def answer(policy: Policy, given: Given, columns: list[str], options: DataOption
         if choices and len(wrong := np.flatnonzero(whole & ~np.isin(rows[:, column], choices))):
             name = (policy.observation_names or column_names(space, "observation"))[column]
             raise InputError(
-                f"{table.places(int(wrong[0]))}, column {name!r}: {rows[wrong[0], column]:g} "
-                f"is not one of {listing(choices)}. Mend it."
+                f"{table.origins.locate(int(wrong[0]))}, column {name!r}: "
+                f"{rows[wrong[0], column]:g} is not one of {listing(choices)}. Mend it."
             )
     if not whole.all():
         notes.append(f"{(~whole).sum():,} of the rows lack an observation, and so get no action.")
     if isinstance(policy, HistoryPolicy):
         applied = np.full((len(rows), policy.action_space.size), np.nan)
-        if table.roles.actions:
-            lenient = dataclasses.replace(options, missing="split")
-            applied = _numbers(
-                table, policy, table.roles.actions, policy.action_names, lenient, starts
-            )
+        if roles.actions:
+            applied = _encode(table, policy, "action", "split", starts)
             if options.normalized_actions and isinstance(policy.action_space, Box):
                 applied = params_of(policy).action.to_env(applied)
-        past = "the table's own" if table.roles.actions else "the policy's own"
+        past = "the table's own" if roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")
         actions = _in_turn(
             params_of(policy), rows[whole], applied[whole], (starts | np.roll(~whole, 1))[whole]
         )
     else:
         actions = actions_at(params_of(policy), rows[whole])
-    return Answers(
-        table.places.numbers[whole], _columns(policy, rows[whole], actions), notes, table.decimal
+    return Predictions(
+        table.origins.rows[whole], _columns(policy, rows[whole], actions), notes, table.decimal
     )
 
 
-def _roles(policy: Policy, columns: list[str], options: DataOptions, remembers: bool) -> Roles:
+def _roles(policy: Policy, columns: list[str], options: DataOptions) -> Roles:
     def own(names: tuple[str, ...] | None, role: str) -> list[str]:
         """The columns of these names, where each entry of a list has the list's."""
         found = []
         for name in names or ():
             index = index_of(name, columns)
-            index = index_of(re.sub(r"\[[0-9]+\]$", "", name), columns) if index is None else index
+            index = index_of(_stems((name,))[0], columns) if index is None else index
             if index is None and role == "actions":
                 return []
             if index is None:
                 raise InputError(
                     f"it has no column {name!r}, which the policy needs. Its columns are "
-                    f"{listing(map(repr, filter(None, columns)), 30)}. Add it, or name the "
-                    "policy's columns in their order with --observations."
+                    f"{quoted(columns)}. Add it, or name the policy's columns in their order with "
+                    "--observations."
                 )
             found.append(columns[index])
         return list(dict.fromkeys(found)) if names else usual_columns(role, columns)
@@ -102,73 +101,53 @@ def _roles(policy: Policy, columns: list[str], options: DataOptions, remembers: 
     def one(role: str) -> str | None:
         word = getattr(options, role)
         usual = [column for column in columns if usual_role(column) == role]
-        return next(iter(named_columns(role, [word], columns, ()) if word else usual), None)
+        return next(iter(named_columns(role, [word], columns) if word else usual), None)
 
-    observations = named_columns("observations", options.observations or (), columns, ())
+    observations = named_columns("observations", options.observations, columns)
     # The policy may hold its own columns in another order than its run's flag had them.
-    if set(map(name_key, observations)) in (
-        set(),
-        set(map(name_key, _stems(policy.observation_names))),
-    ):
+    stems = _stems(policy.observation_names)
+    if not observations or set(map(name_key, observations)) == set(map(name_key, stems)):
         observations = own(policy.observation_names, "observations")
     if not observations:
         raise InputError(
             "nothing says which columns are the observations. Give --observations COLUMN... The "
-            f"columns are {listing(map(repr, filter(None, columns)), 30)}."
+            f"columns are {quoted(columns)}."
         )
-    actions = own(policy.action_names, "actions") if remembers else []
-    episode, terminated, truncated = (
-        one(role) if remembers else None for role in ("episode", "terminated", "truncated")
-    )
-    time = named_columns("time", options.time or (), columns, ())
-    labelled = [
-        column
-        for chosen, names in (
-            (observations, policy.observation_names),
-            (actions, policy.action_names),
-        )
-        for column, name in zip(chosen, _stems(names), strict=False)
-        if name in policy.labels
-    ]
-    return Roles(
-        observations, actions, [], None, episode, terminated, truncated, time, [], [], labelled
-    )
+    actions, episode, terminated, truncated = list[str](), None, None, None
+    if isinstance(policy, HistoryPolicy):
+        actions = own(policy.action_names, "actions")
+        episode, terminated, truncated = map(one, ("episode", "terminated", "truncated"))
+    time = named_columns("time", options.time, columns)
+    pairs = [*zip(observations, stems, strict=False)]
+    pairs += zip(actions, _stems(policy.action_names), strict=False)
+    labelled = [column for column, name in pairs if name in policy.labels]
+    return Roles(observations, actions, episode, terminated, truncated, time, labelled=labelled)
 
 
 def _stems(names: tuple[str, ...] | None) -> list[str]:
     return list(dict.fromkeys(re.sub(r"\[[0-9]+\]$", "", name) for name in names or ()))
 
 
-def _numbers(
-    table: Table,
-    policy: Policy,
-    chosen: list[str],
-    names: tuple[str, ...] | None,
-    options: DataOptions,
-    starts: np.ndarray,
+def _encode(
+    table: Table, policy: Policy, role: str, missing: str, starts: np.ndarray
 ) -> np.ndarray:
-    """The columns side by side, with the policy's codes for labels and NaN for holes."""
-    parts = []
-    for index, name in enumerate(chosen):
-        values, found = table.values[name], table.columns[name].labels
-        if found is not None:
-            known = policy.labels.get("".join(_stems(names)[index : index + 1]), ())
-            for label, code in found.items():
-                if label not in known and (values == code).any():
-                    wanted = f"one of {listing(map(repr, known))}" if known else "a number"
-                    place = table.places(int((values == code).argmax()))
-                    raise InputError(
-                        f"{place}, column {name!r}: {label!r:.60} is not {wanted}. Mend it."
-                    )
-            codes = [known.index(label) if label in known else np.nan for label in found]
-            values = np.array([*codes, np.nan])[np.nan_to_num(values, nan=-1).astype(int)]
-        values = (held(values, starts) if options.missing == "hold" else values).reshape(
-            len(table), -1
-        )
-        if options.missing == "error" and (holes := np.isnan(values).any(axis=1)).any():
-            raise hole_error(table, int(holes.argmax()), name, holes)
-        parts.append(values)
-    return np.concatenate(parts, axis=1)
+    """A role's columns side by side, with the policy's codes for labels and NaN where missing."""
+    parts, stems = [], iter(_stems(getattr(policy, f"{role}_names")))
+    for name in getattr(table.roles, f"{role}s"):
+        values, column = table.values[name], table.columns[name]
+        known = policy.labels.get(next(stems, ""), ())
+        for label, code in (column.labels or {}).items():
+            if label not in known and (wrong := values == code).any():
+                wanted = f"one of {listing(map(repr, known))}" if known else "a number"
+                raise InputError(
+                    f"{table.locate_first(wrong)}, column {name!r}: {label!r:.60} is not {wanted}. "
+                    "Mend it."
+                )
+        if missing == "error" and (lacking := table.missing(name)).any():
+            raise missing_error(table, name, lacking)
+        values = values if column.labels is None else column.relabel(values, known)
+        parts.append(forward_fill(values, starts) if missing == "hold" else values)
+    return np.column_stack(parts)
 
 
 def _in_turn(

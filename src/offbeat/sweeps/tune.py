@@ -21,7 +21,7 @@ from offbeat.data.episodes import Episodes
 from offbeat.data.formats import stored
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
-from offbeat.data.recut import in_stretches, only_episodes
+from offbeat.data.subsets import select_episodes, split_episodes
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.settings import ModelSettings
@@ -244,7 +244,7 @@ def _split(data: Episodes, settings: TuneSettings) -> tuple[Episodes, np.ndarray
     stretch = settings.stretch
     if not stretch and data.num_episodes < 2 * FEWEST_EPISODES:
         stretch = max(data.num_steps // (5 * FEWEST_EPISODES), _SHORTEST_STRETCH)
-    data = in_stretches(data, stretch) if stretch else data
+    data = split_episodes(data, stretch) if stretch else data
     if data.num_episodes < FEWEST_EPISODES:
         raise InputError(
             f"the logs make only {count(data.num_episodes, 'episode')} of about {stretch:,} steps, "
@@ -264,7 +264,7 @@ def _copy_logs(data: Episodes, held_out: np.ndarray, settings: TuneSettings, out
         with folder.locked(out):
             stored.write(data, out / LOGS_FILE)
             kept = np.setdiff1d(np.arange(data.num_episodes), held_out)
-            stored.write(only_episodes(data, kept), out / TRAINING_FILE)
+            stored.write(select_episodes(data, kept), out / TRAINING_FILE)
         return
     for name, value in settings.to_dict().items():
         if (then := manifest["tune"].get(name, value)) != value:

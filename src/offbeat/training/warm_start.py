@@ -14,7 +14,7 @@ import numpy as np
 from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.store import under
-from offbeat.data.columns import check_choices
+from offbeat.data.validation import check_choices
 from offbeat.importers.corl_checkpoint import CORL_ALGORITHM, read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
 from offbeat.learner.algorithm import Algorithm, Spec, deciding_network

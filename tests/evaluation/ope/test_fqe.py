@@ -16,7 +16,7 @@ from mdps import (
 import offbeat
 from offbeat.algorithms.fqe import FQE, QNetwork
 from offbeat.data.dataset import episodes_of
-from offbeat.data.recut import in_stretches, only_episodes
+from offbeat.data.subsets import split_episodes, select_episodes
 from offbeat.evaluation.ope.support import Neighbourhoods
 from offbeat.learner.state import State
 from offbeat.spaces.actions import ActionSpec
@@ -114,10 +114,10 @@ def test_one_long_log_is_cut_into_stretches():
 
 def test_stretches_and_subsets_keep_their_transitions():
     data = chain_logs(9, limit=10, ending=True)
-    cut = in_stretches(episodes_of(data), 3)
+    cut = split_episodes(episodes_of(data), 3)
     assert cut.num_episodes > 9 and cut.episode_terminated.sum() == data.episode_terminated.sum()
     parts = [
-        offbeat.Dataset(only_episodes(cut, episodes))
+        offbeat.Dataset(select_episodes(cut, episodes))
         for episodes in np.split(np.arange(cut.num_episodes), [5])
     ]
     for name, whole in data.transitions().items():

@@ -1,36 +1,39 @@
 """Reading Parquet and Arrow files into arrays, for the formats that use them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import polars as pl
 
 from offbeat.base.errors import InputError
-from offbeat.data.formats.damage import polars_errors
-from offbeat.data.log import Tree
+from offbeat.data import limits
+from offbeat.data.read_errors import polars_errors
+from offbeat.data.trees import Tree
 
-if TYPE_CHECKING:
-    import polars as pl
+
+def scan_parquet(path: Path) -> tuple[pl.LazyFrame, int]:
+    """A Parquet file and its number of rows, checked against the limits."""
+    # An absolute path and no globbing, so that it is taken for neither an address nor a pattern.
+    table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    rows, width = table.select(pl.len()).collect().item(), len(table.collect_schema())
+    limits.check_width("the table", width)
+    limits.check_size(rows, 0)
+    limits.check_expansion(8 * rows * width, path.stat().st_size)
+    return table, rows
 
 
 def read_columns(path: Path, wanted: Collection[str]) -> dict[str, Tree]:
     """The wanted columns that the file has. Structs become dicts, and text a list."""
-    import polars as pl  # slow to import, and most formats do not need it
-
     # An open file, so that Polars takes the name for neither a pattern nor an address.
-    with path.open("rb") as file:
+    with path.open("rb") as file, polars_errors():
         parquet = file.read(4) == b"PAR1"
         file.seek(0)
-        with polars_errors():
-            frame = pl.read_parquet(file) if parquet else pl.read_ipc(file)
+        frame = pl.read_parquet(file) if parquet else pl.read_ipc(file)
     return {name: _to_tree(frame[name], name) for name in frame.columns if name in wanted}
 
 
 def _to_tree(series: pl.Series, name: str) -> Tree:
-    import polars as pl
-
     dtype = series.dtype
     if isinstance(dtype, pl.BaseExtension):
         values = _to_tree(series.ext.storage(), name)

@@ -10,17 +10,19 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import replacing
 from offbeat.data import limits
 from offbeat.data.episodes import UNKNOWN, Episodes, Origin
-from offbeat.data.formats import description, hdf5
-from offbeat.data.log import Log, Tree, map_tree
+from offbeat.data.formats import hdf5, metadata
+from offbeat.data.raw_steps import RawSteps, match_fields
+from offbeat.data.trees import Tree
 from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
 
 # D4RL's own name first. Overlooking a flag under another usual name would be a silent misreading.
-_NAMES = {
+_ALIASES = {
     "observations": ("observations",),
     "actions": ("actions",),
     "rewards": ("rewards", "reward"),
@@ -32,27 +34,56 @@ _NAMES = {
 _EXTRAS = "infos", "metadata"
 
 
-def read_hdf5(path: Path) -> Log:
+def read_hdf5(path: Path) -> RawSteps:
     with hdf5.open_file(path) as file:
-        present = [name for name in file if name != description.KEY]
-        log = read_arrays(present, lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
-        if description.KEY not in file.attrs:
-            return log
-        return _described(log, file.attrs[description.KEY])
+        raw = read_arrays(list(file), lambda name: hdf5.read_tree(file, name), "d4rl-hdf5")
+        return _with_metadata(raw, file.attrs[metadata.KEY]) if metadata.KEY in file.attrs else raw
 
 
-def _described(log: Log, text: Any) -> Log:
+def read_npz(file: np.lib.npyio.NpzFile) -> RawSteps:
+    def members(prefix: str) -> list[str]:
+        return sorted({n.removeprefix(prefix).split("/")[0] for n in file if n.startswith(prefix)})
+
+    def read_tree(name: str) -> Tree:
+        if name in file:
+            return npz_array(file, name)
+        return hdf5.dict_or_tuple(members(f"{name}/"), lambda key: read_tree(f"{name}/{key}"))
+
+    raw = read_arrays(members(""), read_tree, "d4rl-npz")
+    return _with_metadata(raw, file[metadata.KEY].tobytes()) if metadata.KEY in file else raw
+
+
+def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: str) -> RawSteps:
+    names = match_fields(_ALIASES, present)
+    for field in "observations", "actions":
+        if field not in names:
+            raise InputError(
+                f"it has no array named {field}, only {listing(present) or 'nothing'}. D4RL's "
+                "layout is observations, actions, rewards and terminals, and optionally timeouts "
+                "and next_observations."
+            )
+    unused = [name for name in present if name not in (*names.values(), *_EXTRAS, metadata.KEY)]
+    return RawSteps(
+        **{field: read_tree(name) for field, name in names.items()},
+        terminals_include_timeouts=names.get("terminals") in ("dones", "done"),
+        origin=Origin(format, notes=unused_note(unused)),
+    )
+
+
+def unused_note(names: list[str]) -> tuple[str, ...]:
+    return (f"Not used from the file: {listing(names)}.",) if names else ()
+
+
+def _with_metadata(raw: RawSteps, text: Any) -> RawSteps:
     """A file that offbeat wrote, and whose episodes are those of its flags alone."""
-    info = description.from_text(text)
-    ends = np.asarray(log.terminals, bool) | np.asarray(log.timeouts, bool)
+    info = metadata.loads(text)
+    ends = np.asarray(raw.terminals, bool) | np.asarray(raw.timeouts, bool)
     if len(ends) != info["steps"]:  # another program has changed it
-        return log
-    changes: dict[str, Any] = {"episode_ids": np.cumsum(np.roll(ends, 1), dtype=np.int32)}
-    if log.next_observations is not None:
-        rows = np.setdiff1d(np.arange(len(ends)), info["unknown_next"], assume_unique=True)
-        following = map_tree(lambda array: array[rows], log.next_observations)
-        changes |= {"next_observation_rows": rows, "next_observations": following}
-    return description.described(dataclasses.replace(log, **changes), info)
+        return raw
+    ids = np.cumsum(np.roll(ends, 1), dtype=np.int32)
+    rows = None if raw.next_observations is None else np.arange(len(ends))
+    raw = dataclasses.replace(raw, episode_ids=ids, next_observation_rows=rows)
+    return metadata.apply(raw, info, info["unknown_next"])
 
 
 def check_npz(path: Path) -> None:
@@ -61,31 +92,13 @@ def check_npz(path: Path) -> None:
         for member in archive.infolist():
             if member.filename.endswith(".npy") and not member.filename.startswith(_EXTRAS):
                 with archive.open(member) as file:
-                    old = np.lib.format.read_magic(file) == (1, 0)
-                    read = (
-                        np.lib.format.read_array_header_1_0
-                        if old
-                        else np.lib.format.read_array_header_2_0
-                    )
+                    old = read_magic(file) == (1, 0)
+                    read_header = read_array_header_1_0 if old else read_array_header_2_0
                     try:
-                        shape, _, dtype = read(file)
+                        shape, _, dtype = read_header(file)
                     except (tokenize.TokenError, SyntaxError, TypeError) as error:
                         raise ValueError(f"the header of {member.filename} is scrambled") from error
                 limits.check_size(0, math.prod(shape) * dtype.itemsize, path.stat().st_size)
-
-
-def read_npz(path: Path) -> Log:
-    with np.load(path, allow_pickle=False) as file:
-
-        def read_tree(name: str) -> Tree:
-            if name not in file:
-                keys = _members(list(file), f"{name}/")
-                return hdf5.dict_or_tuple(keys, lambda key: read_tree(f"{name}/{key}"))
-            return npz_array(file, name)
-
-        present = [name for name in _members(list(file), "") if name != description.KEY]
-        log = read_arrays(present, read_tree, "d4rl-npz")
-        return _described(log, file[description.KEY].tobytes()) if description.KEY in file else log
 
 
 def npz_array(file: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
@@ -104,18 +117,18 @@ def write_hdf5(data: Episodes, path: Path) -> None:
     with replacing(path) as temporary, h5py.File(temporary, "w") as file:
         for name, array in _arrays(data).items():
             file[name] = array
-        file.attrs[description.KEY] = _description(data)
+        file.attrs[metadata.KEY] = _metadata(data)
 
 
 def write_npz(data: Episodes, path: Path) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
-        text = np.frombuffer(_description(data).encode(), np.uint8)
-        np.savez(file, allow_pickle=False, **_arrays(data) | {description.KEY: text})
+        text = np.frombuffer(_metadata(data).encode(), np.uint8)
+        np.savez(file, allow_pickle=False, **_arrays(data) | {metadata.KEY: text})
 
 
-def _description(data: Episodes) -> str:
+def _metadata(data: Episodes) -> str:
     unknown = np.flatnonzero(data.successors == UNKNOWN).tolist()
-    return description.to_text(data, steps=data.num_steps, unknown_next=unknown)
+    return metadata.dumps(data, steps=data.num_steps, unknown_next=unknown)
 
 
 def _arrays(data: Episodes) -> dict[str, np.ndarray]:
@@ -126,9 +139,8 @@ def _arrays(data: Episodes) -> dict[str, np.ndarray]:
         "timeouts": data.truncated_rows(),
     }
     if (data.successors >= data.num_steps).any():
-        arrays |= named_arrays(
-            "next_observations", data.observation_space, data.next_observations()
-        )
+        following = data.next_observations()
+        arrays |= named_arrays("next_observations", data.observation_space, following)
     return arrays | ({} if data.rewards is None else {"rewards": data.rewards})
 
 
@@ -141,30 +153,7 @@ def named_arrays(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndar
         return {name: typed.reshape(len(rows), *space.shape)}
     arrays: dict[str, np.ndarray] = {}
     for key, part in space.parts:
-        member = description.array_name(str(key)) if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
+        member = metadata.array_name(str(key)) if space.is_dict else f"{hdf5.TUPLE_PREFIX}{key}"
         arrays |= named_arrays(f"{name}/{member}", part, rows[:, : part.size])
         rows = rows[:, part.size :]
     return arrays
-
-
-def _members(paths: list[str], prefix: str) -> list[str]:
-    return sorted({p.removeprefix(prefix).split("/")[0] for p in paths if p.startswith(prefix)})
-
-
-def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: str) -> Log:
-    chosen = {
-        column: next((name for name in names if name in present), None)
-        for column, names in _NAMES.items()
-    }
-    for column in "observations", "actions":
-        if chosen[column] is None:
-            raise InputError(
-                f"it has no array named {column}, only {listing(present) or 'nothing'}. D4RL's "
-                "layout is observations, actions, rewards and terminals, and optionally timeouts "
-                "and next_observations."
-            )
-    unused = [name for name in present if name not in (*chosen.values(), *_EXTRAS)]
-    notes = (f"Not used from the file: {listing(unused)}.",) if unused else ()
-    columns = {column: read_tree(name) for column, name in chosen.items() if name}
-    is_done = chosen["terminals"] in ("dones", "done")
-    return Log(**columns, terminals_include_timeouts=is_done, origin=Origin(format, notes=notes))

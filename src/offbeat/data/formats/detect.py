@@ -7,24 +7,24 @@ import os
 import re
 import zipfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import as_path, in_number_order
-from offbeat.data.episodes import Episodes
-from offbeat.data.formats import d3rlpy, d4rl, demos, minari, minari_download, rllib, stored
-from offbeat.data.formats.damage import polars_errors, reading
+from offbeat.base.text import decode
+from offbeat.data.formats import demonstrations, minari, minari_download
+from offbeat.data.formats.compression import open_unpacked
 from offbeat.data.limits import LONGEST_ROW, check_archive
-from offbeat.data.log import Log
-from offbeat.envs.info import EnvInfo
+from offbeat.data.read_errors import polars_errors, reading
 
 KNOWN = (
     "tables (CSV, TSV, Parquet, JSON lines, .xlsx), Minari datasets, D4RL HDF5 and .npz files, "
     "d3rlpy's HDF5, RLlib logs, and demonstrations (imitation, Stable-Baselines, pickled paths, "
     "expert_traj.npy)"
 )
-TABLES = "text", "json", "parquet", "xlsx"
+TABLES = "text", "json", "parquet", "xlsx", "frame"
 UNREADABLE = {
     "empty": "the file is empty. Check that the logs were written.",
     "image": "it is an image. offbeat learns from vectors: encode images first.",
@@ -33,24 +33,33 @@ UNREADABLE = {
     'with to_json(orient="records", lines=True).',
     "unknown": f"unknown format. offbeat reads {KNOWN}. For arrays, use Dataset.from_arrays.",
 }
-_IMAGES = b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*", b"RIFF"
+# How binary files begin.
+_SIGNATURES = {
+    "parquet": rb"PAR1",
+    "zip": rb"PK[\x01-\x08]",
+    "safetensors": rb'(?s:.{4})\0\0\0\0\{"',
+    "npy": rb"\x93NUMPY",
+    # Protocols 2 to 5 announce themselves. The older ones begin a list or dict like this.
+    "pickle": rb"\x80[\x02-\x05]|\([ld]p[01]\n|[\]}]q[\x00\x01]",
+    "spreadsheet": rb"\xd0\xcf\x11\xe0",
+    "image": rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*|RIFF",
+}
 # In a folder of logs, files with these endings are taken for something else.
 _BESIDE = ".md", ".rst", ".pdf", ".png", ".jpg", ".svg", ".html", ".yaml", ".yml", ".py", ".ipynb"
 _NOT_DATA = re.compile(r"(readme|license|licence|notes?|thumbs|desktop)(\.\w+)?", re.IGNORECASE)
 # A table that has one of these is not RLlib's, whose reader would pass over it.
-_NOT_RLLIB = {
-    "reward",
-    "done",
-    "episode",
-    "episode_id",
-    "terminated",
-    "truncated",
-    "terminals",
-    "next_obs",
-}
+_NOT_RLLIB = {"reward", "next_obs", "episode", "episode_id"}
+_NOT_RLLIB |= {"done", "terminated", "truncated", "terminals"}
 
 
-def find(source: str | os.PathLike[str]) -> list[Path]:
+class Input(NamedTuple):
+    """One thing to read, with the kind that its content shows."""
+
+    source: Any  # a path, or a frame
+    kind: str
+
+
+def find_paths(source: str | os.PathLike[str]) -> list[Path]:
     """The path itself if it exists, else what it matches as a pattern, else a Minari dataset."""
     path = as_path(source, "the data")
     if os.path.exists(path):  # noqa: PTH110 (Path's own raises for a name that is too long)
@@ -76,16 +85,16 @@ def find(source: str | os.PathLike[str]) -> list[Path]:
     )
 
 
-def parts_of(path: Path, as_table: bool, notes: list[str]) -> list[tuple[Path, str]]:
-    """What there is to read at a path, each with its kind: a folder of logs gives its files.
+def inputs_at(path: Path, as_table: bool, notes: list[str]) -> list[Input]:
+    """What there is to read at a path. A folder of logs gives its files.
 
     The kinds in TABLES are plain tables. With `as_table`, so is any that could be read as one.
     """
     with reading(path):
         if not path.is_dir():
-            return [(path, _refined(path, _kind(path), as_table))]
-        if minari.data_folder(path) or demos.is_imitation_folder(path):
-            return [(path, "folder")]
+            return [Input(path, _kind(path, as_table))]
+        if minari.data_folder(path) or demonstrations.is_imitation_folder(path):
+            return [Input(path, "folder")]
         # Names that start with these are markers and locks, such as Spark's _SUCCESS.
         files = [
             file
@@ -94,9 +103,7 @@ def parts_of(path: Path, as_table: bool, notes: list[str]) -> list[tuple[Path, s
             and not any(p.startswith((".", "_", "~$")) for p in file.relative_to(path).parts)
         ]
         beside = [f for f in files if f.suffix.lower() in _BESIDE or _NOT_DATA.fullmatch(f.name)]
-        found = [
-            part for file in files if file not in beside for part in parts_of(file, as_table, notes)
-        ]
+        found = [inputs_at(file, as_table, notes)[0] for file in files if file not in beside]
         if not found:
             held = f"has no logs, only {listing(f.name for f in beside)}" if beside else "is empty"
             raise InputError(f"the folder {held}. offbeat reads {KNOWN}.")
@@ -112,97 +119,51 @@ def parts_of(path: Path, as_table: bool, notes: list[str]) -> list[tuple[Path, s
         return found
 
 
-def read(path: Path, kind: str, env: EnvInfo | None) -> Log | Episodes:
-    """Read anything but plain tables and RLlib's logs, which may span several files."""
-    if kind == "safetensors":
-        return stored.read(path)
-    if kind == "folder":
-        folder = minari.data_folder(path)
-        return minari.read(folder) if folder else demos.read_imitation_folder(path)
-    if kind == "hdf5":
-        if d3rlpy.is_ours(path):
-            return d3rlpy.read(path)
-        return minari.read(path.parent, path) if minari.is_hdf5(path) else d4rl.read_hdf5(path)
-    if kind == "npz":
-        d4rl.check_npz(path)
-        return demos.read_npz(path) or d4rl.read_npz(path)
-    if kind == "pickle":
-        return demos.read_pickle(path)
-    if kind == "npy":
-        return demos.read_table(path, env)
-    if kind == "offbeat-parquet":
-        from offbeat.data.formats import parquet  # Polars is slow to import
-
-        return parquet.read(path)
-    raise InputError(UNREADABLE[kind])
-
-
-def _kind(path: Path) -> str:
+def _kind(path: Path, as_table: bool) -> str:
     if not path.is_file():
         return "unknown"
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if start.startswith(b"\x1f\x8b"):
-        with gzip.open(path) as packed:
-            return _kind_of_text(packed.read(4096))
-    if start.startswith(b"\x89HDF") or (start and h5py.is_hdf5(path)):
+    with open_unpacked(path) as file:
+        start, packed = file.read(4096), isinstance(file, gzip.GzipFile)
+    if start and not packed and (start.startswith(b"\x89HDF") or h5py.is_hdf5(path)):
         return "hdf5"
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    if re.match(rb"PK[\x01-\x08]", start):
-        check_archive(path)
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        if any(name.startswith("xl/") for name in names) or "content.xml" in names:
-            return "spreadsheet" if "content.xml" in names else "xlsx"
-        return "npz" if any(name.endswith(".npy") for name in names) else "zip"
-    if start[4:10] == b'\0\0\0\0{"':
-        return "safetensors"
-    if start.startswith(b"\x93NUMPY"):
-        return "npy"
-    # Protocols 2 to 5 announce themselves. The older ones begin a list or dict like this.
-    if re.match(rb"\x80[\x02-\x05]|\([ld]p[01]\n|[\]}]q[\x00\x01]", start):
-        return "pickle"
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        return "spreadsheet"
-    return "image" if start.startswith(_IMAGES) else _kind_of_text(start)
+    binary = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, start))
+    kind = (not packed and next(binary, None)) or _kind_of_text(start)
+    if kind == "zip":
+        return _kind_of_zip(path)
+    if kind == "json" and not as_table:
+        with open_unpacked(path) as file:
+            lines = (file.readline(LONGEST_ROW) for _ in range(100))
+            return "rllib-json" if _is_batch(next(filter(bytes.strip, lines), b"")) else kind
+    return _kind_of_parquet(path) if kind == "parquet" and not as_table else kind
+
+
+def _kind_of_zip(path: Path) -> str:
+    check_archive(path)
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if any(name.startswith("xl/") for name in names) or "content.xml" in names:
+        return "spreadsheet" if "content.xml" in names else "xlsx"
+    return "npz" if any(name.endswith(".npy") for name in names) else "rllib-zip"
 
 
 def _kind_of_text(start: bytes) -> str:
-    # Without its marks and zeros, the ASCII in any of the Unicode encodings shows.
-    text = re.sub(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)", b"", start.replace(b"\0", b"")).strip()
-    if not text:
+    file = decode(start)
+    file.reconfigure(errors="replace")  # the start may end inside a character
+    if not (text := file.read().replace("\0", "").strip()):
         return "unknown" if b"\0\0\0\0" in start else "empty"
-    if opening := re.match(rb"(?:(?:#|//).*\s+)*+(\[\s*)?\{", text):
+    if opening := re.match(r"(?:(?:#|//).*\s+)*+(\[\s*)?\{", text):
         return "json-array" if opening[1] else "json"
-    controls = len(re.findall(rb"[\x01-\x08\x0e-\x1a]", text))
-    return (
-        "text"
-        if controls < len(text) / 50 or start[:2] in (b"\xff\xfe", b"\xfe\xff")
-        else "unknown"
-    )
+    return "text" if len(re.findall(r"[\x01-\x08\x0e-\x1a]", text)) < len(text) / 50 else "unknown"
 
 
-def _refined(path: Path, kind: str, as_table: bool) -> str:
-    """Tell RLlib's JSON and Parquet, and offbeat's own Parquet, from plain tables."""
-    if kind == "zip":
-        return "rllib-zip"
-    if kind == "json" and not as_table:
-        with rllib.open_lines(path) as lines:
-            first = next(
-                (line for _ in range(100) if (line := lines.readline(LONGEST_ROW)).strip()), b""
-            )
-        return "rllib-json" if _is_batch(first) else kind
-    if kind == "parquet" and not as_table:
-        from offbeat.data.formats import parquet
-        from offbeat.data.tables.frames import scan
+def _kind_of_parquet(path: Path) -> str:
+    from offbeat.data.formats import arrow, parquet  # Polars is slow to import
 
-        with polars_errors():
-            names = set(scan(path)[0].collect_schema())
-        if parquet.is_ours(path):
-            return "offbeat-parquet"
-        return "rllib-parquet" if {"obs", "actions"} <= names and not names & _NOT_RLLIB else kind
-    return kind
+    with polars_errors():
+        names = set(arrow.scan_parquet(path)[0].collect_schema())
+    if parquet.own_metadata(path):
+        return "offbeat-parquet"
+    return "rllib-parquet" if {"obs", "actions"} <= names and not names & _NOT_RLLIB else "parquet"
 
 
 def _is_batch(line: bytes) -> bool:
@@ -213,7 +174,5 @@ def _is_batch(line: bytes) -> bool:
         return len(line) == LONGEST_ROW or b"SampleBatch" in line or b'"new_obs"' in line
     if "policy_batches" in record or record.get("type") == "SampleBatch":
         return True
-    singles = any(
-        isinstance(record.get(name), int | float) for name in ("rewards", "dones", "actions")
-    )
+    singles = any(isinstance(record.get(n), int | float) for n in ("rewards", "dones", "actions"))
     return {"obs", "actions"} <= record.keys() and not (singles or record.keys() & _NOT_RLLIB)

@@ -7,7 +7,7 @@ import h5py
 
 from offbeat.base.errors import InputError
 from offbeat.data import limits
-from offbeat.data.log import Tree
+from offbeat.data.trees import Tree
 
 TUPLE_PREFIX = "_index_"
 

@@ -1,6 +1,5 @@
 """Minari datasets, read directly: the library itself may make an environment while loading."""
 
-import dataclasses
 import json
 import os
 import re
@@ -13,10 +12,11 @@ import numpy as np
 
 from offbeat.base.errors import InputError, about, count
 from offbeat.data import limits
+from offbeat.data.builders import ArrayBuilder, RawStepsBuilder
 from offbeat.data.episodes import Origin
-from offbeat.data.formats import arrow, description, hdf5
-from offbeat.data.joining import Pieces, Stack
-from offbeat.data.log import Log, Tree, as_numbers, map_tree, named_leaves, row_count
+from offbeat.data.formats import hdf5, metadata
+from offbeat.data.raw_steps import RawSteps
+from offbeat.data.trees import Tree, as_numbers, row_count, take_rows
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Group, Space
 
@@ -39,73 +39,64 @@ def data_folder(path: Path) -> Path | None:
     return None
 
 
-def is_hdf5(path: Path) -> bool:
+def is_minari(path: Path) -> bool:
     with hdf5.open_file(path) as file:
         return "observations" not in file and bool(_episode_names(file))
 
 
-def read(folder: Path, main_file: Path | None = None) -> Log:
+def read(folder: Path, main_file: Path | None = None) -> RawSteps:
     main_file = main_file or folder / _MAIN_FILE
-    metadata = _metadata(folder, main_file)
-    observation_space = _space(metadata, "observation_space")
-    action_space = _space(metadata, "action_space")
-    if isinstance(action_space, Group):
+    header = _read_header(folder, main_file)
+    spaces: Any = {key: _space(header, key) for key in ("observation_space", "action_space")}
+    if isinstance(spaces["action_space"], Group):
         raise InputError("its actions are a dict or tuple. offbeat needs one array of actions.")
-    in_hdf5 = main_file.is_file()
-    episodes = _hdf5_episodes(main_file) if in_hdf5 else _arrow_episodes(folder)
+    if main_file.is_file():
+        format, episodes = "minari-hdf5", _hdf5_episodes(main_file)
+    else:
+        format, episodes = "minari-arrow", _arrow_episodes(folder, *spaces.values())
 
-    pieces, finals, final_rows = Pieces(), Stack("observations"), []
+    builder, finals, final_rows = RawStepsBuilder(), ArrayBuilder("observations"), []
     for name, episode in episodes:
         with about(name):
-            if not in_hdf5:
-                episode["observations"] = _unflatten(episode["observations"], observation_space)
-                episode["actions"] = _unflatten(episode["actions"], action_space)
-            columns, final = _steps(episode)
-            if pieces.add(name, columns) and final is not None:
+            fields, final = _steps(episode)
+            if builder.add(name, fields) and final is not None:
                 finals.append(final)
-                final_rows.append(pieces.rows - 1)
+                final_rows.append(builder.rows - 1)
 
-    steps, format = pieces.rows, "minari-hdf5" if in_hdf5 else "minari-arrow"
-    log = pieces.episodes(
-        next_observations=finals.result(),
+    steps, without_final = builder.rows, len(builder.sections) - finals.rows
+    raw = builder.build(
+        next_observations=finals.build(),
         next_observation_rows=np.array(final_rows, np.int64),
-        observation_space=observation_space,
-        action_space=action_space,
-        origin=_origin(metadata, format, len(pieces) - finals.rows),
+        origin=_origin(header, format, without_final),
+        **spaces,
     )
-    if isinstance(metadata.get("total_steps"), Integral) and steps < metadata["total_steps"]:
+    if isinstance(header.get("total_steps"), Integral) and steps < header["total_steps"]:
         raise InputError(
-            f"it is cut off: its metadata counts {metadata['total_steps']:,} steps, and it holds "
+            f"it is cut off: its metadata counts {header['total_steps']:,} steps, and it holds "
             f"{steps:,}. Copy or download it again."
         )
-    if description.KEY not in metadata:
-        return log
-    info = description.from_text(metadata[description.KEY])
-    if steps != info["steps"] or finals.rows != len(pieces):  # another program has added to it
-        return log
-    known = np.setdiff1d(np.arange(len(pieces)), info["unknown_last"])
-    following = map_tree(lambda array: array[known], log.next_observations)
-    rows = np.array(final_rows, np.int64)[known]
-    log = dataclasses.replace(log, next_observations=following, next_observation_rows=rows)
-    return description.described(log, info)
+    if metadata.KEY not in header:
+        return raw
+    info = metadata.loads(header[metadata.KEY])
+    if steps != info["steps"] or without_final:  # another program has added to it
+        return raw
+    return metadata.apply(raw, info, info["unknown_last"])
 
 
 def _steps(episode: Mapping[str, Tree]) -> tuple[dict[str, Tree], Tree]:
     """An episode's steps, and its last observation if it has one."""
     columns = {name: as_numbers(episode[name], name) for name in _COLUMNS}
-    steps = row_count({name: columns[name] for name in _COLUMNS[1:]})
-    observations = columns["observations"]
-    observed = row_count(named_leaves(observations, "observations"))
+    observations = columns.pop("observations")
+    steps, observed = row_count(**columns), row_count(observations=observations)
     if observed not in (steps, steps + 1):
         raise InputError(
             f"columns have unequal lengths: {observed:,} observations for {steps:,} actions. "
             "An episode needs one more observation than actions."
         )
-    columns["observations"] = map_tree(lambda array: array[:steps], observations)
+    columns["observations"] = take_rows(observations, slice(steps))
     columns["terminals"] = columns.pop("terminations")
     columns["timeouts"] = columns.pop("truncations")
-    final = map_tree(lambda array: array[steps:], observations) if observed > steps else None
-    return columns, final
+    return columns, take_rows(observations, slice(steps, None)) if observed > steps else None
 
 
 def _episode_names(file: Any) -> list[str]:
@@ -120,7 +111,9 @@ def _hdf5_episodes(path: Path) -> Iterator[tuple[str, dict[str, Tree]]]:
             yield name, {column: hdf5.read_tree(group, column) for column in _COLUMNS}
 
 
-def _arrow_episodes(folder: Path) -> Iterator[tuple[str, dict[str, Tree]]]:
+def _arrow_episodes(folder: Path, *spaces: Space | None) -> Iterator[tuple[str, dict[str, Tree]]]:
+    from offbeat.data.formats import arrow  # Polars is slow to import
+
     numbered = [path for path in folder.iterdir() if re.fullmatch("[0-9]+", path.name)]
     for path in sorted(numbered, key=lambda path: int(path.name)):
         name = f"episode {path.name}"
@@ -132,7 +125,9 @@ def _arrow_episodes(folder: Path) -> Iterator[tuple[str, dict[str, Tree]]]:
             # The last row only carries the last observation, and is padded with zeros. If it
             # holds an end flag it is a real step, and that observation was never stored.
             if not (columns["terminations"][-1:].any() or columns["truncations"][-1:].any()):
-                columns |= {c: map_tree(lambda array: array[:-1], columns[c]) for c in _COLUMNS[1:]}
+                columns |= {c: take_rows(columns[c], slice(-1)) for c in _COLUMNS[1:]}
+            for column, space in zip(("observations", "actions"), spaces, strict=True):
+                columns[column] = _unflatten(columns[column], space)
         yield name, columns
 
 
@@ -146,23 +141,25 @@ def _unflatten(tree: Tree, space: Space | None) -> Tree:
     return tree
 
 
-def _metadata(folder: Path, main_file: Path) -> dict[str, Any]:
+def _read_header(folder: Path, main_file: Path) -> dict[str, Any]:
+    """Minari's own metadata."""
     if main_file.name == _MAIN_FILE and (folder / "metadata.json").is_file():
-        metadata = json.loads((folder / "metadata.json").read_bytes())
-        if not isinstance(metadata, dict):
+        header = json.loads((folder / "metadata.json").read_bytes())
+        if not isinstance(header, dict):
             raise ValueError("metadata.json is not a JSON object")
-        return metadata
-    # Early versions of Minari kept the metadata inside the file.
+        return header
+    # Early versions of Minari kept it inside the file.
     with hdf5.open_file(main_file) as file:
         return dict(file.attrs)
 
 
-def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Origin:
-    env_spec = _nested_json(metadata.get("env_spec"))
+def _origin(header: Mapping[str, Any], format: str, without_final: int) -> Origin:
+    env_spec = _nested_json(header.get("env_spec"))
     # `offbeat collect` also names an environment whose spec JSON cannot hold.
-    env_id = env_spec.get("id") if isinstance(env_spec, dict) else metadata.get("env_id")
-    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
-    scored = isinstance(low, float | int) and isinstance(high, float | int) and low < high < np.inf
+    env_id = env_spec.get("id") if isinstance(env_spec, dict) else header.get("env_id")
+    low, high, scores = header.get("ref_min_score"), header.get("ref_max_score"), None
+    if isinstance(low, float | int) and isinstance(high, float | int) and low < high < np.inf:
+        scores = float(low), float(high)
     note = (
         f"The last observation is missing from {count(without_final, 'episode')}. Each loses its "
         "last transition, unless that one terminated."
@@ -170,9 +167,7 @@ def _origin(metadata: Mapping[str, Any], format: str, without_final: int) -> Ori
     return Origin(
         format,
         env_id=None if env_id is None else str(env_id),
-        reference_scores=(float(metadata["ref_min_score"]), float(metadata["ref_max_score"]))
-        if scored
-        else None,
+        reference_scores=scores,
         env_spec=json.dumps(env_spec) if isinstance(env_spec, dict) else None,
         notes=(note,) if without_final else (),
     )
@@ -182,15 +177,15 @@ def _nested_json(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str | bytes) else value
 
 
-def _space(metadata: Mapping[str, Any], name: str) -> Space | None:
-    entry = _nested_json(metadata.get(name))
+def _space(header: Mapping[str, Any], name: str) -> Space | None:
+    entry = _nested_json(header.get(name))
     try:
-        return entry and _convert(entry, bounds=name == "action_space")
+        return entry and _parse_space(entry, bounds=name == "action_space")
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"the metadata's {name} is malformed: {error!r}") from error
 
 
-def _convert(entry: Mapping[str, Any], bounds: bool) -> Space:
+def _parse_space(entry: Mapping[str, Any], bounds: bool) -> Space:
     match entry["type"]:
         case "Box":
             shape = tuple(entry["shape"])
@@ -203,9 +198,9 @@ def _convert(entry: Mapping[str, Any], bounds: bool) -> Space:
         case "MultiBinary":
             return kinds.discrete(np.full(entry["n"], 2))
         case "Dict":
-            return kinds.group({k: _convert(v, bounds) for k, v in entry["subspaces"].items()})
+            return kinds.group({k: _parse_space(v, bounds) for k, v in entry["subspaces"].items()})
         case "Tuple":
-            return kinds.group([_convert(part, bounds) for part in entry["subspaces"]])
+            return kinds.group([_parse_space(part, bounds) for part in entry["subspaces"]])
     raise InputError(
         f"it has a {entry['type']} space. offbeat reads boxes, discrete values, and dicts and "
         "tuples of them. Remove that part, and use Dataset.from_arrays."

@@ -1,143 +1,222 @@
-"""Writing a Minari dataset episode by episode.
-
-It uses Minari's Arrow layout, in which each episode is a folder of its own. A folder is renamed
-into place once it is whole, so a crash at any moment spoils no earlier episode. In one HDF5 file
-it could spoil them all.
-"""
-
-from __future__ import annotations
+"""Writing Minari datasets: a whole one at once, or one episode at a time."""
 
 import json
+import logging
+import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import polars as pl
 
+from offbeat.base.errors import InputError, count
 from offbeat.base.files import PARTIAL, replacing, write_text
+from offbeat.data.episodes import UNKNOWN, Episodes
+from offbeat.data.formats import metadata, minari
+from offbeat.data.formats.d4rl import named_arrays
 from offbeat.envs.simulator import Episode
+from offbeat.spaces.kinds import MOST_CHOICES, Discrete, Group, Space
 
-if TYPE_CHECKING:
-    from jaxtyping import Real
+logger = logging.getLogger(__name__)
 
-# The oldest release that reads this layout and all of these spaces.
+# The oldest release that reads both layouts and all of these spaces.
 MINARI_VERSION = "0.5.2"
+_VERSIONED = re.compile(r".-v[0-9]+$")
 
 
-def metadata(
-    path: Path, layout: str, observations: gym.Space, actions: gym.Space
-) -> dict[str, Any]:
-    """What Minari needs to know of the dataset that will be at `path`, but for its counts."""
-    name = re.sub(r"[^-\w]", "_", path.resolve().name, flags=re.ASCII)
-    return {
-        "dataset_id": name if re.search(r".-v[0-9]+$", name) else f"{name}-v0",
-        "minari_version": MINARI_VERSION,
-        "data_format": layout,
-        "jpeg_encoding": False,
-        "observation_space": json.dumps(_describe(observations)),
-        "action_space": json.dumps(_describe(actions)),
-    }
+def write(data: Episodes, path: Path) -> None:
+    """Minari's usual layout, one HDF5 file. It goes into a hidden folder until it is whole."""
+    if path.resolve().is_relative_to(minari.root().resolve()) and not _VERSIONED.search(path.name):
+        raise InputError(
+            f"Minari finds a dataset only if it has a version. Name it {path.name}-v0."
+        )
+    ends = data.last_rows()
+    apart = np.setdiff1d(np.flatnonzero(data.successors >= data.num_steps), ends)
+    if len(apart):
+        raise InputError(
+            f"at {data.place(int(apart[0]))} the next observation is not the next row's, which "
+            "Minari's layout cannot hold. Write a .hdf5 or .parquet file."
+        )
+    unknown = np.flatnonzero(data.successors[ends] == UNKNOWN)
+    if cut := int((~data.episode_terminated[unknown]).sum()):
+        logger.warning(
+            f"Minari needs a last observation, and {count(cut, 'truncated episode')} had none, so "
+            "the one before is repeated. offbeat knows that; other libraries will take it for real."
+        )
+    if data.rewards is None:
+        logger.warning(
+            "Minari needs rewards, so they are written as 0. offbeat knows they are none."
+        )
+    observations = _to_gym(data.observation_space, data.observations.dtype)
+    actions = _to_gym(data.action_space, data.actions.dtype)
+    header = _header(path, "hdf5", observations, actions, data.num_episodes, data.num_steps)
+    header[metadata.KEY] = metadata.dumps(data, steps=data.num_steps, unknown_last=unknown.tolist())
+    if data.origin.env_spec:
+        header["env_spec"] = data.origin.env_spec
+    if scores := data.origin.reference_scores:
+        header |= {"ref_min_score": scores[0], "ref_max_score": scores[1]}
+
+    place = path.absolute()
+    unfinished = place.with_name(f".{place.name}.{os.getpid()}{PARTIAL}")
+    try:
+        main_file = unfinished / "data/main_data.hdf5"
+        with replacing(main_file) as name, h5py.File(name, "w", track_order=True) as file:
+            _write_episodes(data, file)
+        write_text(unfinished / "data/metadata.json", json.dumps(header))
+        if not place.exists():
+            unfinished.rename(place)
+            return
+        if (place / "data").exists():
+            (place / "data").rename(unfinished / "replaced")
+        try:
+            (unfinished / "data").rename(place / "data")
+        except BaseException:
+            if (unfinished / "replaced").exists():
+                (unfinished / "replaced").rename(place / "data")
+            raise
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _write_episodes(data: Episodes, file: h5py.File) -> None:
+    finals = data.next_observations(data.last_rows())
+    terminated, truncated = data.terminal_rows(), data.truncated_rows()
+    for index, (first, last) in enumerate(zip(data.first_rows(), data.last_rows(), strict=True)):
+        rows, length = slice(first, last + 1), int(last + 1 - first)
+        observations = np.concatenate([data.observations[rows], finals[index : index + 1]])
+        arrays = {
+            **named_arrays("observations", data.observation_space, observations),
+            **named_arrays("actions", data.action_space, data.actions[rows]),
+            "rewards": np.zeros(length) if data.rewards is None else data.rewards[rows],
+            "terminations": terminated[rows],
+            "truncations": truncated[rows],
+        }
+        group = file.create_group(f"episode_{index}")
+        group.attrs.update({"id": index, "total_steps": length})
+        for name, array in arrays.items():
+            group[name] = array
 
 
 class MinariWriter:
+    """Minari's Arrow layout, in which each episode is a folder of its own.
+
+    A folder is renamed into place once it is whole, so a crash at any moment spoils no earlier
+    episode. In one HDF5 file it could spoil them all.
+    """
+
     def __init__(self, path: Path, env: gym.Env, facts: Mapping[str, Any]) -> None:
         """`facts` go into the dataset's metadata."""
         self._folder, self._spaces = path / "data", (env.observation_space, env.action_space)
-        self._metadata: dict[str, Any] = {
-            **metadata(path, "arrow", env.observation_space, env.action_space),
-            "total_episodes": 0,
-            "total_steps": 0,
-            **_env_spec(env),
-            **facts,
-        }
+        self._header = _header(path, "arrow", *self._spaces, 0, 0) | _env_spec(env) | dict(facts)
+        self.episodes = self.steps = 0
         self._folder.mkdir(parents=True)
-        self._write_metadata()
-
-    @property
-    def episodes(self) -> int:
-        return self._metadata["total_episodes"]
-
-    @property
-    def steps(self) -> int:
-        return self._metadata["total_steps"]
+        self._write_header()
 
     def add(self, episode: Episode) -> None:
         steps = len(episode.rewards)
         # The last row carries the last observation, and zeros in the other columns.
         last_step = np.arange(steps + 1) == steps - 1
-        frame = pl.DataFrame(
-            [
-                _column("observations", self._spaces[0], episode.observations),
-                _column("actions", self._spaces[1], np.pad(episode.actions, ((0, 1), (0, 0)))),
-                pl.Series("rewards", np.append(episode.rewards, 0.0)),
-                pl.Series("terminations", last_step & episode.terminated),
-                pl.Series("truncations", last_step & (not episode.terminated)),
-            ]
-        )
+        columns = [
+            _column("observations", self._spaces[0], episode.observations),
+            _column("actions", self._spaces[1], np.pad(episode.actions, ((0, 1), (0, 0)))),
+            pl.Series("rewards", np.append(episode.rewards, 0.0)),
+            pl.Series("terminations", last_step & episode.terminated),
+            pl.Series("truncations", last_step & (not episode.terminated)),
+        ]
         unfinished = self._folder / f".{self.episodes}{PARTIAL}"
         unfinished.mkdir()
         with replacing(unfinished / "part-0.arrow") as path, path.open("wb") as file:
             # Minari takes each record batch for an episode.
-            frame.write_ipc(file, record_batch_size=steps + 1)
+            pl.DataFrame(columns).write_ipc(file, record_batch_size=steps + 1)
         facts = {"id": self.episodes, "total_steps": steps, "seed": episode.seed}
         write_text(unfinished / "metadata.json", json.dumps(facts))
         unfinished.rename(self._folder / str(self.episodes))
-        self._metadata["total_episodes"] += 1
-        self._metadata["total_steps"] += steps
-        self._write_metadata()
+        self.episodes, self.steps = self.episodes + 1, self.steps + steps
+        self._write_header()
 
-    def _write_metadata(self) -> None:
-        write_text(self._folder / "metadata.json", json.dumps(self._metadata))
+    def _write_header(self) -> None:
+        self._header.update(total_episodes=self.episodes, total_steps=self.steps)
+        write_text(self._folder / "metadata.json", json.dumps(self._header))
+
+
+def _header(
+    path: Path, layout: str, observations: gym.Space, actions: gym.Space, episodes: int, steps: int
+) -> dict[str, Any]:
+    """Minari's own metadata, for the dataset that will be at `path`."""
+    name = re.sub(r"[^-\w]", "_", path.resolve().name, flags=re.ASCII)
+    return {
+        "dataset_id": name if _VERSIONED.search(name) else f"{name}-v0",
+        "minari_version": MINARI_VERSION,
+        "data_format": layout,
+        "jpeg_encoding": False,
+        "observation_space": json.dumps(_to_json(observations)),
+        "action_space": json.dumps(_to_json(actions)),
+        "total_episodes": episodes,
+        "total_steps": steps,
+    }
+
+
+def _to_gym(space: Space, dtype: Any) -> gym.Space:
+    """The least space of Gymnasium's that holds this one."""
+    if isinstance(space, Group):
+        parts = {metadata.array_name(str(key)): _to_gym(part, dtype) for key, part in space.parts}
+        return gym.spaces.Dict(parts) if space.is_dict else gym.spaces.Tuple(parts.values())
+    dtype = np.float64 if dtype == np.float64 else np.float32
+    if not isinstance(space, Discrete) and space.low is None:
+        return gym.spaces.Box(-np.inf, np.inf, space.shape, dtype)
+    low, high = (end.reshape(space.shape) for end in space.ends)
+    whole = isinstance(space, Discrete) and all(isinstance(c[0], int) for c in space.choices)
+    if not whole or (high - low + 1).sum() > MOST_CHOICES:
+        return gym.spaces.Box(low.astype(dtype), high.astype(dtype), space.shape, dtype)
+    sizes, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
+    if not space.shape:
+        return gym.spaces.Discrete(int(sizes), start=int(starts))
+    return gym.spaces.MultiDiscrete(sizes, start=starts)
 
 
 def _parts(space: gym.Space) -> list[tuple[str, gym.Space]]:
     """A dict's or tuple's parts, in the order of a flat row."""
     if isinstance(space, gym.spaces.Dict):
         return [(str(key), space[key]) for key in sorted(space.keys())]
-    return (
-        [(str(i), part) for i, part in enumerate(space)]
-        if isinstance(space, gym.spaces.Tuple)
-        else []
-    )
+    members = space.spaces if isinstance(space, gym.spaces.Tuple) else ()
+    return [(str(index), part) for index, part in enumerate(members)]
 
 
 def _width(space: gym.Space) -> int:
     return sum(_width(part) for _, part in _parts(space)) or int(np.prod(space.shape or ()))
 
 
-def _column(name: str, space: gym.Space, rows: Real[np.ndarray, "rows columns"]) -> pl.Series:
+def _column(name: str, space: gym.Space, rows: np.ndarray) -> pl.Series:
     if parts := _parts(space):
-        pieces = np.split(rows, np.cumsum([_width(part) for _, part in parts])[:-1], axis=1)
-        columns = [_column(*part, piece) for part, piece in zip(parts, pieces, strict=True)]
+        split = np.split(rows, np.cumsum([_width(part) for _, part in parts])[:-1], axis=1)
+        columns = [_column(*part, values) for part, values in zip(parts, split, strict=True)]
         return pl.DataFrame(columns).to_struct(name)
     values = np.ascontiguousarray(rows, space.dtype)
     return pl.Series(name, values[:, 0] if isinstance(space, gym.spaces.Discrete) else values)
 
 
-def _describe(space: gym.Space) -> dict[str, Any]:
+def _to_json(space: gym.Space) -> dict[str, Any]:
     dtype = str(space.dtype)
     match space:
         case gym.spaces.Box():
             bounds = {"low": space.low.tolist(), "high": space.high.tolist()}
             return {"type": "Box", "dtype": dtype, "shape": space.shape, **bounds}
         case gym.spaces.Discrete():
-            return {
-                "type": "Discrete",
-                "dtype": dtype,
-                "start": int(space.start),
-                "n": int(space.n),
-            }
+            size = {"start": int(space.start), "n": int(space.n)}
+            return {"type": "Discrete", "dtype": dtype, **size}
         case gym.spaces.MultiDiscrete():
             sizes = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
             return {"type": "MultiDiscrete", "dtype": dtype, **sizes}
         case gym.spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
         case gym.spaces.Dict():
-            return {"type": "Dict", "subspaces": {k: _describe(v) for k, v in _parts(space)}}
-    return {"type": "Tuple", "subspaces": [_describe(part) for _, part in _parts(space)]}
+            return {"type": "Dict", "subspaces": {k: _to_json(v) for k, v in _parts(space)}}
+    return {"type": "Tuple", "subspaces": [_to_json(part) for _, part in _parts(space)]}
 
 
 def _env_spec(env: gym.Env) -> dict[str, str]:

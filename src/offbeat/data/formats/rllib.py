@@ -2,13 +2,12 @@
 
 import base64
 import binascii
-import gzip
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import lz4.frame
 import numpy as np
@@ -16,13 +15,13 @@ import numpy as np
 from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import in_number_order
 from offbeat.base.pickles import unpickle_array
-from offbeat.data import limits
+from offbeat.data.builders import RawStepsBuilder
 from offbeat.data.episodes import Origin
-from offbeat.data.formats import arrow
-from offbeat.data.joining import Pieces
-from offbeat.data.log import Log, Tree, as_numbers
+from offbeat.data.formats.compression import read_lines
+from offbeat.data.raw_steps import RawSteps, match_fields
+from offbeat.data.trees import Tree, as_numbers
 
-_NAMES = {
+_ALIASES = {
     "observations": ("obs",),
     "actions": ("actions",),
     "rewards": ("rewards",),
@@ -38,35 +37,32 @@ _LARGEST_PACKED_BYTES = 1 << 31
 Batches = Iterator[tuple[str, Mapping[str, Any]]]
 
 
-def read(files: list[tuple[Path, str]]) -> Log:
+def read(files: Sequence[tuple[Path, str]]) -> RawSteps:
     """Join the files, given with their kinds, in order. An episode may span lines and files."""
-    pieces, is_done = Pieces(), False
+    builder, is_done = RawStepsBuilder(), False
     for path, kind in files:
-        for place, batch in _batches(path, kind, f"{path.name}, " if len(files) > 1 else ""):
-            with about(place):
-                if pieces.add(place, _columns(batch)):
+        for section, batch in _batches(path, kind, f"{path.name}, " if len(files) > 1 else ""):
+            with about(section):
+                if builder.add(section, _fields(batch)):
                     is_done = "terminateds" not in batch
-    format = "rllib-parquet" if files[0][1] == "parquet" else "rllib-json"
-    return pieces.log(terminals_include_timeouts=is_done, origin=Origin(format))
-
-
-def open_lines(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+    format = "rllib-parquet" if files[0][1] == "rllib-parquet" else "rllib-json"
+    return builder.build(
+        sections_are_episodes=False, terminals_include_timeouts=is_done, origin=Origin(format)
+    )
 
 
 def _batches(path: Path, kind: str, prefix: str) -> Batches:
-    if kind == "parquet":
+    if kind == "rllib-parquet":
+        from offbeat.data.formats import arrow  # Polars is slow to import
+
         try:
             with about(path.name) if prefix else nullcontext():
-                columns = arrow.read_columns(path, {n for names in _NAMES.values() for n in names})
+                columns = arrow.read_columns(path, set().union(*_ALIASES.values()))
         except OSError as error:
             raise OSError(f"{path.name}: {error}") from error
         yield path.name if prefix else "the table", columns
-    elif kind == "json":
-        with open_lines(path) as lines:
-            yield from _json_batches(_bounded(lines, path.stat().st_size), prefix)
+    elif kind == "rllib-json":
+        yield from _json_batches(read_lines(path), prefix)
     else:
         with zipfile.ZipFile(path) as archive:
             for name in sorted(archive.namelist(), key=in_number_order):
@@ -76,56 +72,45 @@ def _batches(path: Path, kind: str, prefix: str) -> Batches:
                         yield from _json_batches(lines, f"{prefix}{name}, ")
 
 
-def _bounded(file: IO[bytes], stored: int) -> Iterator[bytes]:
-    """The lines of a file that may be gzipped, each read in parts that can be refused."""
-    parts = []
-    while part := file.readline(limits.LONGEST_ROW):
-        limits.check_expansion(file.tell(), stored)
-        parts.append(part)
-        if part.endswith(b"\n"):
-            yield b"".join(parts)
-            parts = []
-    yield b"".join(parts)
-
-
 def _json_batches(lines: Iterable[bytes], prefix: str) -> Batches:
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
-        place = f"{prefix}line {number}"
+        section = f"{prefix}line {number}"
         try:
             batch = json.loads(line)
         except (ValueError, RecursionError):
             batch = None
         if not isinstance(batch, dict):
             raise InputError(
-                f"{place} is cut off, or is not a JSON object. RLlib's logs have one whole batch "
+                f"{section} is cut off, or is not a JSON object. RLlib's logs have one whole batch "
                 "on each line: copy the file again, or remove that line."
             )
         if isinstance(policies := batch.get("policy_batches"), dict):
             batch = next(iter(policies.values()), None)
             if len(policies) != 1 or not isinstance(batch, dict):
-                raise InputError(f"{place} has the policies {listing(policies)}. Keep one of them.")
-        yield place, batch
+                raise InputError(
+                    f"{section} has the policies {listing(policies)}. Keep one of them."
+                )
+        yield section, batch
 
 
-def _columns(batch: Mapping[str, Any]) -> dict[str, Tree]:
+def _fields(batch: Mapping[str, Any]) -> dict[str, Tree]:
     for needed in "obs", "actions":
         if needed not in batch:
             raise InputError(
-                f"there is no column {needed}, so this is not an RLlib log. Those have obs, "
+                f"there is no column {needed}, so this is not an RLlib raw. Those have obs, "
                 "actions, rewards, new_obs, dones and eps_id."
             )
     columns = {}
-    for column, names in _NAMES.items():
-        if name := next((name for name in names if name in batch), None):
-            # Newer versions of RLlib use text for episode ids.
-            if column == "episode_ids" and _is_text(batch[name]):
-                columns[column] = np.array(batch[name])
-                continue
-            with about(name):
-                value = _unpacked(batch[name])
-            columns[column] = as_numbers(value, name)
+    for field, name in match_fields(_ALIASES, batch).items():
+        # Newer versions of RLlib use text for episode ids.
+        if field == "episode_ids" and _is_text(batch[name]):
+            columns[field] = np.array(batch[name])
+            continue
+        with about(name):
+            value = _unpacked(batch[name])
+        columns[field] = as_numbers(value, name)
     if not isinstance(columns["actions"], np.ndarray):
         raise InputError("its actions are a dict or tuple. offbeat needs one array of actions.")
     # Not every batch says these, so each gets them.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from offbeat.base import store
 from offbeat.data.episodes import Episodes
-from offbeat.data.formats.description import describe, fields_of
+from offbeat.data.formats.metadata import from_dict, to_dict
 
 
 def write(data: Episodes, path: Path) -> None:
@@ -16,11 +16,11 @@ def read(path: Path) -> Episodes:
 
 
 def pack(data: Episodes) -> store.Stored:
-    return store.Stored("dataset", describe(data), data.arrays())
+    return store.Stored("dataset", to_dict(data), data.arrays())
 
 
 def unpack(stored: store.Stored) -> Episodes:
-    return Episodes(**{"rewards": None, **stored.arrays, **fields_of(stored.info, "offbeat")})
+    return Episodes(**{"rewards": None, **stored.arrays, **from_dict(stored.info, "offbeat")})
 
 
 def fingerprint(data: Episodes) -> str:

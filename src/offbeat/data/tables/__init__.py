@@ -1,1 +1,1 @@
-"""Tables as people have them, from their cells to a log of steps."""
+"""Reading tables, from their cells to raw steps."""

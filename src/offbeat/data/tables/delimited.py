@@ -1,12 +1,13 @@
-"""CSV and its kin. Polars parses regular blocks, and Python's csv module the rest."""
+"""CSV and its kin. Polars parses regular chunks, and Python's csv module the rest."""
 
 import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,51 +16,45 @@ import polars as pl
 
 from offbeat.base.errors import InputError
 from offbeat.data import limits
+from offbeat.data.formats.detect import KNOWN
 from offbeat.data.options import DataOptions
-from offbeat.data.places import File
+from offbeat.data.row_origins import InputFile
 from offbeat.data.tables import layout as layouts
-from offbeat.data.tables.layout import HEADER_WITHIN, TOTALS, Layout, Row, Sieve
-from offbeat.data.tables.source import SAMPLE_ROWS, Piece, Source, Wanted
-from offbeat.data.tables.text import Block, blocks
+from offbeat.data.tables.layout import HEADER_WITHIN, TOTALS, Layout, Row, RowFilter
+from offbeat.data.tables.reader import SAMPLE_ROWS, Chunk, Projection, TableReader
+from offbeat.data.tables.text import TextFile
 
 # Commas come last, since they are also decimal marks.
 _SEPARATORS = "\t;|,"
 
 
-class NoTableError(InputError):
-    """Text in which no separator makes columns."""
-
-
-def open_delimited(path: Path, options: DataOptions, is_wanted: Callable[[str], bool]) -> Source:
-    with closing(blocks(path, options.encoding, [])) as stream:
-        start = next(stream, Block(b"", 1.0, True))
-    text = start.lines.decode()
-    separator = _separator(text, is_wanted)
+def open_delimited(path: Path, options: DataOptions) -> TableReader:
+    file = TextFile(path, options.encoding)
+    text, _, last = next(file.chunks(), ("", 1.0, True))
+    separator = _separator(text, options)
     rows = _first_rows(text, separator, HEADER_WITHIN + SAMPLE_ROWS)
-    whole = start.last and len(rows) < HEADER_WITHIN + SAMPLE_ROWS
-    given = options.header_row
-    header = given - 1 if given else layouts.find_header(rows, is_wanted)
-    layout = layouts.find_layout(rows, header, given is not None)
-    above, notes = len(layout.above), list(layout.notes)
+    whole = last and len(rows) < HEADER_WITHIN + SAMPLE_ROWS
+    layout = layouts.find_layout(rows, options)
+    above, notes = len(layout.above), layout.notes + file.notes
     # The last row may be the first lines of a quoted cell.
     body = rows[above:] if whole and not "".join(rows[-1]).endswith("\n") else rows[above:-1]
-    sample = Sieve(layout, []).piece(body, above + 1, range(len(layout.names)), whole)
-    reader = _Reader(layout, separator, Sieve(layout, notes))
+    sample = RowFilter(layout, []).chunk(body, above + 1, range(len(layout.names)), whole)
+    parser = _Parser(file, layout, separator, RowFilter(layout, notes))
 
-    def pieces(wanted: Wanted) -> Iterator[Piece]:
-        return _ahead(reader.pieces(blocks(path, options.encoding, notes), wanted))
+    def chunks(wanted: Projection) -> Iterator[Chunk]:
+        return _prefetch(parser.chunks(wanted))
 
-    file = File(str(path), "sheet")
-    return Source(file, "csv", layout.names, sample, pieces, separator != ";", notes)
+    name = InputFile(str(path), "sheet")
+    return TableReader(name, "csv", layout.names, sample, chunks, notes, separator != ";")
 
 
-def _ahead(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """Parse each piece while the one before is being stored."""
+def _prefetch(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Parse each chunk while the one before is being stored."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, pieces, None)
-        while piece := coming.result():
-            coming = pool.submit(next, pieces, None)
-            yield piece
+        coming = pool.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = pool.submit(next, chunks, None)
+            yield chunk
 
 
 def _records(text: str, separator: str) -> Any:
@@ -69,19 +64,19 @@ def _records(text: str, separator: str) -> Any:
 
 def _first_rows(text: str, separator: str, most: int) -> list[Row]:
     rows: list[Row] = []
-    with suppress(csv.Error):  # reading them in earnest will say what is wrong
+    with suppress(csv.Error):  # parsing them later will say what is wrong
         rows.extend(itertools.islice(_records(text, separator), most))
     return rows
 
 
-def _separator(text: str, is_wanted: Callable[[str], bool]) -> str:
+def _separator(text: str, options: DataOptions) -> str:
     """The one under which most rows are as wide as a header."""
 
     def fit(separator: str) -> float:
         rows = _first_rows(text, separator, 2 * HEADER_WITHIN)
         if rows:
             limits.check_width("the table", max(map(len, rows)))
-        header = layouts.find_header(rows, is_wanted)
+        header = layouts.find_header(rows, options)
         body = [row for row in rows[header or 0 :] if "".join(row).strip() and row[0][:2] != "# "]
         widths = Counter(len(row) for row in body)
         if header is None:
@@ -93,36 +88,40 @@ def _separator(text: str, is_wanted: Callable[[str], bool]) -> str:
 
     fits = {separator: fit(separator) for separator in _SEPARATORS if separator in text}
     if not any(fits.values()):
-        raise NoTableError("unknown format: no commas, semicolons or tabs make columns of it")
+        problem = "no commas, semicolons or tabs make columns of it"
+        raise InputError(f"unknown format: {problem}. offbeat reads {KNOWN}.")
     return max(fits, key=fits.__getitem__)
 
 
-class _Reader:
-    def __init__(self, layout: Layout, separator: str, sieve: Sieve) -> None:
-        self._layout, self._separator, self._sieve = layout, separator, sieve
+@dataclass
+class _Parser:
+    _file: TextFile
+    _layout: Layout
+    _separator: str
+    _row_filter: RowFilter
 
-    def pieces(self, stream: Iterator[Block], wanted: Wanted) -> Iterator[Piece]:
-        number, open_quote = 1, b""
-        for lines, done, last in stream:
-            lines = open_quote + lines if open_quote else lines
+    def chunks(self, wanted: Projection) -> Iterator[Chunk]:
+        number, open_quote = 1, ""
+        for lines, progress, last in self._file.chunks():
+            lines = open_quote + lines
             if number == 1:
                 lines, number = self._below_header(lines), 1 + len(self._layout.above)
-            frame = self._regular(lines, wanted, last)
+            frame = self._regular(lines.encode(), wanted, last)
             if frame is not None:
-                yield Piece(frame, np.arange(number, number + len(frame)), done)
-                number, open_quote = number + len(frame), b""
+                yield Chunk(frame, np.arange(number, number + len(frame)), progress)
+                number, open_quote = number + len(frame), ""
                 continue
             rows, open_quote = self._irregular(lines, number, last)
-            yield self._sieve.piece(rows, number, wanted, last)._replace(done=done)
+            yield self._row_filter.chunk(rows, number, wanted, last)._replace(progress=progress)
             number += len(rows)
 
-    def _below_header(self, lines: bytes) -> bytes:
-        records = _records(lines.decode(), self._separator)
+    def _below_header(self, lines: str) -> str:
+        records = _records(lines, self._separator)
         for _ in self._layout.above:
             next(records)
-        return lines.split(b"\n", records.line_num)[-1]
+        return lines.split("\n", records.line_num)[-1]
 
-    def _regular(self, lines: bytes, wanted: Wanted, last: bool) -> pl.DataFrame | None:
+    def _regular(self, lines: bytes, wanted: Projection, last: bool) -> pl.DataFrame | None:
         """The rows, if each line is one with a cell for each column, and all of them are data."""
         separator, width = self._separator, len(self._layout.names)
         codes = np.frombuffer(lines, np.uint8)
@@ -137,15 +136,12 @@ class _Reader:
         starts = codes[firsts]
         lower = codes[firsts + (starts == ord('"'))] | 32
         # A few rows that start with a word may be summaries. If most do, it is a month's name.
-        if (
-            self._layout.data_first
-            and 0 < ((lower >= ord("a")) & (lower <= ord("z"))).mean() <= 0.5
-        ):
+        words = ((lower >= ord("a")) & (lower <= ord("z"))).mean()
+        if self._layout.numeric_first and 0 < words <= 0.5:
             return None
         final = lines[lines.rfind(b"\n", 0, -1) + 1 :].decode().strip(f'{separator} "')
-        if np.isin(starts, list(b"#/")).any() or (
-            last and TOTALS.fullmatch(final.split(separator)[0])
-        ):
+        has_totals = last and TOTALS.fullmatch(final.split(separator)[0])
+        if has_totals or np.isin(starts, list(b"#/")).any():
             return None
         if b'"' in lines and (b' "' in lines or b'" ' in lines or lines.count(b'"') % 2):
             return None
@@ -179,11 +175,11 @@ class _Reader:
             doubts.append(doubt)
         return not frame.select(pl.all_horizontal(doubts).any()).item()
 
-    def _irregular(self, lines: bytes, first: int, last: bool) -> tuple[list[Row], bytes]:
+    def _irregular(self, lines: str, first: int, last: bool) -> tuple[list[Row], str]:
         """The whole rows, and the lines of one whose quote is still open."""
         # No row holds this line, unless a quote has swallowed it.
         end = "\x1eend"
-        records = _records(lines.decode() + end, self._separator)
+        records = _records(lines + end, self._separator)
         rows: list[Row] = []
         begun = ended = 0
         try:
@@ -191,9 +187,9 @@ class _Reader:
                 rows.append(row)
                 begun, ended = ended, records.line_num
             if rows.pop() == [end]:
-                return rows, b""
+                return rows, ""
             if not last:
-                return rows, lines.split(b"\n", begun)[-1]
+                return rows, lines.split("\n", begun)[-1]
         except csv.Error:  # the cell has grown past the module's limit
             pass
         raise InputError(

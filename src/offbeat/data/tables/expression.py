@@ -1,10 +1,8 @@
 """A reward as a formula over columns.
 
 Python's parser gives the syntax tree, and nothing is ever compiled or run: the few kinds of node
-that arithmetic needs are worked out here on arrays, and all others are refused.
+that arithmetic needs are evaluated here on arrays, and all others are refused.
 """
-
-from __future__ import annotations
 
 import ast
 import functools
@@ -17,7 +15,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.names import name_key
-from offbeat.data.tables.words import TRUTHS
+from offbeat.data.tables.literals import BOOLEANS
 
 LONGEST, _DEEPEST = 2000, 100
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -27,32 +25,23 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal, ast.NotEq: np.not_equal,
     ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
 }  # fmt: skip
+_UNARY = "abs", "sqrt", "square", "exp", "log", "sign", "floor", "sin", "cos", "tan", "tanh"
 # With the number of arguments; 0 is two or more.
 _FUNCTIONS: dict[str, tuple[Any, int]] = {
-    **{n: (getattr(np, n), 1) for n in ("abs", "sqrt", "square", "exp", "log", "sign", "floor")},
-    **{n: (getattr(np, n), 1) for n in ("sin", "cos", "tan", "tanh")},
-    **{
-        "atan2": (np.arctan2, 2),
-        "pow": (np.power, 2),
-        "clip": (np.clip, 3),
-        "where": (np.where, 3),
-    },
-    **{"min": (np.minimum, 0), "max": (np.maximum, 0), "next": (None, 1), "prev": (None, 1)},
-}
-_SQL = {
-    "power": "pow",
-    "least": "min",
-    "greatest": "max",
-    "ln": "log",
-    "lead": "next",
-    "lag": "prev",
-}
+    **{name: (getattr(np, name), 1) for name in _UNARY},
+    "atan2": (np.arctan2, 2), "pow": (np.power, 2), "clip": (np.clip, 3), "where": (np.where, 3),
+    "min": (np.minimum, 0), "max": (np.maximum, 0), "next": (None, 1), "prev": (None, 1),
+}  # fmt: skip
+_SQL = {"power": "pow", "least": "min", "greatest": "max", "ln": "log"}
+_SQL |= {"lead": "next", "lag": "prev"}
 _SIGNS = {"^": "**", "=": "==", "<>": "!=", "−": "-", "×": "*"}
-_KEYWORDS = {"and", "or", "not", "if", "else"}
 _CONSTANTS = {"pi": np.pi, "true": 1.0, "false": 0.0}
+_RESERVED = {*_FUNCTIONS, *_CONSTANTS, "and", "or", "not", "if", "else"}
 
 
-class Rows(Protocol):
+class Variables(Protocol):
+    """The columns that a formula is evaluated on."""
+
     def values(self, column: str, shift: int) -> np.ndarray:
         """The column `shift` rows later, and NaN where the episode has no such row."""
 
@@ -71,26 +60,26 @@ class Expression:
             raise InputError(f"--reward is over the limit of {LONGEST:,} characters. Shorten it.")
         plain = self._find(text)
         self.is_column = plain is not None
-        source = self._slot(plain) if plain else self._rewrite(text)
+        source = self._placeholder(plain) if plain else self._rewrite(text)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 self._tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._error("it is no column, and not a whole formula") from None
-        self._work(self._tree, None, 0, 0)
+        self._evaluate(self._tree, None, 0, 0)
 
-    def __call__(self, rows: Rows) -> Any:
+    def __call__(self, rows: Variables) -> Any:
         """An array of rewards, or one number for all."""
         with np.errstate(all="ignore"):
-            return self._work(self._tree, rows, 0, 0)
+            return self._evaluate(self._tree, rows, 0, 0)
 
     def _find(self, name: str) -> str | None:
         if name.strip() in self._known:
             return name.strip()
         return next((column for column in self._known if name_key(column) == name_key(name)), None)
 
-    def _slot(self, column: str) -> str:
+    def _placeholder(self, column: str) -> str:
         if column not in self.columns:
             self.columns.append(column)
         return f" _{self.columns.index(column)} "
@@ -116,18 +105,18 @@ class Expression:
                 compared = match.string[: match.start()].rstrip().endswith(("=", "<>"))
                 column = None if kind == "text" and compared else self._find(word)
                 if column:
-                    return f"next({self._slot(column)})" if kind == "ahead" else self._slot(column)
+                    return (
+                        f"next({self._placeholder(column)})"
+                        if kind == "ahead"
+                        else self._placeholder(column)
+                    )
                 if compared or kind == "text":
                     return repr(word)
             elif kind != "word":
                 if word in "#\\'\"`":
                     raise self._error(f"it has a stray {word}")
                 return repr(float(word)) if kind == "number" else _SIGNS.get(word, word)
-            elif (name := _SQL.get(word.lower(), word.lower())) in (
-                *_FUNCTIONS,
-                *_KEYWORDS,
-                *_CONSTANTS,
-            ):
+            elif (name := _SQL.get(word.lower(), word.lower())) in _RESERVED:
                 return f" {name}"
             raise self._error(
                 f"{word!r} is no column or function.{suggest(word, [*self._known, *_FUNCTIONS])} "
@@ -136,15 +125,15 @@ class Expression:
 
         return token.sub(replace, text)
 
-    def _work(self, node: ast.expr, rows: Rows | None, shift: int, depth: int) -> Any:
+    def _evaluate(self, node: ast.expr, rows: Variables | None, shift: int, depth: int) -> Any:
         """The node's value. With no `rows`, it is only checked."""
         if depth > _DEEPEST:
             raise self._error(f"it is nested over the limit of {_DEEPEST} levels")
 
-        call = keeping_holes if rows is None else rows.apply
+        call = propagating_nan if rows is None else rows.apply
 
         def values(*nodes: ast.expr) -> list[Any]:
-            return [self._work(one, rows, shift, depth + 1) for one in nodes]
+            return [self._evaluate(one, rows, shift, depth + 1) for one in nodes]
 
         def apply(function: Callable[..., Any], *nodes: ast.expr) -> Any:
             return call(function, *values(*nodes))
@@ -174,24 +163,22 @@ class Expression:
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
                 sides = values(node.left, *node.comparators)
                 pairs = zip(ops, sides, sides[1:], strict=False)
-                return reduce(
-                    np.logical_and, [call(_OPERATORS[type(o)], a, b) for o, a, b in pairs]
-                )
+                results = [call(_OPERATORS[type(op)], a, b) for op, a, b in pairs]
+                return reduce(np.logical_and, results)
             case ast.Call(func=ast.Name(id=name), args=given, keywords=[]) if name in _FUNCTIONS:
                 function, number = _FUNCTIONS[name]
                 if len(given) != number and (number or len(given) < 2):
-                    raise self._error(
-                        f"{name} takes {number or '2 or more'}, not {len(given)} values"
-                    )
+                    takes = number or "2 or more"
+                    raise self._error(f"{name} takes {takes}, not {len(given)} values")
                 if function is None:
-                    return self._work(given[0], rows, self._moved(shift, name), depth + 1)
+                    return self._evaluate(given[0], rows, self._shift(shift, name), depth + 1)
                 return apply(function, *given) if number else reduce(function, values(*given))
         raise self._error(
             "it may have only columns, numbers, + - * / ^ %, comparisons, and, or, not, and the "
             f"functions {', '.join(_FUNCTIONS)}"
         )
 
-    def _moved(self, shift: int, function: str) -> int:
+    def _shift(self, shift: int, function: str) -> int:
         if shift:
             raise self._error("next and prev reach one row, and cannot be put inside each other")
         self.looks_ahead |= function == "next"
@@ -203,14 +190,13 @@ class Expression:
         slot = isinstance(node, ast.Name) and re.fullmatch(r"_([0-9]+)", node.id)
         return self.columns[int(slot[1])] if slot else None
 
-    def _read(self, node: ast.expr, rows: Rows | None, shift: int) -> Any:
+    def _read(self, node: ast.expr, rows: Variables | None, shift: int) -> Any:
         column, index = str(self._column_of(node)), getattr(node, "slice", None)
         if rows is None:
             return np.float64(1)
         if labels := rows.labels(column):
-            raise self._error(
-                f"{column!r} holds labels. Compare it with one, as in == {labels[0]!r}"
-            )
+            mend = f"Compare it with one, as in == {labels[0]!r}"
+            raise self._error(f"{column!r} holds labels. {mend}")
         values = rows.values(column, shift)
         lists = values.reshape(len(values), -1)
         entry = getattr(index, "value", None) if index or lists.shape[1] > 1 else 0.0
@@ -218,22 +204,23 @@ class Expression:
             raise self._error(f"{column!r} has the entries [0] to [{lists.shape[1] - 1}]. Name one")
         return lists[:, int(entry)]
 
-    def _label(self, node: ast.expr, label: str, rows: Rows | None, shift: int) -> tuple[Any, Any]:
+    def _label(
+        self, node: ast.expr, label: str, rows: Variables | None, shift: int
+    ) -> tuple[Any, Any]:
         """A column's codes, and the code of the label that it is compared with."""
         match node:
             case ast.Call(func=ast.Name(id="next" | "prev" as name), args=[inner], keywords=[]):
-                return self._label(inner, label, rows, self._moved(shift, name))
+                return self._label(inner, label, rows, self._shift(shift, name))
             case ast.Name() if column := self._column_of(node):
                 if rows is None:
                     return 0.0, 0.0
                 labels = rows.labels(column) or ()
                 if label in labels:
                     return rows.values(column, shift), float(labels.index(label))
-                if not labels and label.lower() in TRUTHS:
-                    return rows.values(column, shift), TRUTHS[label.lower()]
-                known = (
-                    f"Its labels are {listing(map(repr, labels))}" if labels else "It holds numbers"
-                )
+                if not labels and label.lower() in BOOLEANS:
+                    return rows.values(column, shift), BOOLEANS[label.lower()]
+                names = listing(map(repr, labels))
+                known = f"Its labels are {names}" if labels else "It holds numbers"
                 raise self._error(f"{column!r} is never {label!r}. {known}")
         raise self._error(f"{label!r} is no column, and only a column can be compared with a label")
 
@@ -241,7 +228,7 @@ class Expression:
         return InputError(f"--reward {self.text!r:.100}: {problem}.")
 
 
-def keeping_holes(function: Callable[..., Any], *values: Any) -> Any:
+def propagating_nan(function: Callable[..., Any], *values: Any) -> Any:
     """A comparison would turn NaN into false, and so hide that a row is not there."""
     with np.errstate(all="ignore"):
         result = np.asarray(function(*values), float)

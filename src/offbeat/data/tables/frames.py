@@ -8,37 +8,27 @@ import numpy as np
 import polars as pl
 
 from offbeat.data import limits
-from offbeat.data.formats.damage import polars_errors
-from offbeat.data.places import File
-from offbeat.data.tables.records import as_series
-from offbeat.data.tables.source import INDEX, SAMPLE_ROWS, Piece, Source, Wanted
+from offbeat.data.formats.arrow import scan_parquet
+from offbeat.data.read_errors import polars_errors
+from offbeat.data.row_origins import InputFile
+from offbeat.data.tables.json_lines import as_series
+from offbeat.data.tables.reader import INDEX, SAMPLE_ROWS, Chunk, Projection, TableReader
 
-_VALUES_A_PIECE = 1 << 23
-
-
-def scan(path: Path) -> tuple[pl.LazyFrame, int]:
-    """A Parquet file and its number of rows, checked against the limits."""
-    # An absolute path and no globbing, so that it is taken for neither an address nor a pattern.
-    table = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-    rows, width = table.select(pl.len()).collect().item(), len(table.collect_schema())
-    limits.check_width("the table", width)
-    limits.check_size(rows, 0)
-    limits.check_expansion(8 * rows * width, path.stat().st_size)
-    return table, rows
+_VALUES_A_CHUNK = 1 << 23
 
 
-def open_parquet(path: Path) -> Source:
+def open_parquet(path: Path) -> TableReader:
     with polars_errors():
-        return _open(*scan(path), File(str(path), "frame"), "parquet")
+        return _open(*scan_parquet(path), InputFile(str(path), "frame"), "parquet")
 
 
-def open_frame(frame: Any) -> Source:
+def open_frame(frame: Any) -> TableReader:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     names = None
     if not isinstance(frame, pl.DataFrame):
         frame, names = _from_pandas(frame)
-    return _open(frame.lazy(), len(frame), File("the frame", "frame"), "frame", names)
+    return _open(frame.lazy(), len(frame), InputFile("the frame", "frame"), "frame", names)
 
 
 def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
@@ -54,16 +44,16 @@ def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
         elif column.dtype.kind in "mM":
             values = pl.Series(column.to_numpy(f"{column.dtype.kind}8[us]"))
         else:
-            holes = np.asarray(column.isna())
-            values = as_series([None if h else v for v, h in zip(column, holes, strict=True)])
+            missing = np.asarray(column.isna())
+            values = as_series([None if m else v for v, m in zip(column, missing, strict=True)])
         series.append(values.alias(str(index)))
     names = [".".join(map(str, n)) if isinstance(n, tuple) else str(n) for n, _ in columns]
     return pl.DataFrame(series), names
 
 
 def _open(
-    table: pl.LazyFrame, rows: int, file: File, format: str, names: list[str] | None = None
-) -> Source:
+    table: pl.LazyFrame, rows: int, file: InputFile, format: str, names: list[str] | None = None
+) -> TableReader:
     leaves = [
         leaf
         for index, (name, dtype) in enumerate(table.collect_schema().items())
@@ -73,16 +63,16 @@ def _open(
     columns = [column.alias(str(index)) for index, (_, column) in enumerate(leaves)]
     first = table.head(SAMPLE_ROWS).select(columns).collect()
 
-    def pieces(wanted: Wanted) -> Iterator[Piece]:
+    def chunks(wanted: Projection) -> Iterator[Chunk]:
         chosen = first.select(map(str, wanted))
-        size = max(1, 8 * _VALUES_A_PIECE * len(chosen) // max(int(chosen.estimated_size()), 1))
+        size = max(1, 8 * _VALUES_A_CHUNK * len(chosen) // max(int(chosen.estimated_size()), 1))
         for start in range(0, rows, size):
             with polars_errors():
                 frame = table.slice(start, size).select(columns[i] for i in wanted).collect()
-            yield Piece(frame, start + 2 + np.arange(len(frame)), min((start + size) / rows, 1))
+            yield Chunk(frame, start + 2 + np.arange(len(frame)), min((start + size) / rows, 1))
 
     names = [" ".join(name.split()) for name in names or (name for name, _ in leaves)]
-    return Source(file, format, names, Piece(first, 2 + np.arange(len(first))), pieces)
+    return TableReader(file, format, names, Chunk(first, 2 + np.arange(len(first))), chunks)
 
 
 def _leaves(name: str, column: pl.Expr, dtype: Any, depth: int) -> Iterator[tuple[str, pl.Expr]]:

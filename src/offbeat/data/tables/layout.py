@@ -2,16 +2,19 @@
 
 import re
 import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from offbeat.base.errors import InputError, count
 from offbeat.base.names import name_key
 from offbeat.data import limits
-from offbeat.data.tables.source import INDEX, Piece, text_frame
-from offbeat.data.tables.words import MISSING, is_datum, is_word
+from offbeat.data.options import DataOptions
+from offbeat.data.tables.literals import MISSING, is_numeric, is_word
+from offbeat.data.tables.reader import INDEX, Chunk
+from offbeat.data.tables.roles import has_role
 
 Row = Sequence[str]
 HEADER_WITHIN = 200  # rows
@@ -30,7 +33,7 @@ class Layout:
     names: list[str]
     above: list[Row]  # all the rows before the data, the header among them
     notes: list[str]
-    data_first: bool  # whether the rows begin with a number or a time
+    numeric_first: bool  # whether the rows begin with a number or a time
 
 
 def _filled(row: Row) -> list[str]:
@@ -53,33 +56,34 @@ def _names(row: Row) -> list[str]:
 def _is_all_data(row: Row, width: int) -> bool:
     """Whether it is as full as the data's rows, and mostly numbers, unlike a line of details."""
     cells = _filled(row)
-    return len(cells) >= max(2, width) and 2 * sum(map(is_datum, cells)) > len(cells)
+    return len(cells) >= max(2, width) and 2 * sum(map(is_numeric, cells)) > len(cells)
 
 
-def usual_width(rows: Sequence[Row]) -> int:
+def _usual_width(rows: Sequence[Row]) -> int:
     """How many cells the data's rows fill."""
     counts = [len(cells) for row in rows if (cells := _filled(row))]
     return statistics.median_high(counts[len(counts) // 2 :]) if counts else 0
 
 
-def find_header(rows: Sequence[Row], is_wanted: Callable[[str], bool]) -> int | None:
+def find_header(rows: Sequence[Row], options: DataOptions) -> int | None:
     """The row of names, of which titles, groups and units are near rivals."""
-    usual, scores = usual_width(rows[: 2 * HEADER_WITHIN]), {}
+    usual, scores = _usual_width(rows[: 2 * HEADER_WITHIN]), {}
     for index, row in enumerate(rows[:HEADER_WITHIN]):
         cells = _filled(row)
-        data = sum(map(is_datum, cells))
+        data = sum(map(is_numeric, cells))
         if len(cells) >= max(2, usual / 2) and 2 * data < len(cells):
             names = {name for name in _names(row) if name}
-            wanted = sum(map(is_wanted, names))
+            known = sum(has_role(name, options) for name in names)
             fullness = min(len(names) + (not row[0].strip()), usual)  # pandas' index has no name
-            scores[index] = wanted, not data, fullness, not row[0].startswith("#"), -index
+            scores[index] = known, not data, fullness, not row[0].startswith("#"), -index
         elif scores and _is_all_data(row, usual):
             break  # the data has begun
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
-    """`header` is the index of the row of names, which the user may have `given`."""
+def find_layout(rows: Sequence[Row], options: DataOptions) -> Layout:
+    given = options.header_row
+    header = given - 1 if given else find_header(rows, options)
     if header is None or header >= len(rows) or not _filled(rows[header]):
         raise InputError(
             f"{'--header-row names no' if given else 'it has no'} row of column names. Put the "
@@ -89,7 +93,7 @@ def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
     limits.check_width("the table", len(names))
     body = [row for row in rows[start:] if _filled(row) and not _is_comment(row, len(names))]
     if titles := [row for row in rows[:header] if _filled(row)]:
-        width = usual_width(body[:20])
+        width = _usual_width(body[:20])
         if not given and any(_is_all_data(row, width) for row in titles):
             raise InputError(
                 f"its column names seem to be in row {header + 1}, but there is data above them. "
@@ -104,15 +108,14 @@ def find_layout(rows: Sequence[Row], header: int | None, given: bool) -> Layout:
     firsts = [row[0].strip() for row in body[:HEADER_WITHIN]]
     if not names[0] and not all(re.fullmatch("[0-9]*", cell) for cell in firsts):
         names[0] = "" if INDEX in names else INDEX
-    if body and all(
-        len(row) == len(names) + 1 and not row[-1].strip() for row in body[:-1] or body
-    ):
+    strays = (len(row) == len(names) + 1 and not row[-1].strip() for row in body[:-1] or body)
+    if body and all(strays):
         notes.append(
             "The rows have one cell more than the header, and the last is empty. It is taken for a "
             "stray separator. If it is the first column that has no name, give it one."
         )
-    data_first = 2 * sum(map(is_datum, firsts)) > len(firsts)
-    return Layout(names, list(rows[:start]), notes, data_first)
+    numeric_first = 2 * sum(map(is_numeric, firsts)) > len(firsts)
+    return Layout(names, list(rows[:start]), notes, numeric_first)
 
 
 def _is_units(row: Row, later: Sequence[Row]) -> bool:
@@ -120,37 +123,38 @@ def _is_units(row: Row, later: Sequence[Row]) -> bool:
     cells = [
         cell.strip()
         for index, cell in enumerate(row)
-        if 2 * sum(is_datum(r[index]) for r in later if index < len(r)) > len(later)
+        if 2 * sum(is_numeric(r[index]) for r in later if index < len(r)) > len(later)
     ]
     words = sum(is_word(cell) and not re.search(r"\d[.,]\d", cell) for cell in cells)
-    return words + cells.count("-") > cells.count("1") and not any(
-        is_datum(c) and c != "1" for c in cells
-    )
+    has_numbers = any(is_numeric(cell) and cell != "1" for cell in cells)
+    return words + cells.count("-") > cells.count("1") and not has_numbers
 
 
-class Sieve:
+class RowFilter:
     """Keeps the rows of data, and makes sure that each has its cells under the right names."""
 
     def __init__(self, layout: Layout, notes: list[str], padded: bool = False) -> None:
         """A sheet's rows are `padded`: they simply end at their last filled cell."""
         self._width, self._notes, self._padded = len(layout.names), notes, padded
-        self._data_first = layout.data_first
+        self._numeric_first = layout.numeric_first
         self._noted: set[str] = set()
         self._named = max((i + 1 for i, name in enumerate(layout.names) if name), default=0)
         above = [row for row in layout.above if not _is_all_data(row, self._named)]
         self._above = {tuple(map(name_key, _filled(row))) for row in above}
         self._firsts = {name_key(row[0]) for row in layout.above if row} | {""}
 
-    def piece(self, rows: Sequence[Row], first: int, wanted: Collection[int], last: bool) -> Piece:
+    def chunk(self, rows: Sequence[Row], first: int, wanted: Collection[int], last: bool) -> Chunk:
         """The rows of data, which are numbered from `first`. The file may end with them."""
         kept = [index for index, row in enumerate(rows) if self._is_data(row, first + index)]
         if last and kept and TOTALS.fullmatch(_filled(rows[kept[-1]])[0]):
             self._note("totals", f"Row {first + kept.pop()} holds totals, and is skipped.")
-        if self._data_first:
+        if self._numeric_first:
             kept = [i for i in kept if not self._is_summary(rows[i][0], first + i, 0 in wanted)]
         data = [rows[index] for index in kept]
-        cells = {i: [row[i] if i < len(row) else None for row in data] for i in wanted}
-        return Piece(text_frame(cells), first + np.array(kept, np.int64))
+        cells = {str(i): [row[i] if i < len(row) else None for row in data] for i in wanted}
+        return Chunk(
+            pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), first + np.array(kept, np.int64)
+        )
 
     def _is_data(self, row: Row, number: int) -> bool:
         start = row[0].strip().casefold() if row else ""
@@ -161,16 +165,15 @@ class Sieve:
         if not cells:
             return False
         # In a first column of remarks, one may well start with a #.
-        remark = not self._data_first and len(row) == self._width and _is_all_data(row[1:], 0)
+        remark = not self._numeric_first and len(row) == self._width and _is_all_data(row[1:], 0)
         if _is_comment(row, self._width) and not remark:
             self._note("comment", f"Comments are skipped (first at row {number}).")
             return False
         if tuple(map(name_key, cells)) in self._above:
             self._note("header", "The header comes again among the data, and is skipped.")
             return False
-        if _filled(row[self._width :]) or (len(row) < self._named and not self._padded):
-            if self._padded:
-                return True  # remarks beside a sheet's table shift nothing
+        # Remarks beside a sheet's table shift nothing.
+        if not self._padded and (_filled(row[self._width :]) or len(row) < self._named):
             cause = "is cut off" if len(row) < self._named else "has a separator inside a value"
             raise InputError(
                 f"row {number} has {count(len(row), 'cell')}, but the header has {self._named}: it "

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.files import in_number_order
@@ -11,13 +11,13 @@ from offbeat.base.settings import flag
 from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.tables.expression import Expression
 
-_PART = r"([ _.\[/-]*[0-9]+\]?|[_./](?!.*(next|prob|logp|dist_|mask|space)).+)?"
+_SUFFIX = r"([ _.\[/-]*[0-9]+\]?|[_./](?!.*(next|prob|logp|dist_|mask|space)).+)?"
 # For observations and actions, the first spelling that the table has gives them all.
-_MANY = {
-    "observations": [re.compile(stem + _PART) for stem in ("obs", "observations?", "states?")],
-    "actions": [re.compile(stem + _PART) for stem in ("actions?", "acts?")],
+_VECTOR_NAMES = {
+    "observations": [re.compile(stem + _SUFFIX) for stem in ("obs", "observations?", "states?")],
+    "actions": [re.compile(stem + _SUFFIX) for stem in ("actions?", "acts?")],
 }
-_ONE = {
+_SCALAR_NAMES = {
     "reward": ("reward", "rewards", "rew", "rews"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id", "trajectory_id"),
     "terminated": (
@@ -34,14 +34,15 @@ class Roles:
 
     observations: list[str]
     actions: list[str]
-    next_observations: list[str]  # one for each observation, or none
-    reward: Expression | None
     episode: str | None
     terminated: str | None
     truncated: str | None
     time: list[str]
-    categorical: list[str]
-    notes: list[str]
+    reward: Expression | None = None
+    # For each observation, the column of its next value; or for none of them.
+    next: dict[str, str] = field(default_factory=dict)
+    categorical: Sequence[str] = ()
+    notes: Sequence[str] = ()
     labelled: Sequence[str] = ()  # those known to hold labels, whatever their cells look like
 
     @property
@@ -53,6 +54,11 @@ class Roles:
     @property
     def flags(self) -> list[str]:
         return [name for name in (self.terminated, self.truncated) if name]
+
+
+def quoted(columns: Sequence[str]) -> str:
+    """A table's column names, for a message."""
+    return listing(map(repr, filter(None, columns)), 30)
 
 
 def _pattern(word: str) -> re.Pattern[str]:
@@ -68,23 +74,25 @@ def _convention(name: str) -> str:
     return re.sub(r"[ -]", "_", name_key(name))
 
 
-def is_wanted(options: DataOptions, name: str) -> bool:
-    """Whether a cell with this text would be a column that is looked for."""
+def has_role(name: str, options: DataOptions) -> bool:
+    """Whether a cell with this text would name a column that has a role."""
     key, given = name_key(name), [*(options.observations or ()), *(options.actions or ())]
     if any(_pattern(word).fullmatch(key) for word in (*given, *(options.time or ()))):
         return True
-    usual = any(pattern.fullmatch(key) for patterns in _MANY.values() for pattern in patterns)
+    usual = any(
+        pattern.fullmatch(key) for patterns in _VECTOR_NAMES.values() for pattern in patterns
+    )
     return usual or usual_role(name) is not None
 
 
 def usual_role(name: str) -> str | None:
     """The role that a single column has by its name alone."""
-    return next((role for role, names in _ONE.items() if _convention(name) in names), None)
+    return next((role for role, names in _SCALAR_NAMES.items() if _convention(name) in names), None)
 
 
 def refuse_late(names: Iterable[str], first: Iterable[str], options: DataOptions) -> None:
     """Roles are settled by the `first` columns, so a flag that only comes later would be lost."""
-    settled = {None, *map(usual_role, first), *options.changed(*_ONE)}
+    settled = {None, *map(usual_role, first), *options.changed(*_SCALAR_NAMES)}
     if late := [name for name in names if usual_role(name) not in settled]:
         raise InputError(
             f"it has {late[0]!r}, which the first rows that were read lack, so it would be passed "
@@ -105,11 +113,11 @@ def index_of(name: str, columns: Sequence[str]) -> int | None:
 
 
 def named_columns(
-    option: str, words: Sequence[str], columns: list[str], taken: Sequence[str]
+    option: str, words: Sequence[str] | None, columns: list[str], taken: Sequence[str] = ()
 ) -> list[str]:
     """A pattern gives its columns in the table's order, without those that are `taken`."""
     chosen: list[str] = []
-    for word in words:
+    for word in words or ():
         if (index := index_of(word, columns)) is not None:
             found = [columns[index]]
         else:
@@ -120,7 +128,7 @@ def named_columns(
         if not found:
             raise InputError(
                 f"{flag(option)} {word!r} names no column.{suggest(word, map(str, columns))} "
-                f"The columns are {listing(map(repr, filter(None, columns)), 30)}."
+                f"The columns are {quoted(columns)}."
             )
         chosen += found
     return list(dict.fromkeys(chosen))
@@ -128,7 +136,7 @@ def named_columns(
 
 def usual_columns(role: str, columns: Sequence[str]) -> list[str]:
     """The observations or the actions, by their names alone."""
-    spellings = ([c for c in columns if p.fullmatch(name_key(c))] for p in _MANY[role])
+    spellings = ([c for c in columns if p.fullmatch(name_key(c))] for p in _VECTOR_NAMES[role])
     found = next(filter(None, spellings), [])
     numbered = all(re.search(r"[0-9]\]?$", name) for name in found)
     return sorted(found, key=lambda c: in_number_order(name_key(c))) if numbered else found
@@ -136,21 +144,21 @@ def usual_columns(role: str, columns: Sequence[str]) -> list[str]:
 
 def find_roles(columns: list[str], options: DataOptions) -> Roles:
     usual, one = {}, {}
-    for role, names in _ONE.items():
+    for role, names in _SCALAR_NAMES.items():
         word = getattr(options, role)
         if word is None:
             found = [c for name in names for c in columns if _convention(c) == name][:1]
             usual[role] = found
         else:
-            found = [] if role == "reward" else named_columns(role, [word], columns, ())
+            found = [] if role == "reward" else named_columns(role, [word], columns)
         if len(found) > 1:
             raise InputError(f"{flag(role)} {word!r} names {listing(found)}. Name one of them.")
         one[role] = found[0] if found else None
-    time = named_columns("time", options.time or (), columns, ())
+    time = named_columns("time", options.time, columns)
 
     many, taken = {}, [*time, *filter(None, one.values())]
     for role in "actions", "observations":
-        many[role] = named_columns(role, getattr(options, role) or (), columns, taken)
+        many[role] = named_columns(role, getattr(options, role), columns, taken)
         if not many[role]:
             usual[role] = many[role] = usual_columns(role, [c for c in columns if c not in taken])
         taken += many[role]
@@ -158,7 +166,7 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
         raise UnknownRolesError(
             f"nothing says which columns are the {' and the '.join(lacking)}. Give "
             f"{' and '.join(f'{flag(role)} COLUMN...' for role in lacking)}; offbeat inspect "
-            f"suggests them. The columns are {listing(map(repr, filter(None, columns)), 30)}."
+            f"suggests them. The columns are {quoted(columns)}."
         )
     if both := [name for name in many["actions"] if name in many["observations"]]:
         raise InputError(
@@ -169,10 +177,10 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
         if one[role] in (*many["observations"], *many["actions"]) and usual.get(role):
             one[role], usual[role] = None, []  # the user has given it another use
 
-    reward = Expression(options.reward, columns) if options.reward is not None else None
-    reward = reward or (Expression(one["reward"], columns) if one["reward"] else None)
-    following = _following(many["observations"], [c for c in columns if c not in taken])
-    categorical = named_columns("categorical", options.categorical or (), columns, ())
+    formula = one["reward"] if options.reward is None else options.reward
+    reward = None if formula is None else Expression(formula, columns)
+    following = _next_columns(many["observations"], [c for c in columns if c not in taken])
+    categorical = named_columns("categorical", options.categorical, columns)
     used = {*taken, *following, *(reward.columns if reward else ())}
     if idle := [name for name in categorical if name not in used]:
         raise InputError(f"--categorical {idle[0]!r} is no observation or action. Leave it out.")
@@ -185,22 +193,18 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
     if unused := [column for column in columns if column and column not in used]:
         notes.append(f"Columns that are not used: {listing(unused)}.")
     singles = one["episode"], one["terminated"], one["truncated"]
+    pairs = dict(zip(many["observations"], following, strict=False))
     return Roles(
-        many["observations"], many["actions"], following, reward, *singles, time, categorical, notes
+        many["observations"], many["actions"], *singles, time, reward, pairs, categorical, notes
     )
 
 
-def _following(observations: list[str], columns: list[str]) -> list[str]:
+def _next_columns(observations: list[str], columns: list[str]) -> list[str]:
     """Each observation's next value, if the table has one for all of them."""
     by_key = {_convention(column): column for column in columns}
-    for spell in (
-        lambda key: f"next_{key}",
-        lambda key: f"new_{key}",
-        lambda key: f"{key}_next",
-        lambda key: key.replace("_", "_next_", 1),
-    ):
-        keys = [_convention(name) for name in observations]
-        found = [by_key.get(spell(key), "") if spell(key) != key else "" for key in keys]
-        if all(found):
-            return found
+    keys = [_convention(name) for name in observations]
+    spellings = [(f"next_{k}", f"new_{k}", f"{k}_next", k.replace("_", "_next_", 1)) for k in keys]
+    for spelled in zip(*spellings, strict=True):
+        if all(name in by_key and name != key for name, key in zip(spelled, keys, strict=True)):
+            return [by_key[name] for name in spelled]
     return []

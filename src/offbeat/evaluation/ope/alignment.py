@@ -10,9 +10,9 @@ import numpy as np
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
-from offbeat.data.columns import check_choices
 from offbeat.data.episodes import Episodes
 from offbeat.data.history import stacked
+from offbeat.data.validation import check_choices
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.data.episodes import Episodes
-from offbeat.data.recut import in_stretches, thinned
+from offbeat.data.subsets import sample_segments, split_episodes
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.identification import fit
@@ -60,7 +60,7 @@ class Estimator:
         self._data, self._settings, self._seed, self._progress = data, settings, seed, progress
         self._held_out = None if held_out is None else np.array(held_out)
         logs = aligned(policy, data)
-        self._logs = in_stretches(logs, settings.stretch) if settings.stretch else logs
+        self._logs = split_episodes(logs, settings.stretch) if settings.stretch else logs
         self._given = model and model.with_data(self._logs)
         self._exogenous = settings.exogenous or policy.provenance.get("exogenous")
         self._model_based: dict[bool, ModelBasedEstimator] = {}
@@ -74,7 +74,7 @@ class Estimator:
         if self._settings.asks_for_fqe:
             estimate = self._by_fqe(policy)
         else:
-            sample = matched(policy, thinned(self._data, _SUPPORT_STEPS))
+            sample = matched(policy, sample_segments(self._data, _SUPPORT_STEPS))
             support = Neighbourhoods(sample).support(
                 functools.partial(actions_at, params_of(policy))
             )

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from offbeat.algorithms.fqe import FQE
 from offbeat.base.errors import InputError, count
 from offbeat.data.episodes import Episodes
-from offbeat.data.recut import in_stretches
+from offbeat.data.subsets import split_episodes
 from offbeat.evaluation.ope.alignment import matched
 from offbeat.evaluation.ope.fqe_fitter import FQEFitter
 from offbeat.evaluation.ope.results import FEWEST_EPISODES, Estimate, EstimateSettings
@@ -37,7 +37,7 @@ class FQEEstimator:
         data = matched(policy, data)
         self.discount = settings.discount_for(policy)
         stretch = settings.stretch or _usual_stretch(data, self.discount)
-        self.data = in_stretches(data, stretch) if stretch else data
+        self.data = split_episodes(data, stretch) if stretch else data
         steps = settings.steps or min(max(5000, round(200 / (1 - self.discount))), 200_000)
         algorithm = FQE(
             discount=self.discount, hidden=settings.hidden, batch_size=settings.batch_size

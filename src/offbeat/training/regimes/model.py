@@ -9,7 +9,7 @@ from offbeat.base.errors import InputError, about, listing
 from offbeat.base.formatting import printable
 from offbeat.base.settings import flag
 from offbeat.data.episodes import Episodes
-from offbeat.data.recut import thinned
+from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.identification import fit
 from offbeat.dynamics.model import read_model
@@ -96,7 +96,7 @@ class ModelRegime(Regime):
         self, config: Config, data: Episodes, scalers: Scalers
     ) -> tuple[OfflineBuffer, None]:
         """Batches come from the model. A sample of the data serves `is_familiar` and the report."""
-        return datasets.to_buffer(config, thinned(data, _SAMPLED_STEPS), scalers)[0], None
+        return datasets.to_buffer(config, sample_segments(data, _SAMPLED_STEPS), scalers)[0], None
 
     def warnings(self, job: Job, data: Episodes | None) -> list[str]:
         """A model learns from set-point changes under any rule, and tests its own excitation."""

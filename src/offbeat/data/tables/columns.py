@@ -1,0 +1,269 @@
+"""Parsing one column's cells into numbers, chunk by chunk and file by file."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+import polars as pl
+
+from offbeat.base.errors import InputError, listing
+from offbeat.base.files import in_number_order
+from offbeat.data import limits
+from offbeat.data.builders import ArrayBuilder
+from offbeat.data.tables import numbers
+from offbeat.data.tables.literals import BOOLEANS, FLAGS, MISSING, NO_LABEL, is_missing
+from offbeat.data.tables.reader import Decimal
+from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
+
+# value: numbers, lists of them, or labels, as its cells show. category: the same, where the user
+# has said that they are categories. id: labels without limit.
+Use = Literal["value", "category", "flag", "id"]
+_NO_FLAG = "is no flag. Write 1 or 0, or true or false."
+_LIST_ENTRY = r"[^\[\](),;\s]+"
+
+
+class ColumnParser:
+    """A missing value becomes NaN, a label its index in `labels`, and a list a row of values."""
+
+    def __init__(
+        self, name: str, use: Use, sample: pl.Series, decimal: Decimal | None, lenient: bool = False
+    ) -> None:
+        """If `lenient`, a word among measurements is missing, and is kept in `statuses`."""
+        self.name, self.use, self._lenient, self._decimal = name, use, lenient, decimal
+        self.statuses: dict[str, None] = {}
+        self._inferred = use in ("id", "flag")
+        self.labels: dict[str, int] | None = {} if use == "id" else None
+        self.width: int | None = None  # of a list
+        self._literals: dict[str, float] = FLAGS if use == "flag" else {}
+        self._builder = ArrayBuilder(name)
+        self.whole = sample.dtype.is_integer() or sample.dtype == pl.Boolean  # by type or spelling
+        self._is_list = sample.dtype.is_nested()
+        self._infer_type(sample, decimal)
+
+    def _infer_type(self, cells: pl.Series, decimal: Decimal | None) -> None:
+        """Settle what the column holds, by the first cells that are not empty."""
+        if self._inferred or not _is_text(cells):
+            self._inferred |= cells.null_count() < len(cells)
+            return
+        text = cells.cast(pl.String).str.strip_chars()
+        text = text.filter(~is_missing(text))
+        if not len(text):
+            return
+        self._inferred = True
+        # Cells such as "12.5 °C" are numbers gone wrong, and must not pass for labels.
+        numeric = text.str.contains(r"^\W{0,2}[0-9]") | numbers.parse(text, decimal).is_not_null()
+        coded = self.use == "category" and numeric.all()
+        if text.str.to_lowercase().is_in([*BOOLEANS, "0", "1"]).all() and not coded:
+            self._literals, self.whole = BOOLEANS, True
+        elif _share(text.str.contains(r"^(\[.*|\(.*,.*\))$")) > 0.5 and self.use == "value":
+            self._is_list = True
+        elif self.use == "category" and not text.str.starts_with("[").any():
+            self.labels = {}  # until the end, since a word may come after any number of codes
+        # A sensor that is mostly "Offline" still has more different numbers than words.
+        elif max(_share(numeric), _share(numeric.filter(text.is_first_distinct()))) < 0.5:
+            self.labels = {}
+            return
+        spelled = text.filter(text.str.contains("[0-9]"))
+        self.whole |= bool(spelled.str.contains(r"^[-+]?[0-9]+$").all())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a reader may parse it as ordinary numbers."""
+        return self.labels is None and not self._is_list and not self._literals
+
+    @property
+    def _is_measurement(self) -> bool:
+        """Whether its numbers have decimals, and so are no codes of a switch."""
+        return self.use == "value" and self.is_plain and not self.whole
+
+    def add(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> None:
+        self._infer_type(cells, decimal)
+        self._decimal = self._decimal or decimal
+        if self.labels is not None:
+            values = self._codes(cells, self.labels, locate)
+        elif self._is_list:
+            values = self._lists(cells, locate)
+        else:
+            values = self._numbers(cells, decimal, locate)
+        if self.use == "flag" and (wrong := (values != 0) & (np.abs(values - 1) > 0)).any():
+            self._refuse(cells, int(wrong.argmax()), locate, _NO_FLAG)
+        self._builder.append(values)
+
+    def finish(self) -> np.ndarray:
+        """All the values. Labels are numbered in their natural order, whichever came first."""
+        values = self._builder.build()
+        del self._builder
+        if not self.labels:
+            return values
+        if self.use == "category":
+            text = pl.Series(list(self.labels), dtype=pl.String)
+            parsed = numbers.parse(text, self._decimal)
+            if (parsed.is_not_null() | is_missing(text)).all():
+                self.labels = None
+                return _recode(values, parsed)
+        ordered = sorted(self.labels, key=lambda label: (in_number_order(label.casefold()), label))
+        return self.relabel(values, ordered)
+
+    def relabel(self, values: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+        """The values as indices of other `labels`, which are then the column's. NaN if absent."""
+        old, self.labels = self.labels or (), {label: code for code, label in enumerate(labels)}
+        return _recode(values, [self.labels.get(label, np.nan) for label in old])
+
+    def near_duplicates(self) -> list[str]:
+        """Labels that differ only in case, width or punctuation."""
+        groups: dict[str, list[str]] = {}
+        for label in self.labels or ():
+            key = unicodedata.normalize("NFKC", label).casefold().strip(".,;:!")
+            groups.setdefault(key, []).append(label)
+        return next((group for group in groups.values() if len(group) > 1), [])
+
+    def _numbers(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> np.ndarray:
+        if _is_text(cells):
+            values = self._parse(cells.cast(pl.String), decimal, locate).to_numpy()
+        elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+            values = cells.cast(pl.Float64).to_numpy()
+        else:
+            raise self._wrong_type(cells.dtype)
+        if (wrong := np.isinf(values)).any():
+            self._refuse(cells, int(wrong.argmax()), locate, "is infinite. Mend it, or empty it.")
+        return values
+
+    def _parse(self, text: pl.Series, decimal: Decimal | None, locate: Locate) -> pl.Series:
+        if self._literals:  # most such columns hold two plain words
+            values = _look_up(text.str.to_lowercase(), self._literals)
+            if values.null_count() == text.null_count():
+                return values
+        values = numbers.parse(text, decimal)
+        if values.null_count() == text.null_count():
+            return values
+        words = numbers.normalize(text).str.to_lowercase()
+        values = values.fill_null(_look_up(words, self._literals))
+        wrong = (values.is_null() & ~words.is_in(MISSING)).fill_null(False)
+        if self._lenient and self._is_measurement:
+            status = wrong & ~words.str.contains("[0-9]").fill_null(True)
+            self.statuses |= dict.fromkeys(text.filter(status).unique(maintain_order=True))
+            wrong &= ~status
+        if (row := wrong.index_of(True)) is not None:
+            self._refuse(text, row, locate, self._advice(text[row], decimal))
+        return values
+
+    def _advice(self, cell: str, decimal: Decimal | None) -> str:
+        if self.use == "flag":
+            return _NO_FLAG
+        if decimal and re.fullmatch(r"[-+]?[0-9]*[.,][0-9]+", cell.strip()):
+            return (
+                f"does not have the decimal {decimal} that the file is read with. Make the numbers "
+                "alike, or give --decimal."
+            )
+        if re.fullmatch(r"[-+]?[0-9.,]+ ?[^0-9.,]+", cell.strip()):
+            return "is not a number. If it has a unit, move that to the column's name."
+        if self._is_measurement and not re.search("[0-9]", cell):
+            return "is not a number. Mend it, or read it as missing with --missing split or hold."
+        return "is not a number. Mend it, or give --categorical if the column holds labels."
+
+    def _lists(self, cells: pl.Series, locate: Locate) -> np.ndarray:
+        if _is_text(cells):
+            text = cells.cast(pl.String).str.strip_chars()
+            text = text.set(is_missing(text), None)
+            if len(filled := text.drop_nulls()):
+                self._check_shape(_spelled_shape(filled[0]))
+            cells = text.str.replace_all(r"np\.\w+", "").str.extract_all(_LIST_ENTRY)
+            self._literals = BOOLEANS
+        elif cells.dtype.is_nested() and len(filled := cells.drop_nulls()):
+            self._check_shape(_typed_shape(filled[:1]))
+        elif cells.dtype != pl.Null and not cells.dtype.is_nested():
+            self._refuse(cells, 0, locate, "is not a list, as the cells before it are. Mend it.")
+        present = np.flatnonzero(cells.is_not_null().to_numpy())
+        flat, owners = cells.drop_nulls(), present
+        while flat.dtype.base_type() in (pl.List, pl.Array):
+            flat = flat.arr.to_list() if flat.dtype == pl.Array else flat
+            lengths = flat.list.len().fill_null(0).to_numpy()
+            flat, owners = flat.filter(lengths > 0).explode(), np.repeat(owners, lengths)
+        lengths = np.bincount(owners, minlength=len(cells))[present]
+        self.width = self.width or (int(lengths[0]) if len(lengths) else 0) or 1
+        limits.check_width(f"the column {self.name!r}", self.width)
+        if len(wrong := np.flatnonzero(lengths != self.width)):
+            raise InputError(
+                f"{locate(int(present[wrong[0]]))}, column {self.name!r}: its list has "
+                f"{lengths[wrong[0]]} values, but others have {self.width}. Make them equal."
+            )
+        self.whole = flat.dtype.is_integer() or (
+            flat.dtype == pl.String and bool(flat.str.contains(r"^-?[0-9]+$").all())
+        )
+        values = np.full((len(cells), self.width), np.nan)
+        entries = self._numbers(flat, "point", lambda index: locate(int(owners[index])))
+        values[present] = entries.reshape(-1, self.width)
+        return values
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        limits.check_depth(f"the column {self.name!r}", len(shape))
+        limits.check_row_shape(f"the column {self.name!r}", shape, np.dtype(float))
+
+    def _codes(self, cells: pl.Series, labels: dict[str, int], locate: Locate) -> np.ndarray:
+        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object, pl.Duration):
+            raise self._wrong_type(cells.dtype)
+        text = (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
+        codes: dict[str, float] = {}
+        for spelling in text.drop_nulls().unique(maintain_order=True).to_list():
+            label = unicodedata.normalize("NFC", spelling.replace("\0", "").strip())
+            if label.lower() not in NO_LABEL:
+                codes[spelling] = float(labels.setdefault(label, len(labels)))
+            if len(labels) > MOST_INFERRED_CHOICES and self.use != "id":
+                raise InputError(
+                    f"{locate(text.index_of(spelling) or 0)}, column {self.name!r}: it has over "
+                    f"{MOST_INFERRED_CHOICES:,} different texts, such as "
+                    f"{listing(map(repr, labels), 3)}, which is too many for categories. Leave the "
+                    "column out."
+                )
+        return _look_up(text, codes).to_numpy()
+
+    def _wrong_type(self, dtype: pl.DataType) -> InputError:
+        held, mend = f"{dtype} values", "Give numbers, lists of numbers or labels."
+        if dtype.is_temporal():
+            held, mend = "times", "Give it with --time, or turn it into numbers."
+        if dtype == pl.Binary:
+            held, mend = "bytes, such as images", "offbeat learns from vectors: encode them first."
+        return InputError(f"the column {self.name!r} holds {held}. {mend}")
+
+    def _refuse(self, cells: pl.Series, row: int, locate: Locate, verdict: str) -> NoReturn:
+        raise InputError(f"{locate(row)}, column {self.name!r}: {cells[row]!r:.60} {verdict}")
+
+
+def _recode(codes: np.ndarray, values: Any) -> np.ndarray:
+    """The entry of `values` for each code. NaN stays NaN."""
+    return np.append(values, np.nan)[np.nan_to_num(codes, nan=-1).astype(int)]
+
+
+def _look_up(text: pl.Series, values: dict[str, float]) -> pl.Series:
+    if not values:
+        return text.clear(len(text)).cast(pl.Float64)
+    return text.replace_strict(values, default=None, return_dtype=pl.Float64)
+
+
+def _is_text(cells: pl.Series) -> bool:
+    return cells.dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
+def _share(flags: pl.Series) -> float:
+    return int(flags.sum()) / len(flags)
+
+
+def _spelled_shape(cell: str) -> tuple[int, ...]:
+    """The shape of nested lists, from how many brackets open at each depth."""
+    depth, opened = 0, [0] * (limits.DEEPEST + 2)
+    for bracket in re.findall(r"[\[\]]", cell):
+        if bracket == "[" and 0 <= depth < len(opened):
+            opened[depth] += 1
+        depth += 1 if bracket == "[" else -1
+    counts = [*filter(None, opened), len(re.findall(_LIST_ENTRY, cell))]
+    return tuple(inner // outer for outer, inner in itertools.pairwise(counts))
+
+
+def _typed_shape(cell: pl.Series) -> tuple[int, ...]:
+    shape: list[int] = []
+    while len(cell) and isinstance(inner := cell[0], pl.Series) and len(shape) <= limits.DEEPEST:
+        shape.append(len(cell := inner))
+    return tuple(shape)

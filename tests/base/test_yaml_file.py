@@ -1,0 +1,27 @@
+import pytest
+
+from offbeat import InputError
+from offbeat.base.yaml_file import read_yaml
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n", "\r"])
+@pytest.mark.parametrize("value", ["x", "é", "Temp °C"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_every_encoding_gives_the_same_values(tmp_path, encoding, value, end):
+    (tmp_path / "a").write_bytes(f"out: {value}{end}".encode(encoding))
+    assert read_yaml(tmp_path / "a") == {"out": value}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "holds no settings"),
+        (bytes(range(256)), "it is not text"),
+        ("a: 1\n".encode("utf-16")[:-1], "it is not text"),
+        (b"a: 1\na: 2\n", "at line 2: a is set twice"),
+    ],
+)
+def test_what_is_no_config_is_refused(tmp_path, content, words):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        read_yaml(tmp_path / "a")

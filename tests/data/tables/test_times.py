@@ -1,0 +1,65 @@
+"""The spellings of times."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from offbeat import InputError
+from offbeat.data.tables.times import TimeParser
+
+NOON = 1_706_702_400  # on 31 January 2024, UTC
+
+
+def seconds(*cells, order=None):
+    parser = TimeParser("t", pl.Series(cells), None)
+    parser.add(pl.Series(cells), None, str)
+    return parser.finish(order, str)
+
+
+@pytest.mark.parametrize(
+    ("cell", "after_noon"),
+    [
+        ("2024-01-31 12:00:00", 0),
+        ("2024-01-31T12:00:00.250", 0.25),
+        ("2024-01-31T13:00:00+01:00", 0),
+        ("2024-01-31 06:30-0530", 0),
+        ("2024-01-31 13:00 CET", 0),
+        ("2024/1/31_12:00:00,5Z", 0.5),
+        ("2024-Jan-31 12:00 UTC", 0),
+        ("2024-01-31", -43_200),
+        ("2024-01-31 24:00", 43_200),
+        ("2024-01-31 11:59:60", 0),
+        ("31.01.2024 12:00:00:125", 0.125),
+        ("31. 1. 24, 12:00", 0),
+        ("31-Jan-24 12:00 pm", 0),
+        ("31 JANUARY 2024 12:00AM", -43_200),
+        ("1/31/24 1:45 PM", 6300),
+        ("Wednesday, January 31, 2024 12:00", 0),
+        ("Jan 31 24 12:00 GMT", 0),
+    ],
+)
+def test_dates(cell, after_noon):
+    assert seconds(cell)[0] == NOON + after_noon
+
+
+@pytest.mark.parametrize(("cell", "value"), [("0:05", 300), ("100:30:01.5", 361_801.5)])
+def test_clock_times_and_elapsed_times(cell, value):
+    assert seconds(cell)[0] == value
+
+
+def test_one_column_may_mix_spellings_and_missing_values():
+    found = seconds("2024-01-31 12:00:00", "NA", None, "31-Jan-2024 12:01")
+    np.testing.assert_array_equal(found - NOON, [0, np.nan, np.nan, 60])
+
+
+@pytest.mark.parametrize(("year", "since_1970"), [("70", 0), ("69", 36_160)])
+def test_two_digit_years_run_from_1970_to_2069(year, since_1970):
+    assert seconds(f"01.01.{year}")[0] == 86_400 * since_1970
+
+
+@pytest.mark.parametrize(
+    "cell", ["2023-02-29 12:00", "2024-01-31 25:00", "2024-01-31 12:60", "31-Foo-2024", "12:00"]
+)
+def test_an_impossible_time_is_refused(cell):
+    with pytest.raises(InputError, match=f"'{cell}' is not a time"):
+        seconds("2024-01-31 12:00", cell)
