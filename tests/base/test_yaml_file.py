@@ -12,6 +12,11 @@ def test_every_encoding_gives_the_same_values(tmp_path, encoding, value, end):
     assert read_yaml(tmp_path / "a") == {"out": value}
 
 
+def test_a_tagged_tuple_is_a_list(tmp_path):
+    (tmp_path / "a").write_text("hidden: !!python/tuple [64, 010]")
+    assert read_yaml(tmp_path / "a") == {"hidden": [64, 10]}
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

@@ -118,6 +118,10 @@ def _from_buffer(buffer: bytes, dtype: _Dtype, shape: tuple[int, ...], order: An
     return result
 
 
+def _scalar(dtype: _Dtype, data: bytes) -> np.generic:
+    return np.frombuffer(data, dtype.build())[0]
+
+
 def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
@@ -135,10 +139,5 @@ _PLAIN: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "OrderedDict"): dict,
     # Protocol 2 writes empty bytes, and so an empty array, as a call.
     **{(module, "bytes"): lambda: b"" for module in ("__builtin__", "builtins")},
-    **{
-        (f"numpy.{core}.multiarray", "scalar"): lambda dtype, data: np.frombuffer(
-            data, dtype.build()
-        )[0]
-        for core in ("core", "_core")
-    },
+    **{(f"numpy.{core}.multiarray", "scalar"): _scalar for core in ("core", "_core")},
 }

@@ -1,24 +1,18 @@
-"""Turning a file's bytes into text."""
+"""The encoding of a text file."""
 
-import io
+from collections.abc import Iterable
 
 WINDOWS = "cp1252"
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS
 
 
-def decode(content: bytes, encoding: str | None = None) -> io.TextIOWrapper:
-    """The text, decoded as it is read, with a line feed for every kind of line end.
-
-    The whole content decides the encoding, so no word can be spelled in two ways.
-    """
-    if encoding:
-        return io.TextIOWrapper(io.BytesIO(content), encoding)
+def detect_encoding(chunks: Iterable[bytes]) -> str:
+    """One encoding for a whole file, so that no word in it can be spelled in two ways."""
     import chardet  # slow to import, and most datasets are not text
 
+    # After the start, ASCII tells nothing more, and a large file need not be held for it.
+    content = b"".join(c for index, c in enumerate(chunks) if not (index and c.isascii()))
     found = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
-    encoding = found["encoding"] or WINDOWS  # none for 8-bit text with many control characters
-    # Windows-1252 leaves five bytes undefined, which other code pages use.
-    errors = "replace" if encoding == WINDOWS else "strict"
-    return io.TextIOWrapper(io.BytesIO(content), encoding, errors)
+    return found["encoding"] or WINDOWS  # it names none for 8-bit text with control characters

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from offbeat.base.errors import InputError
-from offbeat.base.text import decode
+from offbeat.base.text import detect_encoding
 
 _LARGEST_FILE = 1 << 20
 
@@ -21,8 +21,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > _LARGEST_FILE:
         raise InputError("it is over 1 MB, too large for a config. Check the path.")
     try:
+        text = content.decode(detect_encoding([content]))
         # Text pasted from a web page has no-break spaces, which YAML takes for letters.
-        values = yaml.load(decode(content).read().replace("\N{NO-BREAK SPACE}", " "), _Loader)
+        values = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
@@ -46,6 +47,9 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_tuple(self, node: yaml.SequenceNode) -> list[Any]:
+        return self.construct_sequence(node)
+
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         try:
             return int(node.value)
@@ -55,4 +59,4 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 # CORL's and RLlib's dumps tag their tuples.
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)

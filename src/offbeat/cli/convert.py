@@ -10,7 +10,7 @@ from offbeat.data.output import DESTINATION_HELP, check_free, save
 
 
 def make_parser() -> Parser:
-    parser = Parser("convert", "Write logs as a Minari dataset, a D4RL file or a Parquet table.")
+    parser = Parser("convert", "Convert a dataset to Minari's format, D4RL's or Parquet.")
     parser.add_argument("data", metavar="SRC", nargs="+", help=DATA_HELP)
     parser.add_argument("out", metavar="DST", help=DESTINATION_HELP)
     parser.add_switch("--overwrite", "Replace the dataset at DST.")

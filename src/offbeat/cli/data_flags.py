@@ -1,4 +1,4 @@
-"""The flags of the commands that read logs without a run."""
+"""The flags of the commands that read a dataset without a run."""
 
 from typing import Any
 
@@ -10,11 +10,11 @@ from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import with_kwargs
 from offbeat.evaluation.rollout import RolloutSettings
 
-DATA_HELP = "Files, folders, globs or Minari ids. Several are combined."
+DATA_HELP = "Files, folders, glob patterns or Minari ids. Several are combined into one dataset."
 
 
 def add_data_flags(parser: Parser) -> None:
-    parser.add_argument("--env", metavar="ID", help="Check against, and take bounds from, this.")
+    parser.add_argument("--env", metavar="ID", help="The environment that gives the spaces.")
     parser.add_json()
     parser.add_settings("environment", {"env_kwargs": RolloutSettings.fields()["env_kwargs"]})
     parser.add_settings("data", DataOptions.fields())

@@ -1,1 +1,1 @@
-"""Logs as episodes in NumPy: reading, checking and describing them."""
+"""Datasets of episodes in NumPy: loading, checking, summarising and saving them."""

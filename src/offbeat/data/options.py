@@ -1,4 +1,4 @@
-"""What a user can say about a dataset that its file does not."""
+"""The options that say how to read a dataset."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, cast
@@ -26,82 +26,80 @@ class UnknownRolesError(InputError):
 class DataOptions(Settings):
     action_bounds: tuple[float, ...] | None = setting(
         None,
-        "LOW HIGH for all action dimensions, or a pair for each. By default the environment's "
-        "or the file's bounds, else the data's range.",
+        "The action space's bounds: LOW HIGH for all dimensions, or a pair for each. By default "
+        "they come from the environment or the file, or else from the data's range.",
     )
     normalized_actions: bool = setting(
-        False, "The file stores actions in [-1, 1], and the plant takes the bounds."
+        False, "The file stores actions in [-1, 1]. Rescale them to the action bounds."
     )
     time_limit: int | None = setting(
         None,
-        "An end flag at this step of an episode is a truncation. By default the environment's.",
+        "The episode time limit in steps. A termination at this step is read as a truncation. "
+        "By default it is the environment's.",
         at_least=1,
     )
     action_type: Literal["continuous", "discrete"] | None = setting(
         None,
-        "discrete makes each action column a choice among its logged values. By default the "
-        "environment or the file decides, else integers are discrete and floats continuous.",
+        "The kind of action space. With discrete, each column is a choice among its logged values. "
+        "By default the environment or the file decides, or else the type of the numbers.",
     )
     history: int = setting(
         0,
-        "Also show the policy this many earlier observations and actions, for a plant with lag.",
+        "How many earlier observations and actions the policy also sees (frame stacking).",
         at_least=0,
         at_most=1000,
     )
-    reward_shift: bool = setting(False, "Each reward pays for the action of the row before.")
+    reward_shift: bool = setting(False, "Each row's reward belongs to the previous row's action.")
     cut_at_jumps: bool = setting(
-        False, "End episodes where the observations jump, as they do at an unmarked reset."
+        False, "End an episode wherever the observations jump, as they do at an unmarked reset."
     )
 
     observations: tuple[str, ...] | None = setting(
-        None,
-        "A table's columns that the policy sees, by name or with * and ?. By default obs_0, ...",
+        None, "A table's observation columns. * and ? are wildcards. By default obs_0, obs_1, ..."
     )
     actions: tuple[str, ...] | None = setting(
-        None, "Those that it sets. By default action, or action_0, ..."
+        None, "A table's action columns. By default action, or action_0, action_1, ..."
     )
     reward: str | None = setting(
-        None, "A column, or a formula such as '-abs(next(level) - target)'. By default reward."
+        None, "The reward column, or a formula such as '-abs(next(level) - 2)'. By default reward."
     )
     episode: str | None = setting(
-        None, "The column of episode ids. By default episode, or else each file is one."
+        None, "The column of episode ids. By default episode. Without one, each file is an episode."
     )
     terminated: str | None = setting(
-        None, "The column that flags a real end of the task. By default terminated or done."
+        None, "The column that flags a termination of the task. By default terminated or done."
     )
     truncated: str | None = setting(
-        None, "The one that flags where it was only cut off. By default truncated."
+        None, "The column that flags a truncation, such as a time limit. By default truncated."
     )
     time: tuple[str, ...] | None = setting(
-        None,
-        "The column of times, or those of date and time: sort by it, and end episodes at gaps.",
+        None, "The time column, or a date and a time column. It sorts the rows and reveals gaps."
     )
     max_gap: float | None = setting(
         None,
-        "The longest interval inside an episode: in seconds, or a column of numbers' own unit. By "
-        "default 1.5 times the usual one.",
+        "A longer interval between two rows ends the episode. It is in seconds for dates, and "
+        "otherwise in the time column's unit. By default it is 1.5 times the median interval.",
         above=0,
     )
     categorical: tuple[str, ...] | None = setting(
-        None, "Columns whose numbers are codes, not quantities. Those of words need not be named."
+        None, "Columns whose numbers are categories. Columns of text are always categorical."
     )
     missing: Literal["error", "split", "hold"] = setting(
-        "error",
-        "At an empty cell: stop, drop the row and end the episode, or repeat the last value.",
+        "error", "At a missing value: stop, split the episode, or hold the previous value."
     )
     decimal: Literal["point", "comma"] | None = setting(
-        None, "The decimal mark. By default the numbers show it."
+        None, "The decimal mark. By default it is detected from the numbers."
     )
     date_order: Literal["day-first", "month-first", "year-first"] | None = setting(
-        None, "How to read 01/02/2024. By default the dates show it."
+        None, "How to read a date such as 01/02/2024. By default it is detected from the dates."
     )
     encoding: str | None = setting(
         None, "A text file's encoding, if it is not UTF-8, UTF-16 or Windows-1252."
     )
     header_row: int | None = setting(
-        None, "The row of column names, from 1. By default it is found.", at_least=1, at_most=200
+        None, "The row of column names, from 1. By default it is detected.", at_least=1, at_most=200
     )
-    sheet: str | None = setting(None, "The sheet of a workbook that has several.")
+    sheet: str | None = setting(None, "The sheet to read, in a workbook that has several.")
 
     def __post_init__(self) -> None:
         if _is_low_and_high(self.action_bounds):

@@ -11,32 +11,19 @@ from offbeat.data.episodes import Episodes
 from offbeat.data.formats import d4rl, minari
 from offbeat.data.segmentation import to_episodes
 
-DESTINATION_HELP = (
-    "A folder for a Minari dataset, a D4RL file (.hdf5, .h5, .npz), or a .parquet table."
-)
-
-
-def _write_parquet(data: Episodes, path: Path) -> None:
-    from offbeat.data.formats import parquet  # Polars is slow to import
-
-    parquet.write(data, path)
-
-
-_FILE_WRITERS = {".hdf5": d4rl.write_hdf5, ".h5": d4rl.write_hdf5, ".npz": d4rl.write_npz}
-_FILE_WRITERS[".parquet"] = _write_parquet
+DESTINATION_HELP = "A Minari folder, a D4RL file (.hdf5, .h5 or .npz), or a .parquet table."
+_FILE_SUFFIXES = ".hdf5", ".h5", ".npz", ".parquet"
 # A Minari folder with such a name would only mislead.
 _NOT_WRITTEN = ".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".zip", ".pkl", ".gz", ".txt", ".npy"
 
 
 def save(data: Episodes, path: Path, overwrite: bool) -> None:
     """Write all of the dataset, or leave everything as it was."""
-    from offbeat.data.formats import minari_writer  # Polars is slow to import
-
     check_free(path, overwrite)
     made = [folder for folder in path.absolute().parents if not folder.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _FILE_WRITERS.get(path.suffix.lower(), minari_writer.write)(data, path)
+        _write(data, path)
     except BaseException as error:
         for folder in made:
             with suppress(OSError):
@@ -46,16 +33,24 @@ def save(data: Episodes, path: Path, overwrite: bool) -> None:
         raise
 
 
+def _write(data: Episodes, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix in (".hdf5", ".h5", ".npz"):
+        return (d4rl.write_npz if suffix == ".npz" else d4rl.write_hdf5)(data, path)
+    from offbeat.data.formats import minari_writer, parquet  # Polars is slow to import
+
+    (parquet if suffix == ".parquet" else minari_writer).write(data, path)
+
+
 @contextmanager
 def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
-    """Yield a place for a Minari dataset, and where its episodes will be if the body fails.
+    """Yield a folder for a Minari dataset, and where its episodes will be if the body fails.
 
     For a single file, they wait beside it in a folder, which is still there after a SIGKILL. So
     they do with `overwrite`, which replaces the old dataset only if the body succeeds.
     """
-    write = _FILE_WRITERS.get(path.suffix.lower())
-    taken = check_free(path, overwrite)
-    folder = Path(f"{path.absolute()}.episodes") if write or taken else path
+    single_file, taken = path.suffix.lower() in _FILE_SUFFIXES, check_free(path, overwrite)
+    folder = Path(f"{path.absolute()}.episodes") if single_file or taken else path
     if folder != path and folder.exists():
         raise InputError(f"{folder} is left from a collection that was stopped. Move or remove it.")
     existed, replace = folder.exists(), False
@@ -70,8 +65,8 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
     finally:
         if not (folder / "data" / "0").exists():
             shutil.rmtree(folder / "data" if existed else folder, ignore_errors=True)
-        elif write and not taken:
-            write(to_episodes(minari.read(folder / "data")), path)
+        elif single_file and not taken:
+            _write(to_episodes(minari.read(folder / "data")), path)
             shutil.rmtree(folder)
         elif replace:
             (path / "data").rename(folder / "replaced")
@@ -81,11 +76,11 @@ def streaming_to(path: Path, overwrite: bool) -> Iterator[tuple[Path, Path]]:
 
 def check_free(path: Path, overwrite: bool) -> bool:
     """Whether a dataset is there to be replaced; an error if it may not be."""
-    single_file = path.suffix.lower() in _FILE_WRITERS
+    single_file = path.suffix.lower() in _FILE_SUFFIXES
     if path.suffix.lower() in _NOT_WRITTEN:
         raise InputError(
             f"{path}: offbeat does not write {path.suffix} files. Give a folder for a Minari "
-            f"dataset, or a name that ends in {', '.join(_FILE_WRITERS)}."
+            f"dataset, or a name that ends in {', '.join(_FILE_SUFFIXES)}."
         )
     if not path.exists() or (not single_file and path.is_dir() and not any(path.iterdir())):
         return False

@@ -58,7 +58,15 @@ def test_two_digit_years_run_from_1970_to_2069(year, since_1970):
 
 
 @pytest.mark.parametrize(
-    "cell", ["2023-02-29 12:00", "2024-01-31 25:00", "2024-01-31 12:60", "31-Foo-2024", "12:00"]
+    "cell",
+    [
+        "224-01-31",
+        "2023-02-29 12:00",
+        "2024-01-31 25:00",
+        "2024-01-31 12:60",
+        "31-Foo-2024",
+        "12:00",
+    ],
 )
 def test_an_impossible_time_is_refused(cell):
     with pytest.raises(InputError, match=f"'{cell}' is not a time"):

@@ -1,7 +1,6 @@
 """Finding a dataset's files, and telling their format from their content."""
 
 import glob
-import gzip
 import json
 import os
 import re
@@ -13,9 +12,9 @@ import h5py
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import as_path, in_number_order
-from offbeat.base.text import decode
+from offbeat.base.text import detect_encoding
 from offbeat.data.formats import demonstrations, minari, minari_download
-from offbeat.data.formats.compression import open_unpacked
+from offbeat.data.formats.compression import unpacked
 from offbeat.data.limits import LONGEST_ROW, check_archive
 from offbeat.data.read_errors import polars_errors, reading
 
@@ -122,19 +121,20 @@ def inputs_at(path: Path, as_table: bool, notes: list[str]) -> list[Input]:
 def _kind(path: Path, as_table: bool) -> str:
     if not path.is_file():
         return "unknown"
-    with open_unpacked(path) as file:
-        start, packed = file.read(4096), isinstance(file, gzip.GzipFile)
-    if start and not packed and (start.startswith(b"\x89HDF") or h5py.is_hdf5(path)):
-        return "hdf5"
-    binary = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, start))
-    kind = (not packed and next(binary, None)) or _kind_of_text(start)
-    if kind == "zip":
-        return _kind_of_zip(path)
-    if kind == "json" and not as_table:
-        with open_unpacked(path) as file:
-            lines = (file.readline(LONGEST_ROW) for _ in range(100))
+    with path.open("rb") as file, unpacked(file) as content:
+        start, binary = content.read(4096), None
+        if content is file:  # only text may be gzipped
+            if start.startswith(b"\x89HDF") or (start and h5py.is_hdf5(path)):
+                return "hdf5"
+            binary = next((k for k, magic in _SIGNATURES.items() if re.match(magic, start)), None)
+        kind = binary or _kind_of_text(start)
+        if kind == "json" and not as_table:
+            content.seek(0)
+            lines = (content.readline(LONGEST_ROW) for _ in range(100))
             return "rllib-json" if _is_batch(next(filter(bytes.strip, lines), b"")) else kind
-    return _kind_of_parquet(path) if kind == "parquet" and not as_table else kind
+    if kind == "parquet" and not as_table:
+        return _kind_of_parquet(path)
+    return _kind_of_zip(path) if kind == "zip" else kind
 
 
 def _kind_of_zip(path: Path) -> str:
@@ -147,9 +147,8 @@ def _kind_of_zip(path: Path) -> str:
 
 
 def _kind_of_text(start: bytes) -> str:
-    file = decode(start)
-    file.reconfigure(errors="replace")  # the start may end inside a character
-    if not (text := file.read().replace("\0", "").strip()):
+    text = start.decode(detect_encoding([start]), "replace").replace("\0", "")
+    if not (text := text.removeprefix("ï»¿").strip()):
         return "unknown" if b"\0\0\0\0" in start else "empty"
     if opening := re.match(r"(?:(?:#|//).*\s+)*+(\[\s*)?\{", text):
         return "json-array" if opening[1] else "json"

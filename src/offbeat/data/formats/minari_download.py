@@ -1,13 +1,12 @@
 """Fetching a Minari dataset by its id, with Minari's own client."""
 
-import importlib
 import importlib.util
 import logging
 import re
 import shutil
 import sys
 import warnings
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 from offbeat.base.errors import InputError
@@ -42,18 +41,17 @@ def download(dataset_id: str) -> Path:
     try:
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
-        with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             # Forced, because offbeat reads the layouts of Minari versions that Minari has dropped.
             importlib.import_module("minari").download_dataset(dataset_id, force_download=True)
         if not minari.data_folder(folder):
             raise ValueError("the server has no such dataset")
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
-        if mark.exists():
+        with suppress(OSError):
             mark.unlink()
         for parent in made:
-            if parent.is_dir() and not any(parent.iterdir()):
+            with suppress(OSError):
                 parent.rmdir()
         if not isinstance(error, Exception):
             raise

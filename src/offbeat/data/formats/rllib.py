@@ -17,7 +17,7 @@ from offbeat.base.files import in_number_order
 from offbeat.base.pickles import unpickle_array
 from offbeat.data.builders import RawStepsBuilder
 from offbeat.data.episodes import Origin
-from offbeat.data.formats.compression import read_lines
+from offbeat.data.formats.compression import unpacked
 from offbeat.data.raw_steps import RawSteps, match_fields
 from offbeat.data.trees import Tree, as_numbers
 
@@ -62,7 +62,8 @@ def _batches(path: Path, kind: str, prefix: str) -> Batches:
             raise OSError(f"{path.name}: {error}") from error
         yield path.name if prefix else "the table", columns
     elif kind == "rllib-json":
-        yield from _json_batches(read_lines(path), prefix)
+        with path.open("rb") as file:
+            yield from _json_batches(unpacked(file), prefix)
     else:
         with zipfile.ZipFile(path) as archive:
             for name in sorted(archive.namelist(), key=in_number_order):
@@ -109,7 +110,7 @@ def _fields(batch: Mapping[str, Any]) -> dict[str, Tree]:
             columns[field] = np.array(batch[name])
             continue
         with about(name):
-            value = _unpacked(batch[name])
+            value = _unpack_column(batch[name])
         columns[field] = as_numbers(value, name)
     if not isinstance(columns["actions"], np.ndarray):
         raise InputError("its actions are a dict or tuple. offbeat needs one array of actions.")
@@ -131,10 +132,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, list) and {type(row) for row in value} in ({str}, {bytes})
 
 
-def _unpacked(value: Any) -> Tree:
+def _unpack_column(value: Any) -> Tree:
     """A column is packed whole in JSON, and row by row in Parquet."""
     if isinstance(value, dict):
-        return {key: _unpacked(part) for key, part in value.items()}
+        return {key: _unpack_column(part) for key, part in value.items()}
     if _is_text(value):
         return [_unpack(row) for row in value]
     return _unpack(value) if isinstance(value, str) else value

@@ -35,7 +35,8 @@ def open_delimited(path: Path, options: DataOptions) -> TableReader:
     rows = _first_rows(text, separator, HEADER_WITHIN + SAMPLE_ROWS)
     whole = last and len(rows) < HEADER_WITHIN + SAMPLE_ROWS
     layout = layouts.find_layout(rows, options)
-    above, notes = len(layout.above), layout.notes + file.notes
+    above, notes = len(layout.above), file.notes
+    notes[:0] = layout.notes
     # The last row may be the first lines of a quoted cell.
     body = rows[above:] if whole and not "".join(rows[-1]).endswith("\n") else rows[above:-1]
     sample = RowFilter(layout, []).chunk(body, above + 1, range(len(layout.names)), whole)

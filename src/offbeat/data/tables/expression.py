@@ -62,8 +62,7 @@ class Expression:
         self.is_column = plain is not None
         source = self._placeholder(plain) if plain else self._rewrite(text)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with warnings.catch_warnings(action="ignore"):
                 self._tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._error("it is no column, and not a whole formula") from None

@@ -22,30 +22,28 @@ _Numbered = tuple[int, dict[str, Any]]
 
 def open_json_lines(path: Path, options: DataOptions) -> TableReader:
     file = TextFile(path, options.encoding)
-    lines = next(file.chunks())[0].split("\n")
-    first = list(itertools.islice(_records(lines, 1), SAMPLE_ROWS))
+    first = list(itertools.islice(_records(next(file.chunks())[0], 1), SAMPLE_ROWS))
     names = list(dict.fromkeys(name for _, record in first for name in record))
     limits.check_width("the table", len(names))
 
     def chunks(wanted: Projection) -> Iterator[Chunk]:
         number, seen = 1, set(names)
         for text, progress, _ in file.chunks():
-            lines = text.split("\n")[:-1]
-            records = list(_records(lines, number))
+            records = list(_records(text, number))
             for line, record in records:
                 if not seen.issuperset(record):
                     with about(f"line {line}"):
                         refuse_late(record, names, options)
                     seen.update(record)
             yield _chunk(records, names, wanted)._replace(progress=progress)
-            number += len(lines)
+            number += text.count("\n")
 
     sample = _chunk(first, names, range(len(names)))
     return TableReader(InputFile(str(path), "lines"), "jsonl", names, sample, chunks, file.notes)
 
 
-def _records(lines: list[str], first: int) -> Iterator[_Numbered]:
-    for number, line in enumerate(lines, first):
+def _records(text: str, first: int) -> Iterator[_Numbered]:
+    for number, line in enumerate(text.split("\n"), first):
         if not line.strip() or line.lstrip().startswith(("#", "//")):
             continue
         with about(f"line {number}"):

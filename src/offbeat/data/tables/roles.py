@@ -1,5 +1,6 @@
 """Which column is what: by the user's names and patterns, or else by convention."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -63,8 +64,7 @@ def quoted(columns: Sequence[str]) -> str:
 
 def _pattern(word: str) -> re.Pattern[str]:
     """Only * and ? are special, since units come in brackets."""
-    parts = (re.escape(part).replace(r"\?", ".") for part in name_key(word).split("*"))
-    first, *rest = parts
+    first, *rest = (re.escape(part).replace(r"\?", ".") for part in name_key(word).split("*"))
     # Atomic groups, so that many stars cannot make it slow.
     middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
     return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""))
@@ -76,13 +76,9 @@ def _convention(name: str) -> str:
 
 def has_role(name: str, options: DataOptions) -> bool:
     """Whether a cell with this text would name a column that has a role."""
-    key, given = name_key(name), [*(options.observations or ()), *(options.actions or ())]
-    if any(_pattern(word).fullmatch(key) for word in (*given, *(options.time or ()))):
-        return True
-    usual = any(
-        pattern.fullmatch(key) for patterns in _VECTOR_NAMES.values() for pattern in patterns
-    )
-    return usual or usual_role(name) is not None
+    given = [*(options.observations or ()), *(options.actions or ()), *(options.time or ())]
+    patterns = itertools.chain(map(_pattern, given), *_VECTOR_NAMES.values())
+    return any(p.fullmatch(name_key(name)) for p in patterns) or usual_role(name) is not None
 
 
 def usual_role(name: str) -> str | None:
@@ -168,43 +164,41 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
             f"{' and '.join(f'{flag(role)} COLUMN...' for role in lacking)}; offbeat inspect "
             f"suggests them. The columns are {quoted(columns)}."
         )
-    if both := [name for name in many["actions"] if name in many["observations"]]:
+    observations, actions = many["observations"], many["actions"]
+    if both := [name for name in actions if name in observations]:
         raise InputError(
             f"{both[0]!r} is both an observation and an action, so the policy would be shown its "
             "own answer. To show it the actions before, give --history 1."
         )
     for role in "episode", "terminated", "truncated":
-        if one[role] in (*many["observations"], *many["actions"]) and usual.get(role):
+        if one[role] in (*observations, *actions) and usual.get(role):
             one[role], usual[role] = None, []  # the user has given it another use
 
     formula = one["reward"] if options.reward is None else options.reward
     reward = None if formula is None else Expression(formula, columns)
-    following = _next_columns(many["observations"], [c for c in columns if c not in taken])
+    following = _next_columns(observations, [c for c in columns if c not in taken])
     categorical = named_columns("categorical", options.categorical, columns)
-    used = {*taken, *following, *(reward.columns if reward else ())}
+    used = {*taken, *following.values(), *(reward.columns if reward else ())}
     if idle := [name for name in categorical if name not in used]:
         raise InputError(f"--categorical {idle[0]!r} is no observation or action. Leave it out.")
 
     notes = []
-    usual["next observations"] = following
+    usual["next observations"] = list(following.values())
     # A table that follows the conventions throughout needs no word about them.
     if assumed := [f"{r}: {listing(c)}" for r, c in usual.items() if c and options.observations]:
         notes.append(f"Taken by their names, {'; '.join(assumed)}.")
     if unused := [column for column in columns if column and column not in used]:
         notes.append(f"Columns that are not used: {listing(unused)}.")
     singles = one["episode"], one["terminated"], one["truncated"]
-    pairs = dict(zip(many["observations"], following, strict=False))
-    return Roles(
-        many["observations"], many["actions"], *singles, time, reward, pairs, categorical, notes
-    )
+    return Roles(observations, actions, *singles, time, reward, following, categorical, notes)
 
 
-def _next_columns(observations: list[str], columns: list[str]) -> list[str]:
-    """Each observation's next value, if the table has one for all of them."""
+def _next_columns(observations: list[str], columns: list[str]) -> dict[str, str]:
+    """The column of each observation's next value, if the table has one for all of them."""
     by_key = {_convention(column): column for column in columns}
     keys = [_convention(name) for name in observations]
     spellings = [(f"next_{k}", f"new_{k}", f"{k}_next", k.replace("_", "_next_", 1)) for k in keys]
     for spelled in zip(*spellings, strict=True):
         if all(name in by_key and name != key for name, key in zip(spelled, keys, strict=True)):
-            return [by_key[name] for name in spelled]
-    return []
+            return dict(zip(observations, map(by_key.__getitem__, spelled), strict=True))
+    return {}

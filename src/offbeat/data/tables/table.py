@@ -91,7 +91,6 @@ def read_table(
                 builder = builder or _TableBuilder(reader, options, roles)
                 for share in builder.read(reader):
                     bar.update((done + int(share * size)) >> 20)
-                del reader  # which holds a text file's content
             done += size
     assert builder is not None
     return builder.build()

@@ -116,7 +116,7 @@ class TimeParser:
 def _seconds(fields: pl.DataFrame, order: DateOrder) -> np.ndarray:
     """NaN where the fields make no time."""
     date = pl.col("date").str.replace_all(r"([a-z]{3})[a-z]+", "$1")
-    date = date.str.replace_all("[-/., ]+", " ").str.replace("[0-9]{3,}", "Y$0")
+    date = date.str.replace_all("[-/., ]+", " ").str.replace("[0-9]{4}", "Y$0")
     dates = pl.coalesce(date.str.to_date(f, strict=False) for f in _UNAMBIGUOUS + _FORMATS[order])
     # The clock is added up, not parsed, because 24:00 and elapsed times such as 100:30 are none.
     hour, minute, second, east, past = (

@@ -3,8 +3,7 @@
 import datetime
 import itertools
 import warnings
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,8 @@ _CELLS_A_CHUNK = 1 << 18
 
 
 def open_xlsx(path: Path, options: DataOptions) -> TableReader:
-    with closing(_rows(path, options.sheet)) as stream:
-        rows = [row for row, _ in itertools.islice(stream, HEADER_WITHIN + SAMPLE_ROWS)]
+    start = itertools.islice(_rows(path, options.sheet), HEADER_WITHIN + SAMPLE_ROWS)
+    rows = [row for row, _ in start]
     layout = find_layout(rows, options)
     above, width, notes = len(layout.above), len(layout.names), list(layout.notes)
     sample = RowFilter(layout, [], padded=True).chunk(rows[above:], above + 1, range(width), True)
@@ -29,26 +28,22 @@ def open_xlsx(path: Path, options: DataOptions) -> TableReader:
     def chunks(wanted: Projection) -> Iterator[Chunk]:
         row_filter, number = RowFilter(layout, notes, padded=True), above + 1
         stream = itertools.islice(_rows(path, options.sheet, width), above, None)
-        some = list(itertools.islice(stream, size := _CELLS_A_CHUNK // width + 1))
-        while some:
-            following = list(itertools.islice(stream, size))
-            chunk = row_filter.chunk([row for row, _ in some], number, wanted, not following)
-            yield chunk._replace(progress=some[-1][1])
-            some, number = following, number + len(some)
+        batches = iter(lambda: list(itertools.islice(stream, _CELLS_A_CHUNK // width + 1)), [])
+        for batch, following in itertools.pairwise(itertools.chain(batches, [[]])):
+            chunk = row_filter.chunk([row for row, _ in batch], number, wanted, not following)
+            yield chunk._replace(progress=batch[-1][1])
+            number += len(batch)
 
     return TableReader(InputFile(str(path), "sheet"), "xlsx", layout.names, sample, chunks, notes)
 
 
-def _rows(
-    path: Path, name: str | None, width: int | None = None
-) -> Generator[tuple[Row, float], None, None]:
+def _rows(path: Path, name: str | None, width: int | None = None) -> Iterator[tuple[Row, float]]:
     """Each row as text, with the share of the sheet that has been read."""
     from openpyxl import load_workbook  # slow to import
 
     with path.open("rb") as file:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about styles, which are not read
+            with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
                 book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
             sheet = _choose(book.worksheets, name)
             declared = sheet.max_row or _MOST_ROWS
