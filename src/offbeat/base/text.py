@@ -8,10 +8,12 @@ _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 
 def detect_encoding(chunks: Iterable[bytes]) -> str:
     """One encoding for a whole file, so that no word in it can be spelled in two ways."""
-    import chardet  # slow to import, and most datasets are not text
-
     # After the start, ASCII tells nothing more, and a large file need not be held for it.
     content = b"".join(c for index, c in enumerate(chunks) if not (index and c.isascii()))
+    if content.isascii() and b"\0" not in content:
+        return "ascii"
+    import chardet  # slow to load, and a run reads its own ASCII config
+
     found = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False
     )

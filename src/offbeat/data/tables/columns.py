@@ -14,7 +14,7 @@ from offbeat.base.files import in_number_order
 from offbeat.data import limits
 from offbeat.data.builders import ArrayBuilder
 from offbeat.data.tables import numbers
-from offbeat.data.tables.literals import BOOLEANS, FLAGS, MISSING, NO_LABEL, is_missing
+from offbeat.data.tables.literals import BOOLEANS, FLAGS, MISSING, NO_LABEL
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
 
@@ -49,7 +49,7 @@ class ColumnParser:
             self._inferred |= cells.null_count() < len(cells)
             return
         text = cells.cast(pl.String).str.strip_chars()
-        text = text.filter(~is_missing(text))
+        text = text.filter(~numbers.is_missing(text))
         if not len(text):
             return
         self._inferred = True
@@ -101,7 +101,7 @@ class ColumnParser:
         if self.use == "category":
             text = pl.Series(list(self.labels), dtype=pl.String)
             parsed = numbers.parse(text, self._decimal)
-            if (parsed.is_not_null() | is_missing(text)).all():
+            if (parsed.is_not_null() | numbers.is_missing(text)).all():
                 self.labels = None
                 return _recode(values, parsed)
         ordered = sorted(self.labels, key=lambda label: (in_number_order(label.casefold()), label))
@@ -167,7 +167,7 @@ class ColumnParser:
     def _lists(self, cells: pl.Series, locate: Locate) -> np.ndarray:
         if _is_text(cells):
             text = cells.cast(pl.String).str.strip_chars()
-            text = text.set(is_missing(text), None)
+            text = text.set(numbers.is_missing(text), None)
             if len(filled := text.drop_nulls()):
                 self._check_shape(_spelled_shape(filled[0]))
             cells = text.str.replace_all(r"np\.\w+", "").str.extract_all(_LIST_ENTRY)

@@ -2,8 +2,6 @@
 
 import re
 
-import polars as pl
-
 # What programs and spreadsheets write where they have no value, and no one would use as a label.
 NO_LABEL = {"", "nan", "-nan", "nat", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 NO_LABEL |= {"#name?", "#null!", "#nv", "#wert!"}
@@ -22,10 +20,6 @@ _NUMERIC = re.compile(
     r"|\d{1,2}[- ][a-z]{3,9}[- ]\d.*|[a-z]{3,9}\.? \d{1,2},? \d{4}.*",
     re.IGNORECASE,
 )
-
-
-def is_missing(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
 
 
 def is_numeric(cell: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from offbeat.base.errors import InputError
+from offbeat.data.tables.literals import MISSING
 from offbeat.data.tables.reader import Decimal
 
 # The decimal mark, and the thousands separator.
@@ -22,6 +23,10 @@ def normalize(text: pl.Series) -> pl.Series:
     text = text.str.normalize("NFKC").str.replace_many(["−", "’", "\0"], ["-", "'", ""])
     text = text.str.strip_chars()
     return text.str.replace(r"^\(([0-9][0-9., ']*)\)$|^([0-9][0-9., ']*)-$", "-${1}${2}")
+
+
+def is_missing(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
 
 
 def parse(text: pl.Series, decimal: Decimal | None) -> pl.Series:

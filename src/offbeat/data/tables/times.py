@@ -9,7 +9,6 @@ import polars as pl
 
 from offbeat.base.errors import InputError
 from offbeat.data.tables import numbers
-from offbeat.data.tables.literals import is_missing
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.validation import Locate
 
@@ -59,7 +58,7 @@ class TimeParser:
         cells = cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String)
         if cells.dtype == pl.String and self.is_plain:
             text, cells = cells, numbers.parse(cells, decimal)
-            self._refuse_any(cells.is_null() & ~is_missing(text), text, locate)
+            self._refuse_any(cells.is_null() & ~numbers.is_missing(text), text, locate)
         if cells.dtype == pl.Float64:
             self._refuse_any(cells.is_infinite(), cells, locate)
         self._chunks.append(cells.to_frame("text" if cells.dtype == pl.String else "seconds"))
@@ -78,7 +77,7 @@ class TimeParser:
             iso = text.str.to_datetime(f"%F{text[0][10]}%T%.f", strict=False, cache=False)
             if not iso.null_count():
                 return (iso.dt.epoch("us") / 1e6).to_numpy()
-        missing = is_missing(text).to_numpy()
+        missing = numbers.is_missing(text).to_numpy()
         zones = {f" {name}": f"{hours:+03}" for name, hours in _ZONES.items()}
         spelled = numbers.normalize(text).str.to_lowercase().str.replace_many(zones)
         fields = spelled.str.extract_groups(_SPELLING).struct.unnest()
