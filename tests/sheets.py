@@ -93,9 +93,7 @@ TEXTS = {
     ),
     "remarks with line breaks": csv(end=',"see\nlog, p. 2"\n'),
     "columns reversed": "".join(",".join(x.split(",")[::-1]) + "\n" for x in csv().splitlines()),
-    "names in capitals and spaces": csv()
-    .replace("Transition", " BATCH ")
-    .replace("Valve", "VALVE"),
+    "names in capitals and spaces": csv().replace("Batch", " BATCH ").replace("Valve", "VALVE"),
     "decomposed accents": csv().replace("ê", "e\u0302", 1),
     "TRUE": csv(flag=lambda x: str(x).upper()),
     "yes": csv(flag=lambda x: "yes" if x else "no"),

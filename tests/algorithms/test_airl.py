@@ -182,33 +182,33 @@ def job_of(algorithm, data, seed=0, **options):
 
 
 @functools.cache
-def sample_segments(kind, seed=0):
+def thinned(kind, seed=0):
     """A job on every fifth step of the first eight demonstrations."""
     data = Dataset.from_arrays(**tank_demos(), env=PLANT)
     return job_of(kind(num_demos=8, subsample=5), data, seed)
 
 
 def test_subsampling_takes_evenly_spaced_steps_of_the_first_episodes():
-    rows = np.array(sample_segments(AIRL).dataset.rows).reshape(8, 2)
+    rows = np.array(thinned(AIRL).dataset.rows).reshape(8, 2)
     assert (rows // 10 == np.arange(8)[:, None]).all() and (np.diff(rows) == 5).all()
     assert len(set(rows[:, 0] % 10)) > 1
 
 
 def test_subsampling_keeps_each_transition_whole():
-    job = sample_segments(AIRL)
+    job = thinned(AIRL)
     following = tank_demos()["next_observations"][np.array(job.dataset.rows)]
     batch = job.dataset.gather(jnp.arange(16), 0.9)
     assert_close(batch.next_observations, job.scalers.observation(following))
 
 
 def test_what_subsampling_leaves_out_does_not_help_with_the_units():
-    batch = sample_segments(AIRL).dataset.gather(jnp.arange(16), 0.9)
+    batch = thinned(AIRL).dataset.gather(jnp.arange(16), 0.9)
     assert_close(batch.observations.mean(axis=0), np.zeros(2))
 
 
 def test_bc_and_airl_take_the_same_steps_for_the_same_seed():
-    rows = sample_segments(AIRL).dataset.rows.tolist()
-    assert sample_segments(BC).dataset.rows.tolist() == rows != sample_segments(BC, seed=1).dataset.rows.tolist()
+    rows = thinned(AIRL).dataset.rows.tolist()
+    assert thinned(BC).dataset.rows.tolist() == rows != thinned(BC, seed=1).dataset.rows.tolist()
 
 
 def test_more_demonstrations_than_there_are_is_refused():

@@ -274,7 +274,7 @@ def test_an_observation_and_its_next_value_share_their_codes():
 
 
 def test_inspect_offers_a_command_that_runs(cli, tmp_path):
-    names = "Stamp", "Transition", "it's $(hot)", "\x1b[31mred", "Pump (%)"
+    names = "Stamp", "Batch", "it's $(hot)", "\x1b[31mred", "Pump (%)"
     rows = (f"2026-01-01 00:00:0{i},{i // 4},{i}.5,{'' if i == 2 else i},{i}.25" for i in range(8))
     (tmp_path / "my log.csv").write_text("\n".join([",".join(names), *rows]))
     result = cli("inspect", tmp_path / "my log.csv")

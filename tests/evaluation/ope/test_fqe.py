@@ -16,7 +16,7 @@ from mdps import (
 import offbeat
 from offbeat.algorithms.fqe import FQE, QNetwork
 from offbeat.data.dataset import episodes_of
-from offbeat.data.subsets import split_episodes, select_episodes
+from offbeat.data.subsets import select_episodes, split_episodes
 from offbeat.evaluation.ope.support import Neighbourhoods
 from offbeat.learner.state import State
 from offbeat.spaces.actions import ActionSpec
