@@ -42,7 +42,7 @@ class Policy:
 
     @property
     def observation_space(self) -> Space:
-        return self._params.observation.space
+        return self._params.own_observation.space
 
     @property
     def action_space(self) -> Box | Discrete:
