@@ -42,9 +42,9 @@ def spoiled(name, index, value):
         ({"action_bounds": (0, 1, 2)}, "pairs"),
         ({"action_bounds": (0, 1) * 3}, "3 pairs, but an action has 2 dimensions"),
         ({"action_bounds": (1, 1)}, "low bound before"),
-        ({"action_bounds": (0, np.inf)}, "--action-bounds must be a number"),
+        ({"action_bounds": (0, np.inf)}, "`action_bounds` must be a number"),
         ({"normalized_actions": True}, "needs the plant's"),
-        ({"time_limit": 0}, "--time-limit"),
+        ({"time_limit": 0}, "`time_limit`"),
         (
             {"env": "Pendulum-v1"},
             r"does not fit Pendulum-v1: its observations are continuous \[2\]",

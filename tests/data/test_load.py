@@ -4,7 +4,7 @@ SCRIPT = """
 import sys
 from offbeat.cli.main import main
 status = main(sys.argv[1:])
-sys.exit(status or " ".join({"chardet", "openpyxl", "polars"} & sys.modules.keys()) or 0)
+sys.exit(status or " ".join({"openpyxl", "polars"} & sys.modules.keys()) or 0)
 """
 
 

@@ -21,7 +21,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if len(content) > _LARGEST_FILE:
         raise InputError("it is over 1 MB, too large for a config. Check the path.")
     try:
-        text = content.decode(detect_encoding([content]))
+        text = content.decode(detect_encoding(content))
         # Text pasted from a web page has no-break spaces, which YAML takes for letters.
         values = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -28,7 +28,7 @@ def test_the_oldest_layout_has_its_rewards_a_row_late(tmp_path):
     assert pairs(data) == [(0, 1), (1, "end"), (3, 4), (4, 5)]
     assert data.rewards.tolist() == [1, 2, 4, 5]
     assert data.actions[:, 0].tolist() == [0, 1, 3, 4] and warned(data, "oldest layout")
-    with pytest.raises(InputError, match="Leave --reward-shift out"):
+    with pytest.raises(InputError, match="Leave `reward_shift` out"):
         load_dataset(path, reward_shift=True)
 
 

@@ -109,9 +109,9 @@ def test_what_was_assumed_is_said(name, words, tmp_path):
         ),
         (csv().replace("23:59:30", "23:59:20"), "row 2 and row 3 have a duplicate time"),
         (dated("%H:%M:%S"), "row 6, column 'Time': the time of day starts again"),
-        (csv().replace("Cost", "flow "), "--reward"),
+        (csv().replace("Cost", "flow "), "`reward`"),
         (csv().replace("Cost", "Flow"), "columns 4 and 7 are both named"),
-        (csv().replace("Flow", "Flux"), "--observations 'flow' names no column"),
+        (csv().replace("Flow", "Flux"), "`observations` 'flow' names no column"),
         (csv(rows=[]), "a header, but no rows"),
         (csv().partition("\n")[2], "no row of column names"),
         (gzip.compress(csv().encode())[:-30], "cut off"),
@@ -204,9 +204,9 @@ def test_an_unclear_sheet_is_refused(two_sheets, sheet, words):
 @pytest.mark.parametrize(
     ("option", "words"),
     [
-        ({"sheet": "New"}, "--sheet does nothing"),
-        ({"encoding": "klingon"}, "--encoding 'klingon'"),
-        ({"time": None, "max_gap": 3}, "--max-gap does nothing"),
+        ({"sheet": "New"}, "`sheet` does nothing"),
+        ({"encoding": "klingon"}, "`encoding` 'klingon'"),
+        ({"time": None, "max_gap": 3}, "`max_gap` does nothing"),
     ],
 )
 def test_a_flag_that_cannot_apply_is_refused(load, option, words):

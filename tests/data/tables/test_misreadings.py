@@ -96,7 +96,7 @@ def test_a_last_row_with_no_action_keeps_its_flag(load):
 
 def test_status_words_among_measurements(load):
     lines = "obs,action", "1.5,0.5", "2.5,0.5", *["Offline,0.5"] * 5
-    with pytest.raises(InputError, match=r"'Offline' is not a number.*--missing split"):
+    with pytest.raises(InputError, match=r"'Offline' is not a number.*`missing` split"):
         load(*lines)
     data = load(*lines, missing="split")
     assert pairs(data) == [(1.5, 2.5)] and warned(data, "read as missing: 'Offline'")
@@ -146,7 +146,7 @@ def test_a_reward_with_no_next_row_is_noted(load):
     ],
 )
 def test_a_formula_cannot_reach_across_later_cuts(load, formula, option):
-    with pytest.raises(InputError, match=rf"{formula[:4]}\(\) in --reward"):
+    with pytest.raises(InputError, match=rf"{formula[:4]}\(\) in `reward`"):
         load(*REWARDED, reward=formula, **option)
 
 

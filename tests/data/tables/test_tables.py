@@ -127,7 +127,7 @@ def test_reward_formulas(formula):
         ("obs # - 1", "stray #"),
         ("abs(obs, 1)", "abs takes 1, not 2"),
         ("next(next(obs))", "cannot be put inside each other"),
-        ("1 / (obs - 1)", "row 3 (position 1): --reward '1 / (obs - 1)' is inf"),
+        ("1 / (obs - 1)", "row 3 (position 1): `reward` '1 / (obs - 1)' is inf"),
         ("9^9^9^9", "is inf"),
         ("mode + 1", "'mode' holds labels"),
         ("mode == 'of'", "is never 'of'. Its labels are 'off', 'on'"),
@@ -191,7 +191,7 @@ GAPPY = table(obs=[0, 1, None, 3, None, 5], episode=[1, 1, 1, 1, 2, 2])
 
 
 def test_a_missing_value_is_an_error_by_default():
-    with pytest.raises(InputError, match=r"row 4 .*column 'obs'.*2 rows in all.*--missing split"):
+    with pytest.raises(InputError, match=r"row 4 .*column 'obs'.*2 rows in all.*`missing` split"):
         load_dataset(GAPPY)
 
 
@@ -256,7 +256,7 @@ def test_categories():
 @pytest.mark.parametrize(
     ("frame", "options", "words"),
     [
-        (LABELLED, {}, r"'off' is not a number\. Mend it, or give --categorical"),
+        (LABELLED, {}, r"'off' is not a number\. Mend it, or give `categorical`"),
         (LABELLED, {"env": "CartPole-v1", "categorical": "action"}, "has labels in 'action'"),
         (LABELLED, {"categorical": ["action", "gear"]}, "'gear' is no observation or action"),
         (table(1001, obs=[f"note {i}" for i in range(1001)]), {}, "too many for categories"),

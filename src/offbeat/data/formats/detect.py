@@ -147,7 +147,7 @@ def _kind_of_zip(path: Path) -> str:
 
 
 def _kind_of_text(start: bytes) -> str:
-    text = start.decode(detect_encoding([start]), "replace").replace("\0", "")
+    text = start.decode(detect_encoding(start), "replace").replace("\0", "")
     if not (text := text.removeprefix("ï»¿").strip()):
         return "unknown" if b"\0\0\0\0" in start else "empty"
     if opening := re.match(r"(?:(?:#|//).*\s+)*+(\[\s*)?\{", text):

@@ -18,7 +18,10 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path, self.notes = path, list[str]()
         with path.open("rb") as file, unpacked(file) as content:
-            self._encoding = encoding or detect_encoding(iter(lambda: content.read(1 << 16), b""))
+            # To save memory, ASCII is left out after the start: it is the same in every encoding.
+            parts = enumerate(iter(lambda: content.read(1 << 16), b""))
+            telling = (part for index, part in parts if not (index and part.isascii()))
+            self._encoding = encoding or detect_encoding(b"".join(telling))
         self._assumed = not encoding and self._encoding == WINDOWS
 
     def chunks(self) -> Iterator[tuple[str, float, bool]]:
