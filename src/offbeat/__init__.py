@@ -7,6 +7,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from offbeat.algorithms.registry import ALGORITHMS as _ALGORITHMS
 from offbeat.base.version import __version__
 
 if TYPE_CHECKING:  # for editors and type checkers; `_NAMES` says the same
@@ -56,18 +57,7 @@ if TYPE_CHECKING:  # for editors and type checkers; `_NAMES` says the same
     from offbeat.training.api import train as train
 
 _NAMES = {
-    "algorithms.airl": "AIRL",
-    "algorithms.bc": "BC",
-    "algorithms.cql": "CQL",
-    "algorithms.decqn": "DecQN",
-    "algorithms.diayn": "DIAYN",
-    "algorithms.dpc": "DPC",
-    "algorithms.iql": "IQL",
-    "algorithms.kant": "Kant",
-    "algorithms.pearl": "PEARL",
-    "algorithms.rebrac": "ReBRAC",
-    "algorithms.revalued": "REValueD",
-    "algorithms.sac": "SAC",
+    **{f"algorithms.{module}": name for module, (name, _) in _ALGORITHMS.items()},
     "api.evaluate": "evaluate",
     "api.model": "PlantModel fit_model load_model",
     "base.errors": "DivergedError InputError RunsFailedError",

@@ -75,9 +75,7 @@ class AIRL(Imitation, RelabellingSAC):
         "whether terminating pays.",
     )
     gradient_penalty: float = setting(
-        10.0,
-        "The weight of the discriminator's gradient penalty.",
-        at_least=0,
+        10.0, "The weight of the discriminator's gradient penalty.", at_least=0
     )
     penalty_norm: float = setting(
         1.0, "The norm of the logit's gradient that the penalty aims at.", at_least=0
@@ -150,10 +148,7 @@ class AIRL(Imitation, RelabellingSAC):
         )
 
         def discriminate(state: State) -> tuple[State, dict[str, Array]]:
-            expert, replay = (
-                self.transitions(state, demonstrated),
-                self.transitions(state, replayed),
-            )
+            expert, replay = (self.transitions(state, part) for part in (demonstrated, replayed))
             return self.move_discriminator(state, expert, replay, discriminator_key)
 
         due = None if self.discriminator_delay == 1 else state.step % self.discriminator_delay == 0

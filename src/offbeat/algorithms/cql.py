@@ -201,7 +201,7 @@ class CQL(SoftActorCritic):
         next_policy = stop_gradient(actor)(batch.next_observations)
 
         actions, log_densities = policy.sample(noise.actor)
-        assert self.bc_iters is not None, "call resolved() first"
+        assert self.bc_iters is not None, "call _resolved() first"
         policy_q = lowest_q(stop_gradient(critics), batch.observations, actions)
         gains = jnp.where(state.step < self.bc_iters, policy.log_density(batch.actions), policy_q)
         actor_loss = (temperature.alpha * log_densities - gains).mean()

@@ -122,13 +122,8 @@ class DecQN(ValueAlgorithm):
         targets = batch.rewards[None] + batch.discounts[None] * next_values
 
         def loss(net: MLP, target_net: MLP, targets: Array) -> tuple[Scalar, dict[str, Array]]:
-            value, parts = self.member_loss(
-                online.heads,
-                net(batch.observations),
-                target_net(batch.observations),
-                targets,
-                batch,
-            )
+            utilities = net(batch.observations), target_net(batch.observations)
+            value, parts = self.member_loss(online.heads, *utilities, targets, batch)
             return value / online.members, parts
 
         # No member's loss reaches another's weights, so each goes forward and back on its own.

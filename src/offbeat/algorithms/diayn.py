@@ -43,7 +43,7 @@ class DIAYN(RelabellingSAC):
     _kin = ()
     _usual_steps = 20_000
     _actor_architecture = (*SAC._actor_architecture, "num_skills")
-    _critic_architecture = (*("layer_norm", "discriminator_dims", "discriminator_hidden"),)
+    _critic_architecture = ("layer_norm", "discriminator_dims", "discriminator_hidden")
     _steadying_advice = "--layer-norm, or a lower --critic-lr or --discriminator-lr"
 
     num_skills: int = setting(

@@ -9,13 +9,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.algorithms.diayn import DIAYN, MOST_SKILLS
-from offbeat.algorithms.meta import (
-    ControllerOutputs,
-    MetaAlgorithm,
-    Networks,
-    Terms,
-    with_latents,
-)
+from offbeat.algorithms.meta import ControllerOutputs, MetaAlgorithm, Networks, Terms, with_latents
 from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.metrics import Metrics

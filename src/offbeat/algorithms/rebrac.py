@@ -8,17 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.settings import setting
-from offbeat.learner.algorithm import (
-    ActorAlgorithm,
-    Spec,
-    ValueAlgorithm,
-    q_metrics,
-    squared_td_errors,
-)
+from offbeat.learner.algorithm import ActorAlgorithm, Spec, ValueAlgorithm
 from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import TanhActor, without_spread_outputs
-from offbeat.nn.critics import Critics, lowest_q, make_critics, q_values
+from offbeat.nn.critics import Critics, lowest_q, make_critics
 from offbeat.replay.transition import Transition
 
 
@@ -52,9 +46,7 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
     )
     # At the usual 0.005, and moving only with the actor, targets carry a reward back too few
     # steps in a short run.
-    tau: float = setting(
-        0.05, "The target networks' smoothing coefficient (Polyak averaging).", above=0, at_most=1
-    )
+    tau: float = ValueAlgorithm.default("tau", 0.05)
     layer_norm: bool = setting(True, "Use layer normalisation in the critics.")
 
     def _value_advice(self, too_high: bool) -> str:
@@ -78,14 +70,7 @@ class ReBRAC(ActorAlgorithm, ValueAlgorithm):
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         targets = self.td_targets(state, batch, jax.random.normal(key, batch.actions.shape))
-
-        def critic_loss(critics: Critics) -> tuple[Scalar, Metrics]:
-            q = q_values(critics, batch.observations, batch.actions)
-            losses = squared_td_errors(q, targets, batch)
-            return losses.sum(), {"critic_loss": losses.mean()} | q_metrics(q, targets)
-
-        gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.networks["critics"])
-        state = state.descend("critics", gradient, self.critic_lr)
+        state, metrics = self._step_critics(state, batch, targets, clip=None)
 
         def move_actor(state: State) -> tuple[State, dict[str, Array]]:
             gradient, metrics = jax.grad(self.actor_loss, has_aux=True)(

@@ -12,17 +12,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import fixed, flag, setting
-from offbeat.learner.algorithm import (
-    ActorAlgorithm,
-    Spec,
-    ValueAlgorithm,
-    q_metrics,
-    squared_td_errors,
-)
+from offbeat.learner.algorithm import ActorAlgorithm, Spec, ValueAlgorithm
 from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
-from offbeat.nn.critics import Critics, lowest_q, make_critics, q_values
+from offbeat.nn.critics import lowest_q, make_critics
 from offbeat.nn.temperature import Temperature
 from offbeat.replay.transition import Transition
 
@@ -91,12 +85,7 @@ class SAC(SoftActorCritic):
     name = "sac"
     learns_from = "simulator"
     _kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
-    _actor_architecture: ClassVar[tuple[str, ...]] = (
-        "hidden",
-        "actor_hidden",
-        "actor",
-        "primitives",
-    )
+    _actor_architecture = (*SoftActorCritic._actor_architecture, "actor", "primitives")
     _start_settings = ("critic_warmup", "anchor", "freeze_primitives")
     _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
@@ -196,14 +185,7 @@ class SAC(SoftActorCritic):
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         target_noise, actor_noise = jax.random.normal(key, (2, *batch.actions.shape))
         targets = self.td_targets(state, batch, target_noise)
-
-        def critic_loss(critics: Critics) -> tuple[Scalar, dict[str, Array]]:
-            q = q_values(critics, batch.observations, batch.actions)
-            losses = squared_td_errors(q, targets, batch)
-            return losses.sum(), {"critic_loss": losses.mean()} | q_metrics(q, targets)
-
-        gradient, metrics = jax.grad(critic_loss, has_aux=True)(state.networks["critics"])
-        state = state.descend("critics", gradient, self.critic_lr, self.grad_clip)
+        state, metrics = self._step_critics(state, batch, targets, self.grad_clip)
         state = state.follow("critics", self.tau)
 
         due = None

@@ -1,14 +1,10 @@
 """Passes over large arrays that keep their temporaries small."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+from offbeat.base.shapes import Float, Real
 
 _VALUES_A_CHUNK = 1 << 18
 

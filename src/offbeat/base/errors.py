@@ -12,16 +12,8 @@ _FLAG = re.compile(
     r"|(?<![^\s(])--(no-)?([a-z][a-z0-9-]*)(?![\w/-]|\.\w)"
 )
 # Each `Settings` class adds its own. Any other flag is some other program's.
-ARGUMENT_NAMES = {
-    "out",
-    "overwrite",
-    "data",
-    "env",
-    "init_from",
-    "reward_from",
-    "familiar",
-    "double",
-}
+ARGUMENT_NAMES = {"out", "overwrite", "familiar", "double"}
+ARGUMENT_NAMES |= {"data", "env", "init_from", "reward_from"}  # errors may come before their class
 _on_command_line = False
 
 

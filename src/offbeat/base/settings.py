@@ -146,19 +146,12 @@ def _fields(cls: type) -> dict[str, Field]:
         if optional:
             kind = typing.get_args(kind)[0]
         many = typing.get_origin(kind) is tuple
-        fields[field.name] = Field(
-            name=field.name,
-            default=field.default,
-            help=field.metadata.get("help", ""),
-            limits=field.metadata.get("limits", {}),
-            kind=typing.get_args(kind)[0]
-            if many
-            else dict
-            if typing.get_origin(kind) is dict
-            else kind,
-            optional=optional,
-            many=many,
-        )
+        if many:
+            kind = typing.get_args(kind)[0]
+        if typing.get_origin(kind) is dict:
+            kind = dict
+        text, limits = field.metadata.get("help", ""), field.metadata.get("limits", {})
+        fields[field.name] = Field(field.name, field.default, text, limits, kind, optional, many)
     return fields
 
 

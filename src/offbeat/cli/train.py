@@ -16,12 +16,7 @@ from offbeat.envs import d4rl
 from offbeat.importers import corl_config
 from offbeat.importers.config_file import read_config
 from offbeat.importers.imported_config import ImportedConfig
-from offbeat.runs.config import (
-    LoggerSettings,
-    OnlineSettings,
-    RunSettings,
-    SeedSettings,
-)
+from offbeat.runs.config import LoggerSettings, OnlineSettings, RunSettings, SeedSettings
 
 USAGE = "offbeat train ALGORITHM [--data DATA] [--env ID] --out RUN [flags]"
 

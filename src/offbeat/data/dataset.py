@@ -6,12 +6,13 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from offbeat.base.errors import count
 from offbeat.base.files import as_path
+from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.data.adapt import adapt
 from offbeat.data.checks import find_warnings
 from offbeat.data.episodes import Episodes, Origin
@@ -23,9 +24,6 @@ from offbeat.data.segmentation import to_episodes
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int, Real
 
 logger = logging.getLogger(__name__)
 

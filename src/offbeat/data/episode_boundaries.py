@@ -1,20 +1,15 @@
 """Episode boundaries that no flag marks: finding resets, and cutting episodes at them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offbeat.base.chunks import chunks, mean_and_std
 from offbeat.base.errors import count
+from offbeat.base.shapes import Bool, Float, Int
 from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.spaces.kinds import column_choices
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
 
 # Differences count as rounding below the first share of a column's spread, and never above the
 # second. Between the two, it depends on how coarsely the file was rounded.

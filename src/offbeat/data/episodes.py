@@ -1,22 +1,18 @@
 """Logged steps in raw units, cut into episodes. `Dataset` is their public face."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from offbeat.base.errors import InputError
+from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import RowOrigins
 from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int, Real
 
 UNKNOWN = -1  # in `successors`: the next observation was not logged
 
@@ -130,7 +126,7 @@ class Episodes:
         """Where a step is in the user's files, for a message."""
         return self.places.locate(step) if self.places else f"row {step}"
 
-    def with_note(self, note: str, **changes: Any) -> Episodes:
+    def with_note(self, note: str, **changes: Any) -> Self:
         """A copy with some fields changed, and a note that says why."""
         origin = dataclasses.replace(self.origin, notes=(*self.origin.notes, note))
         return dataclasses.replace(self, origin=origin, **changes)

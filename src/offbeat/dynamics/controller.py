@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from offbeat.base.shapes import Bool, Float, Int
 from offbeat.dynamics.regression import regressors, robust_least_squares
 from offbeat.dynamics.structure import SAMPLE, Structure, longest_history
 from offbeat.dynamics.trajectories import Trajectories, sample, shifted
@@ -14,8 +15,6 @@ from offbeat.policy.residual import ResidualMLP
 from offbeat.spaces.transforms import action_transform
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
-
     from offbeat.dynamics.simulation import Act
 
 LAGS = 10

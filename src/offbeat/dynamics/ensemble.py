@@ -1,21 +1,17 @@
 """The plant model's networks, and one step of them. Each function takes NumPy or jax.numpy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from offbeat.base.shapes import Float
 from offbeat.dynamics.regression import regressors
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Scaler
 from offbeat.policy.residual import ResidualMLP
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 MEMBERS = 6  # for the training segments, and as many again for the held-out ones
 _FINE_ERROR = 0.02  # of a reading's spread

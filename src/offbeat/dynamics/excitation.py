@@ -1,7 +1,5 @@
 """Whether the actions vary enough, apart from feedback, to show what they do to the plant."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Testing for hidden state: whether history explains a log much better than the present does."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,13 +1,11 @@
 """Choosing the fit that stands for the present controller in a simulation."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from offbeat.base.shapes import Bool, Float
 from offbeat.dynamics.controller import (
     FittedController,
     automatic_rows,
@@ -18,9 +16,6 @@ from offbeat.dynamics.controller import (
 )
 from offbeat.dynamics.fitting import fit_ensemble
 from offbeat.dynamics.simulation import ModelSimulator, Scenario, Simulation
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
 
 # A fit is faithful if its actions in replay miss the logged ones by less than this share of how
 # far those lie from their mean. Past the second share, a network is tried too.

@@ -1,14 +1,10 @@
 """Regressors made from a window of history, and least squares on them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+from offbeat.base.shapes import Float, Int
 
 _RIDGE = 1e-7
 _ROBUST_ROUNDS = 15

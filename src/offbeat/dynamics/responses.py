@@ -1,18 +1,13 @@
 """Step responses: the plant's to each action, and a closed loop's to each set point."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.simulation import Act, Controller, ModelSimulator, Scenario
 from offbeat.dynamics.trajectories import Trajectories, sample
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 _STEPS, _STARTS = 200, 8
 _BEGUN, _TIME_CONSTANT = 0.05, 1 - np.exp(-1)  # shares of the whole response

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from offbeat.base.shapes import Bool, Float, Int
 from offbeat.dynamics.trajectories import Trajectories, sample
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
 
 HELD_OUT_EVERY = 3
 _FEWEST_REPLAYED = 12

@@ -6,17 +6,14 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit
 
+from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.ensemble import MEMBERS, Ensemble, on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.trajectories import Trajectories, sample, shifted
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 # From observations (runs, columns) to actions (runs, action), in the plant's units, step by step.
 Act = Callable[[np.ndarray], np.ndarray]

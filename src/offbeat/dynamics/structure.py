@@ -6,13 +6,14 @@ import fnmatch
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.names import name_key
 from offbeat.base.settings import is_none
+from offbeat.base.shapes import Float
 from offbeat.data.episodes import Episodes
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.regression import (
@@ -23,9 +24,6 @@ from offbeat.dynamics.regression import (
     with_random_features,
 )
 from offbeat.dynamics.trajectories import Scaler, Trajectories, sample
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 LAGS = 0, 1, 2, 5, 10, 15, 20, 30, 45, 60
 HORIZONS = 1, 2, 3, 5, 10, 20, 40, 80

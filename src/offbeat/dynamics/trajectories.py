@@ -5,16 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.chunks import chunks, mean_and_std
+from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.data.episodes import Episodes
 from offbeat.spaces.kinds import Box, column_choices, column_names
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int, Real
 
 
 @dataclass(frozen=True, eq=False)

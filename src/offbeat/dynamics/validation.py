@@ -1,14 +1,13 @@
 """How well a model predicts the held-out segments, and whether it can be relied on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from offbeat.base.errors import listing
+from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.ensemble import Ensemble, reward_errors, reward_inputs
 from offbeat.dynamics.excitation import FEWEST_TRANSITIONS, Excitation
 from offbeat.dynamics.formula import RewardFormula, around
@@ -16,9 +15,6 @@ from offbeat.dynamics.segments import Segments
 from offbeat.dynamics.simulation import TRAINING, ModelSimulator, Scenario, logged_actions
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import Trajectories, sample
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 HORIZON, SHORT_HORIZON = 40, 10
 FEWEST_SEGMENTS, FEWEST_STEPS = 3, 5  # held out, and in each

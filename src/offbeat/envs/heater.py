@@ -1,15 +1,12 @@
 """A heater whose thermometer answers late."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from offbeat.base.shapes import Float
 
 AMBIENT, GAIN = 20.0, 0.6  # °C, and °C for each % of power in the long run
 DEAD_STEPS = 3

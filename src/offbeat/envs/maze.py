@@ -1,14 +1,11 @@
 """A point that must go round a wall to a goal."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from offbeat.base.shapes import Float
 
 GOAL = np.array([0.0, 0.6])
 SPEED = 0.2

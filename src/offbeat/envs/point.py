@@ -1,14 +1,11 @@
 """A point that must find a goal that it cannot see (Rakelly et al., 2019)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from offbeat.base.shapes import Float
 
 SPEED = 0.1
 SPARSE_RADIUS = 0.2

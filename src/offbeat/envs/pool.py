@@ -4,15 +4,14 @@ Gymnasium's vector environments step all together, so a run could neither stop a
 tell which environment had failed.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from offbeat.base.shapes import Float, Real
 from offbeat.envs.simulator import (
     LONGEST_EPISODE,
     EnvironmentFailure,
@@ -20,9 +19,6 @@ from offbeat.envs.simulator import (
     StepResult,
     episode_seed,
 )
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
 
 
 @dataclass

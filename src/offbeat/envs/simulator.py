@@ -1,21 +1,17 @@
 """An environment as offbeat drives it: flat observations out, and every fault caught."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
+from offbeat.base.shapes import Float, Real
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import as_floats, column_choices, column_names
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
 
 # An environment without a time limit could keep a good policy going for ever.
 LONGEST_EPISODE = 100_000

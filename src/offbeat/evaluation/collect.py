@@ -1,7 +1,5 @@
 """Recording a policy's episodes in a simulator as a dataset."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading

@@ -3,16 +3,12 @@
 Scores come as one array of runs for each problem, with any leading axes of bootstrap resamples.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from offbeat.base.shapes import Float
 
 Scores = Sequence[np.ndarray]
 Interval = tuple[float, float]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Real, Scalar
@@ -14,6 +15,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.settings import Settings, flag, setting
 from offbeat.learner.metrics import TD_ERRORS, Metrics
 from offbeat.learner.state import State
+from offbeat.nn.critics import Critics, q_values
 from offbeat.nn.mlp import MLP, NetworkFactory
 from offbeat.policy.params import Actor
 from offbeat.policy.reward import RewardNetwork
@@ -200,9 +202,7 @@ class ActorAlgorithm(Algorithm):
         return state.descend("actor", gradient, self.scheduled(self.actor_lr, state), clip)
 
     def scheduled(self, rate: float, state: State) -> float | Scalar:
-        if self.actor_schedule == "cosine":
-            return state.falling(rate)
-        return rate
+        return state.falling(rate) if self.actor_schedule == "cosine" else rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,6 +275,19 @@ class ValueAlgorithm(Algorithm):
             priority_beta=self.priority_beta,
             priority_epsilon=self.priority_epsilon,
         )
+
+    def _step_critics(
+        self, state: State, batch: Transition, targets: Float[Array, "batch"], clip: float | None
+    ) -> tuple[State, dict[str, Array]]:
+        """Move each critic toward the TD targets."""
+
+        def loss(critics: Critics) -> tuple[Scalar, dict[str, Array]]:
+            q = q_values(critics, batch.observations, batch.actions)
+            losses = squared_td_errors(q, targets, batch)
+            return losses.sum(), {"critic_loss": losses.mean()} | q_metrics(q, targets)
+
+        gradient, metrics = jax.grad(loss, has_aux=True)(state.networks["critics"])
+        return state.descend("critics", gradient, self.critic_lr, clip), metrics
 
     def _value_advice(self, too_high: bool) -> str:
         """What to try when Q-values leave the range that the rewards allow."""

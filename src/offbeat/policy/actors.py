@@ -1,20 +1,16 @@
 """Trained actors. They take a network's inputs, and give actions in [-1, 1] or indices."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Float, Int
 from offbeat.policy.mlp import Layers, halves, layer_arrays, layers_from, mlp
 from offbeat.spaces.actions import Heads
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 LOG_STD_RANGE = (-20.0, 2.0)
 # A deterministic actor has no spread of its own. This is TD3's exploration noise.
@@ -70,7 +66,7 @@ class ContinuousActor:
         return arrays | layer_arrays(self.layers) | layer_arrays(self.gate, _GATE)
 
     @classmethod
-    def from_arrays(cls, kind: ContinuousKind, arrays: Mapping[str, np.ndarray]) -> ContinuousActor:
+    def from_arrays(cls, kind: ContinuousKind, arrays: Mapping[str, np.ndarray]) -> Self:
         return cls(kind, layers_from(arrays), arrays.get("log_std"), layers_from(arrays, _GATE))
 
 
@@ -135,7 +131,7 @@ class DiscreteActor:
     @classmethod
     def from_arrays(
         cls, kind: DiscreteKind, heads: Heads, arrays: Mapping[str, np.ndarray]
-    ) -> DiscreteActor:
+    ) -> Self:
         return cls(kind, heads, layers_from(arrays), layers_from(arrays, _NORM))
 
 

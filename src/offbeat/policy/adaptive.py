@@ -1,21 +1,17 @@
 """A policy that infers its task from its own experience."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.ops import NUMPY
+from offbeat.base.shapes import Float
 from offbeat.policy.encoder import Belief
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import Policy, finite_rows
 from offbeat.policy.step import Arrays, context, step
 from offbeat.spaces.kinds import Box
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 # The usual number on each task: one to look, one to narrow it down, and one to do well.
 META_TEST_EPISODES = 3

@@ -1,29 +1,21 @@
 """A policy's actions for many logged rows at once."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError
 from offbeat.base.ops import NUMPY
+from offbeat.base.shapes import Bool, Real
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.step import is_familiar, step
-
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Real
 
 
 def actions_at(
     params: PolicyParams, rows: Real[np.ndarray, "rows columns"]
 ) -> Real[np.ndarray, "rows action"]:
     """Flat actions, with codes for labels. Each row is an observation followed by any history."""
-    result, size = (
-        np.empty((len(rows), params.action.space.size)),
-        params.own_observation.space.size,
-    )
+    result = np.empty((len(rows), params.action.space.size))
+    size = params.own_observation.space.size
     try:
         for part in chunks(len(rows), max(256, params.observation.size)):
             state, inputs = {"history": rows[part, size:]}, {"observation": rows[part, :size]}

@@ -1,18 +1,14 @@
 """A trained context encoder: transitions in, a belief about the task out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Float
 from offbeat.policy.mlp import Layers, halves, layer_arrays, layers_from, mlp
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 SMALLEST_VARIANCE = 1e-7
 _CELL = "cell_weight", "cell_bias"
@@ -88,7 +84,7 @@ class Encoder:
         return layer_arrays(self.layers) | layer_arrays(self.cell, _CELL)
 
     @classmethod
-    def from_arrays(cls, bottleneck: bool, arrays: Mapping[str, np.ndarray]) -> Encoder:
+    def from_arrays(cls, bottleneck: bool, arrays: Mapping[str, np.ndarray]) -> Self:
         return cls(layers_from(arrays), bottleneck, layers_from(arrays, _CELL))
 
 

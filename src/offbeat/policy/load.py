@@ -37,6 +37,5 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 def make_policy(params: PolicyParams) -> Policy:
     if params.adaptation:
         return AdaptivePolicy(params)
-    return (HistoryPolicy if params.history else SkillPolicy if params.num_skills else Policy)(
-        params
-    )
+    kind = HistoryPolicy if params.history else SkillPolicy if params.num_skills else Policy
+    return kind(params)

@@ -1,7 +1,5 @@
 """The multilayer perceptron's forward pass, for training and for every runtime."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,20 +1,16 @@
 """A table's names and labels, on the way into a policy and out of it."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+from offbeat.base.shapes import Float, Real
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 

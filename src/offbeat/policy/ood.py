@@ -1,16 +1,12 @@
 """Detecting out-of-distribution observations."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from offbeat.base.ops import Ops
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
+from offbeat.base.shapes import Float
 
 _MOST_ANCHORS, _MOST_STORED = 512, 1 << 16
 # New observations from the same plant reach a little further than the sample did.
@@ -32,7 +28,7 @@ class OODDetector:
     radius: Float[np.ndarray, ""]
 
     @classmethod
-    def fit(cls, inputs: Float[np.ndarray, "rows inputs"]) -> OODDetector:
+    def fit(cls, inputs: Float[np.ndarray, "rows inputs"]) -> Self:
         """Each anchor is the row that lies farthest from those before it."""
         low, high = inputs.min(axis=0), inputs.max(axis=0)
         margin = _RANGE_MARGIN * (high - low) + _ROUNDING * np.where(high > low, 0, 1 + abs(low))

@@ -1,12 +1,10 @@
 """The deployable policy: it checks raw observations, and runs `step` on NumPy."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +12,12 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.base.ops import NUMPY
+from offbeat.base.shapes import Real
 from offbeat.policy.io import pack
 from offbeat.policy.names import Names, is_named
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.step import Arrays, is_familiar, step
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names
-
-if TYPE_CHECKING:
-    from jaxtyping import Real
 
 NO_OOD_DETECTOR = (
     "this policy holds no record of the observations that it learned from. Add one: "

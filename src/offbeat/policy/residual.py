@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Float
 from offbeat.policy.actors import DETERMINISTIC_NOISE
 from offbeat.policy.mlp import layer_arrays, layers_from, mlp
-
-if TYPE_CHECKING:
-    from jaxtyping import Float
 
 
 class ResidualMLP(NamedTuple):

@@ -1,10 +1,8 @@
 """A learned reward: raw observations and actions in, a reward out. It runs on NumPy alone."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,15 +10,13 @@ from offbeat.base import store
 from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Float, Real
 from offbeat.policy.io import pack_transforms, unpack_transforms
 from offbeat.policy.mlp import Layers, layer_arrays, layers_from, mlp
 from offbeat.policy.policy import finite_rows
 from offbeat.policy.step import Arrays
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
 from offbeat.spaces.transforms import ActionTransform, ObservationTransform
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
 
 REWARD_FILE = "reward.safetensors"
 
@@ -198,8 +194,5 @@ def unpack_reward(stored: store.Stored) -> Reward | None:
     if "reward" not in stored.info:
         return None
     layers = layers_from(store.under("reward", stored.arrays))
-    return Reward(
-        RewardParams(
-            RewardNetwork(**stored.info["reward"], layers=layers), *unpack_transforms(stored)
-        )
-    )
+    network = RewardNetwork(**stored.info["reward"], layers=layers)
+    return Reward(RewardParams(network, *unpack_transforms(stored)))

@@ -1,21 +1,17 @@
 """A policy with several skills."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.ops import NUMPY
+from offbeat.base.shapes import Real
 from offbeat.policy.actors import ContinuousActor
 from offbeat.policy.mlp import Layers
 from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.step import Arrays, step
-
-if TYPE_CHECKING:
-    from jaxtyping import Real
 
 
 class SkillPolicy(Policy):
@@ -43,17 +39,10 @@ class SkillPolicy(Policy):
             # A one-hot input adds one row of the first weights to the bias.
             return tuple((w[:inputs], b + w[inputs + skill]) for w, b in layers[:1]) + layers[1:]
 
-        return Policy(
-            dataclasses.replace(
-                params,
-                actor=dataclasses.replace(
-                    actor, layers=fixed(actor.layers), gate=fixed(actor.gate)
-                ),
-                observation=params.own_observation,
-                num_skills=0,
-                provenance=self.provenance | {"skill": skill},
-            )
-        )
+        actor = dataclasses.replace(actor, layers=fixed(actor.layers), gate=fixed(actor.gate))
+        plain = dataclasses.replace(params, observation=params.own_observation, num_skills=0)
+        provenance = self.provenance | {"skill": skill}
+        return Policy(dataclasses.replace(plain, actor=actor, provenance=provenance))
 
     def _step(self, observation: Any, rng: np.random.Generator | None) -> Arrays:
         rows = self._rows(observation[0])

@@ -4,8 +4,6 @@
 an exported policy's inputs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

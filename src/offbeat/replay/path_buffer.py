@@ -1,18 +1,14 @@
 """A replay of whole paths on NumPy, with the method names of garage's."""
 
-from __future__ import annotations
-
 import numbers
 from collections import deque
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from jaxtyping import Shaped
+from offbeat.base.shapes import Shaped
 
 
 class PathBuffer:

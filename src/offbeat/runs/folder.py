@@ -1,7 +1,5 @@
 """The run folder, and `Run`, which reads one."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -91,11 +89,8 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"--out {folder} is a file. Give a folder for the run.")
     if (folder / RUNS_FILE).exists() and not is_run(folder):
         raise InputError(f"--out {folder} holds several runs. Give another folder.")
-    taken = [
-        name
-        for name in (*_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE)
-        if (folder / name).exists()
-    ]
+    names = *_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE
+    taken = [name for name in names if (folder / name).exists()]
     if (folder / REPORT_FILE).exists() and not is_report(folder / REPORT_FILE):
         taken.append(REPORT_FILE)
     if taken and not is_run(folder):

@@ -1,16 +1,13 @@
 """Actions as networks see them: continuous values in [-1, 1], and a head for each discrete one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxtyping import Int, Real
+from offbeat.base.shapes import Int, Real
 
 
 @dataclass(frozen=True)

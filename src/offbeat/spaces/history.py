@@ -1,17 +1,13 @@
 """A short memory as a part of the observation, for plants that answer late."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Float, Real
 from offbeat.spaces.kinds import Box, Discrete, Space, group
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
 
 
 @dataclass(frozen=True)
@@ -26,7 +22,7 @@ class History:
     rest: tuple[float, ...]
 
     @classmethod
-    def of(cls, steps: int, actions: Box | Discrete) -> History:
+    def of(cls, steps: int, actions: Box | Discrete) -> Self:
         """At rest, each action is the allowed value that is nearest to zero."""
         if isinstance(actions, Discrete):
             return cls(

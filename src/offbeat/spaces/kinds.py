@@ -6,14 +6,12 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Real
+from offbeat.base.shapes import Float, Real
 
 # Each choice costs a network input or output.
 MOST_CHOICES = 100_000

@@ -1,18 +1,17 @@
 """Scalers: from an environment's units to a network's, and back."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from offbeat.base.chunks import mean_and_std
 from offbeat.base.errors import InputError, listing
 from offbeat.base.ops import NUMPY, Ops
+from offbeat.base.shapes import Bool, Float, Real
 from offbeat.spaces.actions import ActionSpec, Heads
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import (
@@ -25,9 +24,6 @@ from offbeat.spaces.kinds import (
     column_names,
 )
 
-if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Real
-
 
 @dataclass(frozen=True, eq=False)
 class ObservationTransform:
@@ -38,7 +34,7 @@ class ObservationTransform:
     scale: Float[np.ndarray, "columns"]
 
     @classmethod
-    def identity(cls, space: Space) -> ObservationTransform:
+    def identity(cls, space: Space) -> Self:
         return cls(space, np.zeros(space.size), np.ones(space.size))
 
     @classmethod
@@ -48,7 +44,7 @@ class ObservationTransform:
         rows: Real[np.ndarray, "rows columns"],
         epsilon: float = 0.0,
         ignore_offsets: bool = False,
-    ) -> ObservationTransform:
+    ) -> Self:
         mean, std = mean_and_std(rows)
         if epsilon > 0:
             return cls(space, mean, std + epsilon)
@@ -200,11 +196,9 @@ ActionTransform = ContinuousActionTransform | DiscreteActionTransform
 
 
 def action_transform(space: Box | Discrete) -> ActionTransform:
-    return (
-        ContinuousActionTransform(space)
-        if isinstance(space, Box)
-        else DiscreteActionTransform(space)
-    )
+    if isinstance(space, Box):
+        return ContinuousActionTransform(space)
+    return DiscreteActionTransform(space)
 
 
 def binned(space: Box, bins: int) -> Discrete:

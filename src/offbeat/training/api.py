@@ -20,12 +20,8 @@ from offbeat.training.context import RunContext
 from offbeat.training.launch import resume_run, start_run
 
 # Those of `train` that go into its config.
-ARGUMENTS = {"history", "action_bounds"}.union(
-    *(
-        kind.fields()
-        for kind in (RunSettings, OnlineSettings, SkillSettings, LoggerSettings, ModelSettings)
-    )
-)
+_GROUPS = RunSettings, OnlineSettings, SkillSettings, LoggerSettings, ModelSettings
+ARGUMENTS = {"history", "action_bounds"}.union(*(group.fields() for group in _GROUPS))
 
 
 def train(

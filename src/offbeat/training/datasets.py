@@ -71,11 +71,8 @@ def to_buffer(
     config: Config, data: Episodes, scalers: Scalers
 ) -> tuple[OfflineBuffer, tuple[float, float] | None]:
     """The dataset in network units, and the range of Q that its rewards allow."""
-    algorithm, sampling, chosen = (
-        config.algorithm,
-        config.algorithm._sampling,
-        _usable_steps(config, data),
-    )
+    algorithm, sampling = config.algorithm, config.algorithm._sampling
+    chosen = _usable_steps(config, data)
     if scalers.history:
         data = stacked(data, scalers.history, scalers.action.nearest(data.actions))
     if not (isinstance(algorithm, ValueAlgorithm) and algorithm._needs_rewards):

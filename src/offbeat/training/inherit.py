@@ -25,11 +25,8 @@ def inherit(
     if whole:
         binding = (*binding, *algorithm._critic_architecture)
     assumed = (*binding, *((*REWARD_SETTINGS, "discount") if whole else ()))
-    rest = [
-        name
-        for name in fields
-        if name not in (*assumed, *algorithm._start_settings) and carrying_on
-    ]
+    others = (*assumed, *algorithm._start_settings)
+    rest = [name for name in fields if carrying_on and name not in others]
     taken: dict[str, Any] = {}
     for name in (*assumed, *rest):
         if name not in saved or name not in fields:

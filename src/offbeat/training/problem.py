@@ -57,10 +57,8 @@ class Problem:
             mend = "Cut them into N values each with --bins N"
             if self.data:
                 mend += ", or give --action-type discrete if they take only a few values"
-            kind, mend = (
-                "discrete",
-                f"{mend}, or train {advice.for_continuous_actions(bool(self.data))}.",
-            )
+            mend += f", or train {advice.for_continuous_actions(bool(self.data))}."
+            kind = "discrete"
         else:
             kind, mend = "continuous", advice.for_discrete_actions(algorithm, bool(self.data))
             if self.action_source == "data":

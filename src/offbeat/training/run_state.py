@@ -92,14 +92,11 @@ class RunState:
 
     def warn(self, warning: str | None) -> None:
         """Log it, unless the run has had the same words, or a warning of the same type."""
-        if (
-            not warning
-            or warning in self.progress.warnings
-            or type(warning).__name__ in self.warned
-        ):
+        kind = type(warning).__name__
+        if not warning or warning in self.progress.warnings or kind in self.warned:
             return
         if isinstance(warning, TypedWarning):
-            self.warned.add(type(warning).__name__)
+            self.warned.add(kind)
         self.progress.warnings.append(str(warning))
         logger.warning(warning)
 

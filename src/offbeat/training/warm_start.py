@@ -99,10 +99,8 @@ def _from_run(
     checkpoint: Checkpoint, config: Config, problem: Problem, online: bool
 ) -> Initialization:
     saved, scalers = checkpoint.config, checkpoint.scalers
-    same, history = (
-        is_same(config.algorithm, checkpoint),
-        scalers.history.steps if scalers.history else 0,
-    )
+    same = is_same(config.algorithm, checkpoint)
+    history = scalers.history.steps if scalers.history else 0
     if config.data.history not in (0, history):
         raise InputError(f"it was trained with --history {history}. Give that, or leave it out.")
     _check_observations(checkpoint, problem)

@@ -1,15 +1,13 @@
 """Logs as a policy sees them: its columns, in its order, with its codes for the labels."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
+from offbeat.base.shapes import Real
 from offbeat.data.episodes import Episodes
 from offbeat.data.history import stacked
 from offbeat.data.validation import check_choices
@@ -17,9 +15,6 @@ from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy
 from offbeat.spaces.kinds import Box, Discrete, Space, group, same_layout
-
-if TYPE_CHECKING:
-    from jaxtyping import Real
 
 Names = tuple[str, ...] | None
 Labels = Mapping[str, tuple[str, ...]]

@@ -1,7 +1,5 @@
 """Off-policy evaluation: a plant model where one can be relied on, and otherwise FQE."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

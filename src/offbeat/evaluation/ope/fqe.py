@@ -1,7 +1,5 @@
 """An estimate with its intervals, and the reasons not to trust it."""
 
-from __future__ import annotations
-
 import functools
 import math
 
@@ -52,11 +50,8 @@ class FQEEstimator:
 
         Q and the logs' own value come from all, either way: a policy cannot have overfitted those.
         """
-        data, fitter, act = (
-            self.data,
-            self._fitter,
-            functools.partial(actions_at, params_of(policy)),
-        )
+        data, fitter = self.data, self._fitter
+        act = functools.partial(actions_at, params_of(policy))
         everyone = np.arange(data.num_episodes)
         episodes = everyone if episodes is None else episodes
         fit = fitter.of_policy(act, data.first_rows()[episodes])

@@ -4,8 +4,6 @@ Both are values of a task that goes on for ever: an episode that was only cut of
 or by the end of the log, is carried on by the fitted value of where it stood.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable

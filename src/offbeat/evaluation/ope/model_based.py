@@ -1,7 +1,5 @@
 """Model-based evaluation: a policy and the present controller, replayed in the same closed loop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,19 +1,14 @@
 """How far a policy's actions lie from those that were logged in similar states."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from offbeat.base.chunks import chunks
+from offbeat.base.shapes import Float, Int
 from offbeat.data.episodes import Episodes
 from offbeat.spaces.transforms import ObservationTransform, action_transform
-
-if TYPE_CHECKING:
-    from jaxtyping import Float, Int
 
 NEIGHBOURS = 20
 _ASKED, _KNOWN, _MOST_VALUES = 1000, 50_000, 1 << 24

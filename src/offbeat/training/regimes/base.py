@@ -1,7 +1,5 @@
 """What a regime is. The defaults suit an algorithm that learns from a dataset's transitions."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 

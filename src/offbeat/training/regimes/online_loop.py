@@ -36,11 +36,8 @@ logger = logging.getLogger(__name__)
 
 def fit_to_steps(state: RunState, steps: Transition, ignore_offsets: bool = False) -> None:
     """Fit the scalers that were waiting for the warm-up."""
-    statistics = (
-        np.asarray(steps.observations),
-        np.asarray(steps.rewards),
-        not steps.discounts.all(),
-    )
+    rewards, terminates = np.asarray(steps.rewards), not steps.discounts.all()
+    statistics = np.asarray(steps.observations), rewards, terminates
     state.scalers = fit_to_warmup(
         state.job.algorithm, state.scalers, state.unfitted, *statistics, ignore_offsets
     )
@@ -57,10 +54,8 @@ class OnlineLoop(Loop):
         fit_scalers: Callable[[RunState, Transition], None] = fit_to_steps,
     ) -> None:
         self._state, self._wrap, self._fit_scalers = state, wrap, fit_scalers
-        self._algorithm, self._schedule = (
-            cast(ValueAlgorithm, state.job.algorithm),
-            state.job.schedule,
-        )
+        self._algorithm = cast(ValueAlgorithm, state.job.algorithm)
+        self._schedule = state.job.schedule
         self._experience, self._restored = Experience(state.job), checkpoint and checkpoint.online
         if self._restored:
             self._experience.restore(store.under("experience", self._restored.arrays))
