@@ -5,7 +5,6 @@ from pathlib import Path
 import jax
 import pytest
 from helpers import Result
-from jax._src.interpreters import mlir
 
 from offbeat.base.garbage import collect_less
 from offbeat.cli.main import main
@@ -28,8 +27,6 @@ if (version := jax.__version_info__[:2]) <= (0, 12):
         "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
         "--xla_cpu_parallel_codegen_split_count=1"
     ) + " --xla_cpu_use_fusion_emitters=false" * (version == (0, 10))
-    # Each of thousands of small programs would load all of MLIR's dialects anew.
-    mlir.make_ir_context = functools.cache(mlir.make_ir_context)
 
 
 @pytest.fixture
