@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
+import gymnasium as gym
 from helpers import PLANT, SMALL_FLAGS, TESTS, tank_file
 
 import offbeat
@@ -98,8 +99,13 @@ def keys(folder):
             )
 
 
+def environments():
+    importlib.import_module("offbeat.envs")
+    return (f"--env {name}" for name in gym.registry if name.startswith("offbeat/"))
+
+
 def today(folder):
-    return {*names(), *flags(), *keys(folder)}
+    return {*names(), *flags(), *keys(folder), *environments()}
 
 
 def promised():

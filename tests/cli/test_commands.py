@@ -209,6 +209,12 @@ def test_help_lists_every_setting(cli, name):
         assert field.help and bool(listed) != unused
 
 
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_no_help_text_gives_a_second_default(name):
+    fields = config_fields(algorithm_class(name)).values()
+    assert not [f.name for f in fields if f.default is not None and "By default" in f.help]
+
+
 @pytest.mark.usefixtures("optimised")
 def test_demo_beats_its_logs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

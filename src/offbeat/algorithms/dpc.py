@@ -80,7 +80,9 @@ class DPC(ActorAlgorithm):
         at_least=1,
         at_most=2000,
     )
-    hidden: tuple[int, ...] | None = ActorAlgorithm.default("hidden", (32, 32))
+    hidden: tuple[int, ...] | None = setting(
+        (32, 32), "The widths of the hidden layers.", at_least=1, at_most=65_536
+    )
     batch_size: int = setting(
         48, "The number of rollouts in each update.", at_least=1, at_most=65_536
     )

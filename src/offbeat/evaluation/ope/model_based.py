@@ -254,7 +254,7 @@ class ModelBasedEstimator:
 
 
 def _interval(values: Float[np.ndarray, "members runs"]) -> tuple[float, float]:
-    """Student's 95%, for the doubt about the plant and for the luck of the segments.
+    """Student's 95%, for the variance over members and over segments.
 
     The members are bootstrap fits, so their spread is itself the standard error.
     """
