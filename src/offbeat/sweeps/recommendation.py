@@ -125,9 +125,9 @@ def _blocking_warning(estimate: Estimate) -> str | None:
 def _row(name: str, result: TrialResult, estimate: Estimate | None) -> dict[str, Any]:
     why = "out of time" if result.status == "unfinished" else f"{result.status}: {result.reason}"
     if estimate:
-        words = {"better": "beats", "worse": "worse than", "unclear": "like"}[estimate.verdict]
+        words = {"better": "beats", "worse": "worse than", "unclear": "not told apart from"}
         baseline = "the logs" if estimate.reward_per_step is None else "the present controller"
-        why = _blocking_warning(estimate) or f"{words} {baseline}"
+        why = _blocking_warning(estimate) or f"{words[estimate.verdict]} {baseline}"
     known = vars(estimate) if estimate else {}
     value, logged = known.get("value"), known.get("logged_value")
     row = {"candidate": name, "status": result.status, "trusted": known.get("trusted")}
