@@ -6,13 +6,13 @@ indexed by a slice or by constant integers, and its methods `reshape`, `astype`,
 and `all`. It must not depend on the length of a batch axis, which a recording back end gives as 0.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 LAYER_NORM_EPSILON = 1e-5
-_ZERO = np.zeros((), np.float32)
 
 
 class Ops:
@@ -40,7 +40,6 @@ class Ops:
         return x + _aligned(bias, x)
 
     def relu(self, x: Any) -> Any:
-        """It may overwrite `x`."""
         return self.maximum(x, 0)
 
     def rsqrt(self, x: Any) -> Any:
@@ -97,12 +96,11 @@ class NumpyOps(Ops):
         x += bias
         return x
 
-    def relu(self, x: Any) -> Any:
-        return np.maximum(x, _ZERO, out=x)
+    relu = staticmethod(functools.partial(np.maximum, np.zeros((), np.float32)))
 
     def checked(self, x: Any) -> Any:
         # No action may come from a NaN, which a clip or an argmax would hide.
-        if np.count_nonzero(np.isnan(x)):
+        if b"\1" in np.isnan(x).tobytes():
             raise FloatingPointError("the network's output is NaN")
         return x
 

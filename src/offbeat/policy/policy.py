@@ -94,7 +94,8 @@ class Policy:
 
     def _rows(self, observation: Any) -> Real[np.ndarray, "*batch columns"]:
         rows = self._flat(observation, strict=True)
-        _check_finite(rows, self.observation_space, "observation", self.observation_names)
+        if b"\0" in np.isfinite(rows).tobytes():  # the quickest test of one row
+            _check_finite(rows, self.observation_space, "observation", self.observation_names)
         return rows
 
     def _flat(self, observation: Any, strict: bool) -> Real[np.ndarray, "*batch columns"]:
@@ -103,7 +104,7 @@ class Policy:
             return self._names.rows(observation, strict)
         if names and len(names) == 1 and names[0] in self.labels:
             return self._names.rows({names[0]: observation}, strict)
-        return self.observation_space.flatten(observation, "observation")
+        return self._params.own_observation.space.flatten(observation, "observation")
 
     @cached_property
     def _takes_names(self) -> bool:
@@ -138,8 +139,7 @@ def finite_rows(
 def _check_finite(
     rows: Real[np.ndarray, "*batch columns"], space: Space, name: str, names: Sequence[str] | None
 ) -> None:
-    finite = np.isfinite(rows)
-    if np.count_nonzero(finite) < finite.size:  # quicker than all() on one row
+    if not (finite := np.isfinite(rows)).all():
         where = tuple(np.argwhere(~finite)[0])
         column = (names or column_names(space, name))[where[-1]]
         raise InputError(f"{column} is {rows[where]}. Give finite numbers.")

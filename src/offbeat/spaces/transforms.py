@@ -106,8 +106,10 @@ class ObservationTransform:
 
     def __call__(self, rows: Any, ops: Ops = NUMPY) -> Any:
         """`encode`, but on NumPy an unknown value is an error."""
+        if not self._discrete_columns:  # a call less for each action
+            return ops.standardize(rows, self.mean, self.scale)
         inputs = self.encode(rows, ops)
-        if self._discrete_columns and isinstance(inputs, np.ndarray):
+        if isinstance(inputs, np.ndarray):
             marked = np.count_nonzero(inputs[..., self.is_one_hot])
             if marked < rows[..., 0].size * len(self._discrete_columns):
                 self.standardize(rows)  # which names the value
