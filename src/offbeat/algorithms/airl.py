@@ -2,18 +2,27 @@
 
 The off-policy form is Arnob's (2020; arXiv 2005.01138), absorbing states are those of Kostrikov et
 al. (2018; arXiv 1809.02925), and empowerment is Qureshi, Boots and Yip's (2018; arXiv 1809.06404).
+Demonstrations in SAC's batch are the hybrid form of Ren et al. (2024; arXiv 2402.08848).
 """
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
-from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs
+from offbeat.algorithms.discriminator import (
+    Discriminator,
+    DiscriminatorInputs,
+    RewardMask,
+    gradient_penalty,
+    group_lasso,
+)
 from offbeat.algorithms.imitation import Imitation
 from offbeat.algorithms.sac import SAC, RelabellingSAC
 from offbeat.base.errors import InputError
@@ -26,6 +35,18 @@ from offbeat.policy.reward import RewardInputs, RewardNetwork
 from offbeat.replay.buffer import Sampling
 from offbeat.replay.transition import Transition
 
+T = TypeVar("T")
+
+# Among many observations, the expert differs from a learner in most, and few of them are its aim.
+# Among few, all may matter, and imitation is so easy that with cloning the discriminator would
+# see too little failure to learn a reward from.
+FEW_OBSERVATIONS = 8
+_USUAL = (
+    {"gradient_penalty": 10.0, "sparsity": 0.0, "cloning_weight": 0.0},
+    {"gradient_penalty": 1.0, "sparsity": 0.15, "cloning_weight": 5.0},
+)
+_EMPOWERMENT_BOUND = 10  # on its log densities
+
 
 @dataclass(frozen=True, kw_only=True)
 class AIRL(Imitation, RelabellingSAC):
@@ -36,15 +57,21 @@ class AIRL(Imitation, RelabellingSAC):
     _kin = ()  # the others' critics have seen the true reward
     _critic_architecture = (
         *("layer_norm", "reward_inputs", "reward_hidden", "shaping", "shaping_hidden", "absorbing"),
+        "reward_observations",
     )
     _steadying_advice = "a higher --gradient-penalty, or a lower --discriminator-lr"
 
     reward_inputs: RewardInputs = setting(
         "state", "What the learned reward depends on. A reward of the state alone transfers best."
     )
+    reward_observations: tuple[str, ...] | None = setting(
+        None,
+        "The observations that the reward may depend on: a table's column names, or columns of "
+        "the flat observation counted from 0. By default it may depend on all.",
+    )
     reward_hidden: tuple[int, ...] | None = setting(
         None,
-        "The widths of the reward network's hidden layers. By default there are two, at most 128 "
+        "The widths of the reward network's hidden layers. By default there are two, at most 64 "
         "wide.",
         at_least=1,
     )
@@ -74,25 +101,65 @@ class AIRL(Imitation, RelabellingSAC):
         "Learn the reward of an absorbing state, so that the reward's sign does not decide "
         "whether terminating pays.",
     )
-    gradient_penalty: float = setting(
-        10.0, "The weight of the discriminator's gradient penalty.", at_least=0
+    gradient_penalty: float | None = setting(
+        None,
+        "The weight of the gradient penalty, which keeps the reward's slope near --penalty-norm. "
+        f"By default it is 10 for up to {FEW_OBSERVATIONS} observations, and else 1.",
+        at_least=0,
     )
     penalty_norm: float = setting(
-        1.0, "The norm of the logit's gradient that the penalty aims at.", at_least=0
+        1.0, "The norm of the gradient that the penalty aims at.", at_least=0
+    )
+    penalty_on: Literal["reward", "logit"] = setting(
+        "reward",
+        "Whose gradient the penalty bounds: the reward's, or the logit's, in which the shaping "
+        "can cancel the reward.",
+    )
+    sparsity: float | None = setting(
+        None,
+        "The weight of a group lasso that makes the reward and the shaping depend on few "
+        f"observations. By default it is 0 for up to {FEW_OBSERVATIONS} observations, and else "
+        "0.15.",
+        at_least=0,
     )
     log_density_bound: float = setting(
-        10.0, "In the discriminator's logit, log π is clipped to ± this.", at_least=0
+        0.0,
+        "In the discriminator's logit, log π is clipped to ± this, and then centred. 0 leaves it "
+        "out.",
+        at_least=0,
     )
     discriminator_lr: float = setting(3e-4, "The discriminator's learning rate.", above=0)
+    discriminator_schedule: Literal["cosine", "constant"] = setting(
+        "cosine",
+        "The schedule of the discriminator's learning rate. cosine decays it to zero over the run.",
+    )
     discriminator_delay: int = setting(
         2, "The discriminator is updated once in this many updates.", at_least=1, at_most=1000
     )
+    demo_share: float = setting(
+        0.25,
+        "The share of SAC's batch that is demonstrations, paid by the learned reward.",
+        at_least=0,
+        below=1,
+    )
+    cloning_weight: float | None = setting(
+        None,
+        "The weight of a behaviour cloning loss on the actor. It fades as --anchor does. By "
+        f"default it is 0 for up to {FEW_OBSERVATIONS} observations, and else 5.",
+        at_least=0,
+    )
     batch_size: int = SAC.default("batch_size", 128)
     initial_alpha: float = SAC.default("initial_alpha", 0.2)
+    layer_norm: bool = SAC.default("layer_norm", True)
+    actor_schedule: Literal["cosine", "constant"] = SAC.default("actor_schedule", "cosine")
 
     def __post_init__(self) -> None:
+        if self.reward_observations is not None:  # numbers are welcome among the names
+            columns = np.ravel(np.array(self.reward_observations, object))
+            object.__setattr__(self, "reward_observations", tuple(map(str, columns)))
         super().__post_init__()
-        self.require(self.gradient_penalty > 0, "a --gradient-penalty above 0", "penalty_norm")
+        penalised = self.gradient_penalty != 0
+        self.require(penalised, "a --gradient-penalty above 0", "penalty_norm", "penalty_on")
         if self.absorbing and not 0 < self.discount < 1:
             raise InputError(
                 "absorbing states need a --discount above 0 and below 1. Give one, or "
@@ -107,24 +174,45 @@ class AIRL(Imitation, RelabellingSAC):
         # Checked only now, since saved weights may have decided the shaping.
         self.require(self.shaping != "none", "--shaping learned or empowerment", "shaping_hidden")
         self.require(self.shaping == "empowerment", "--shaping empowerment", "empowerment_weight")
-        return dataclasses.replace(super()._resolved(spec), reward_hidden=self._hidden(spec)[0])
+        usual: dict[str, Any] = _USUAL[spec.observation_size > FEW_OBSERVATIONS]
+        usual = {name: value for name, value in usual.items() if getattr(self, name) is None}
+        hidden = self._hidden(spec)[0]
+        return dataclasses.replace(super()._resolved(spec), reward_hidden=hidden, **usual)
+
+    @classmethod
+    def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        former = {"sparsity": 0.0, "demo_share": 0.0, "cloning_weight": 0.0}
+        former |= {"discriminator_schedule": "constant", "reward_observations": None}
+        former |= {"penalty_on": "logit"} if stored.get("gradient_penalty") else {}
+        return super()._migrated({**former, **stored})
 
     def _hidden(self, spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        reward = self.reward_hidden or (min(self.widths(spec)[0], 128),) * 2
+        reward = self.reward_hidden or (min(self.widths(spec)[0], 64),) * 2
         return reward, self.shaping_hidden or reward
+
+    def _mask(self, spec: Spec) -> RewardMask:
+        """By now the regime has turned any names among `reward_observations` into numbers."""
+        if not self.reward_observations:
+            return RewardMask()
+        owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
+        hidden = np.flatnonzero(~np.isin(owners, [int(n) for n in self.reward_observations]))
+        if self.reward_inputs == "state-next-state":
+            hidden = np.append(hidden, hidden + spec.observation_size + self.absorbing)
+        return RewardMask(tuple(hidden.tolist()))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         sac_key, reward_key, shaping_key, inverse_key = jax.random.split(key, 4)
         state, (reward, shaping) = spec.observation_size + self.absorbing, self._hidden(spec)
         rest = {"state": 0, "state-action": spec.action_size, "state-next-state": state}
         networks = super().init(sac_key, spec).networks
-        networks["reward"] = spec.mlp(reward_key, (state + rest[self.reward_inputs], *reward, 1))
+        network = spec.mlp(reward_key, (state + rest[self.reward_inputs], *reward, 1))
+        # With zero weights for the hidden inputs, the saved reward needs no mask.
+        networks["reward_mask"] = mask = self._mask(spec)
+        first = mask(network.layers[0].weight.T).T
         if self.absorbing:
             # These weights stay zero until a termination is seen, which tells if one ever was.
-            first = networks["reward"].layers[0].weight
-            networks["reward"] = eqx.tree_at(
-                lambda net: net.layers[0].weight, networks["reward"], first.at[state - 1].set(0)
-            )
+            first = first.at[state - 1].set(0)
+        networks["reward"] = eqx.tree_at(lambda net: net.layers[0].weight, network, first)
         if self.shaping != "none":
             networks["shaping"] = spec.mlp(shaping_key, (state, *shaping, 1))
         if self.shaping != "empowerment":
@@ -142,38 +230,62 @@ class AIRL(Imitation, RelabellingSAC):
         """The first half of the batch is the demonstrations', and the second the replay's."""
         discriminator_key, sac_key = jax.random.split(key)
         half = len(batch.rewards) // 2
-        demonstrated, replayed = (
-            jax.tree.map(lambda x, rows=rows: x[rows], batch)
-            for rows in (slice(half), slice(half, None))
-        )
+
+        both = self.transitions(state, batch)
+        expert, replay = _rows(both, slice(half)), _rows(both, slice(half, None))
 
         def discriminate(state: State) -> tuple[State, dict[str, Array]]:
-            expert, replay = (self.transitions(state, part) for part in (demonstrated, replayed))
             return self.move_discriminator(state, expert, replay, discriminator_key)
 
         due = None if self.discriminator_delay == 1 else state.step % self.discriminator_delay == 0
         state, metrics = occasionally(due, discriminate, state)
 
         # The simulator's reward goes into this one metric, and nowhere else.
-        replay = self.transitions(state, replayed)
         learned = self.discriminator(state.networks, state).g(replay)
         metrics |= {"learned_reward": learned.mean()}
-        metrics |= {"reward_correlation": _correlation(learned, replayed.rewards)}
-        relabelled = dataclasses.replace(replayed, rewards=self.relabel(state, replay))
+        metrics |= {"reward_correlation": _correlation(learned, batch.rewards[half:])}
+        # SAC's batch is the last of the demonstrations, and the first of the replay's.
+        shown = min(round(self.demo_share * half), half - 1)
+        rows = slice(half - shown, 2 * half - shown)
+        cloned = _rows(batch, slice(-(-half // 4)))  # a quarter is enough, and costs little
+        relabelled = dataclasses.replace(
+            _rows(batch, rows),
+            rewards=self.relabel(state, _rows(both, rows)),
+            extras=_rows(batch.extras, rows)
+            | {"demo_observations": cloned.observations, "demo_actions": cloned.actions},
+        )
         state, sac_metrics = super().update(state, relabelled, sac_key)
         return state, {**metrics, **sac_metrics}
 
+    def _pull(
+        self, actor: SquashedActor, means: Float[Array, "batch action"], batch: Transition
+    ) -> Scalar | None:
+        pull = super()._pull(actor, means, batch)
+        if not self.cloning_weight:
+            return pull
+        cloned = jnp.tanh(actor(batch.extras["demo_observations"]).mean)
+        distance = jnp.square(cloned - batch.extras["demo_actions"]).sum(axis=1).mean()
+        return self.cloning_weight * distance + (0 if pull is None else pull)
+
     def discriminator(self, networks: dict[str, Any], state: State) -> Discriminator:
         """With the weights in `networks`, except for those that its loss must not train."""
+        shaping = networks.get("shaping"), None
         if self.shaping == "empowerment":
             shaping = state.networks["shaping"], state.targets["shaping"]
-            return Discriminator(networks["reward"], *shaping, self.reward_inputs)
-        return Discriminator(networks["reward"], networks.get("shaping"), None, self.reward_inputs)
+        mask = state.networks["reward_mask"]
+        return Discriminator(networks["reward"], *shaping, self.reward_inputs, mask)
 
     def transitions(self, state: State, batch: Transition) -> DiscriminatorInputs:
-        log_densities = state.networks["actor"](batch.observations).log_density(batch.actions)
+        log_densities = jnp.zeros_like(batch.discounts)
+        if bound := self.log_density_bound:
+            # An expert's action can be so unlikely that its logit needs no help from the reward.
+            policy = state.networks["actor"](batch.observations)
+            log_densities = jnp.clip(policy.log_density(batch.actions), -bound, bound)
+            # The reward takes on their mean, but only for the living, since the absorbing state
+            # has none. Actions that saturate would then make dying pay.
+            log_densities -= log_densities.mean()
         parts = batch.observations, batch.actions, batch.next_observations, batch.discounts
-        transitions = DiscriminatorInputs(*parts, self._bounded(log_densities))
+        transitions = DiscriminatorInputs(*parts, log_densities)
         return transitions.absorbed(self.discount) if self.absorbing else transitions
 
     def move_discriminator(
@@ -194,14 +306,10 @@ class AIRL(Imitation, RelabellingSAC):
             discriminator = self.discriminator(networks, state)
             metrics = discriminator.losses(expert, replay)
             total = metrics["discriminator_loss"] = metrics["expert_loss"] + metrics["replay_loss"]
-            if self.gradient_penalty:
-                real = mixed.states.shape[1] - self.absorbing
-                penalty = self.gradient_penalty * discriminator.penalty(
-                    mixed, self.penalty_norm, real
-                )
-                total, metrics["penalty_loss"] = total + penalty, penalty
+            penalties = self.penalties(discriminator, mixed)
+            total, metrics = total + sum(penalties.values()), metrics | penalties
             if self.shaping == "empowerment":
-                errors, log_likelihoods = self.empowerment_errors(networks, replay)
+                errors, log_likelihoods = self.empowerment_errors(state.networks | networks, replay)
                 metrics |= {
                     "empowerment_loss": errors.mean(),
                     "inverse_loss": -log_likelihoods.mean(),
@@ -213,20 +321,37 @@ class AIRL(Imitation, RelabellingSAC):
             n: state.networks[n] for n in ("reward", "shaping", "inverse") if n in state.networks
         }
         gradients, metrics = jax.grad(loss, has_aux=True)(own)
+        rate = self.discriminator_lr
+        rate = state.falling(rate) if self.discriminator_schedule == "cosine" else rate
         for name, gradient in gradients.items():
-            state = state.descend(name, gradient, self.discriminator_lr, self.grad_clip)
+            state = state.descend(name, gradient, rate, self.grad_clip)
         return state.follow("shaping", self.tau) if "shaping" in state.targets else state, metrics
+
+    def penalties(self, discriminator: Discriminator, x: DiscriminatorInputs) -> dict[str, Scalar]:
+        reward, shaping = discriminator.slopes(x, x.states.shape[1] - self.absorbing)
+        terms = {}
+        if self.gradient_penalty:
+            of_logit = reward if shaping is None else reward - shaping
+            slopes = reward if self.penalty_on == "reward" else of_logit
+            penalty = gradient_penalty(slopes, self.penalty_norm)
+            terms["penalty_loss"] = self.gradient_penalty * penalty
+        if self.sparsity:
+            # A shaping that used every input for free would leave the reward nothing to learn.
+            lassos = (group_lasso(slopes) for slopes in (reward, shaping) if slopes is not None)
+            terms["sparsity_loss"] = self.sparsity * sum(lassos, jnp.float32(0))
+        return terms
 
     def empowerment_errors(
         self, networks: dict[str, Any], x: DiscriminatorInputs
     ) -> tuple[Float[Array, "batch"], Float[Array, "batch"]]:
         """(log q - log π - Φ(s))², which reaches Φ alone; and the inverse model's log q."""
         inverse = networks["inverse"](jnp.concatenate([x.states, x.next_states], axis=1))
-        log_likelihoods = inverse.log_density(x.actions)
+        policy = networks["actor"](x.states[:, : x.states.shape[1] - self.absorbing])
+        logs = jnp.stack([inverse.log_density(x.actions), policy.log_density(x.actions)])
         if self.absorbing:  # where nothing is chosen, there is nothing to infer
-            log_likelihoods = jnp.where(x.states[:, -1] == 1, 0.0, log_likelihoods)
-        information = self._bounded(jax.lax.stop_gradient(log_likelihoods)) - x.log_densities
-        return jnp.square(information - networks["shaping"](x.states)[:, 0]), log_likelihoods
+            logs = jnp.where(x.states[None, :, -1] == 1, 0.0, logs)
+        inferred, chosen = jax.lax.stop_gradient(logs).clip(-_EMPOWERMENT_BOUND, _EMPOWERMENT_BOUND)
+        return jnp.square(inferred - chosen - networks["shaping"](x.states)[:, 0]), logs[0]
 
     def relabel(self, state: State, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         """The generator's rewards.
@@ -252,9 +377,9 @@ class AIRL(Imitation, RelabellingSAC):
             rewards -= self.empowerment_weight * self.empowerment_errors(state.networks, x)[0]
         return rewards
 
-    def _bounded(self, log_densities: Float[Array, "batch"]) -> Float[Array, "batch"]:
-        # An expert's action can be so unlikely that its logit would need no help from the reward.
-        return jnp.clip(log_densities, -self.log_density_bound, self.log_density_bound)
+
+def _rows(tree: T, rows: slice) -> T:
+    return jax.tree.map(lambda x: x[rows], tree)
 
 
 def _correlation(first: Float[Array, "batch"], second: Float[Array, "batch"]) -> Occasional:

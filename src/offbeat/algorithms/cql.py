@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
@@ -112,11 +113,17 @@ class CQL(SoftActorCritic):
         at_least=0,
         below=2**31,
     )
+    grad_clip_per: Literal["network", "tensor"] = setting(
+        "network",
+        "What --grad-clip limits: each network's whole gradient, or that of each of its weight "
+        "matrices and biases.",
+    )
     twin_q: bool = setting(True, "Use the lower of two critics (clipped double Q-learning).")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.lagrangian, "--lagrangian", "lagrangian_thresh")
+        self.require(bool(self.grad_clip), "--grad-clip", "grad_clip_per")
         sampled = self.penalty_gradient == "sampled"
         self.require(sampled, "--penalty-gradient sampled", "penalty_draws")
         self.require(self.min_q_weight > 0, "a --min-q-weight above 0", "lagrangian", "cal_ql")
@@ -167,13 +174,19 @@ class CQL(SoftActorCritic):
         return State.init(networks, spec.steps, targets=["critics"])
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        clip = self.grad_clip
         if isinstance(state.networks["critics"], FactoredQEnsemble):
             loss = functools.partial(self.discrete_loss, state=state, batch=batch)
         else:
             noise = Noise.draw(key, len(batch.actions), self.num_actions, batch.actions.shape[1])
             loss = functools.partial(self.loss, state=state, batch=batch, noise=noise)
         gradients, metrics = jax.grad(loss, has_aux=True)(state.networks)
+        clip = self.grad_clip
+        if clip and self.grad_clip_per == "tensor":
+            each = optax.clip_by_global_norm(clip).update
+            gradients, clip = (
+                jax.tree.map(lambda g: each(g, optax.EmptyState())[0], gradients),
+                None,
+            )
         # Without an actor the critics are the policy, which settles only if their rate falls.
         rate = self.critic_lr if "actor" in gradients else self.scheduled(self.critic_lr, state)
         state = state.descend("critics", gradients["critics"], rate, clip)

@@ -1,5 +1,6 @@
 """AIRL's discriminator: a reward g and a shaping h, scored against the policy's density."""
 
+from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
@@ -9,6 +10,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
 from offbeat.nn.mlp import MLP
 from offbeat.policy.reward import RewardInputs
+
+Slopes = Float[Array, "batch size"]
 
 
 class DiscriminatorInputs(eqx.Module):
@@ -51,6 +54,15 @@ class DiscriminatorInputs(eqx.Module):
         return jax.tree.map(lambda x, y: x + _by_row(shares, x) * (y - x), self, other)
 
 
+class RewardMask(eqx.Module):
+    """Zeroes the reward's inputs that it may not depend on, so that their weights never learn."""
+
+    hidden: tuple[int, ...] = eqx.field(static=True, default=())
+
+    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows inputs"]:
+        return x.at[:, jnp.array(self.hidden)].set(0) if self.hidden else x
+
+
 class Discriminator(eqx.Module):
     """f = g + γ·h(s') - h(s), and D = sigmoid(f - log π)."""
 
@@ -58,10 +70,12 @@ class Discriminator(eqx.Module):
     shaping: MLP | None
     next_shaping: MLP | None  # for s', if that has a network of its own
     inputs: RewardInputs = eqx.field(static=True)
+    mask: RewardMask = RewardMask()
 
     def g(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         rest = {"state": [], "state-action": [x.actions], "state-next-state": [x.next_states]}
-        return self.reward(jnp.concatenate([x.states, *rest[self.inputs]], axis=1))[:, 0]
+        inputs = jnp.concatenate([x.states, *rest[self.inputs]], axis=1)
+        return self.reward(self.mask(inputs))[:, 0]
 
     def f(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         if self.shaping is None:
@@ -83,17 +97,28 @@ class Discriminator(eqx.Module):
             "replay_accuracy": (for_replay < 0).mean(),
         }
 
-    def penalty(self, x: DiscriminatorInputs, norm: float, size: int) -> Scalar:
-        """The mean squared distance of ‖∂logit/∂s‖ from `norm`, for the first `size` inputs."""
+    def slopes(self, x: DiscriminatorInputs, size: int) -> tuple[Slopes, Slopes | None]:
+        """Of g, and of any h that learns with it, along the first `size` inputs of s."""
+
+        def of(score: Callable[[DiscriminatorInputs], Array]) -> Slopes:
+            def total(states: Float[Array, "batch inputs"]) -> Scalar:
+                return score(eqx.tree_at(lambda x: x.states, x, states)).sum()
+
+            return jax.grad(total)(x.states)[:, :size]
+
         # The reward would have to copy a shaping that is trained elsewhere, to cancel its slope.
-        score = self.g if self.next_shaping else self.logits
+        shaping = None if self.next_shaping else self.shaping
+        return of(self.g), of(lambda x: shaping(x.states)) if shaping else None
 
-        def total(states: Float[Array, "batch inputs"]) -> Scalar:
-            return score(eqx.tree_at(lambda x: x.states, x, states)).sum()
 
-        slopes = jax.grad(total)(x.states)[:, :size]
-        lengths = jnp.sqrt(jnp.square(slopes).sum(axis=1) + 1e-12)
-        return jnp.square(lengths - norm).mean()
+def gradient_penalty(slopes: Slopes, norm: float) -> Scalar:
+    """The mean squared distance of each row's length from `norm`."""
+    return jnp.square(jnp.sqrt(jnp.square(slopes).sum(axis=1) + 1e-12) - norm).mean()
+
+
+def group_lasso(slopes: Slopes) -> Scalar:
+    """The sum of each input's root-mean-square slope. For a linear function it is the L1 norm."""
+    return jnp.sqrt(jnp.square(slopes).mean(axis=0) + 1e-12).sum()
 
 
 def _absorbing_state(size: int) -> Float[Array, "size"]:

@@ -1,23 +1,37 @@
 """Kant: PEARL whose action is one of DIAYN's frozen skills. Its reference has no paper."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.algorithms.diayn import DIAYN, MOST_SKILLS
-from offbeat.algorithms.meta import ControllerOutputs, MetaAlgorithm, Networks, Terms, with_latents
+from offbeat.algorithms.meta import (
+    USUAL_EPISODE,
+    ControllerOutputs,
+    MetaAlgorithm,
+    Networks,
+    Terms,
+    with_latents,
+)
 from offbeat.base.settings import setting
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.metrics import Metrics
+from offbeat.learner.optimizers import make_optimizer
 from offbeat.learner.state import State
 from offbeat.nn.critics import make_critics
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.replay.multitask import SkillBatch
 from offbeat.spaces.actions import ActionSpec, Heads
+
+# The networks that skill reasoning trains, and the prefix of its own optimisers' states.
+_REASONERS, _REASONING = ("actor", "encoder"), "reasoning_"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +49,12 @@ class Kant(MetaAlgorithm):
         at_most=MOST_SKILLS,
     )
     reward_scale: float = MetaAlgorithm.default("reward_scale", 15.0)
+    policy_std_reg_coeff: float = setting(
+        1e-3,
+        "The weight of the penalty on the squared gap between the controller's entropy and a "
+        "uniform choice's, which stands in for log σ.",
+        at_least=0,
+    )
     skill_hold: int = setting(2, "The number of steps that a chosen skill is held for.", at_least=1)
     skill_reasoning: bool = setting(
         True,
@@ -43,6 +63,7 @@ class Kant(MetaAlgorithm):
     skills_reason_reward_scale: float = setting(
         1.0, "The weight of the skill reasoning loss.", above=0
     )
+    reasoning_lr: float = setting(1e-4, "The learning rate of skill reasoning.", above=0)
     num_skills_sample: int = setting(
         2,
         "The number of skills that each epoch collects trajectories of.",
@@ -58,7 +79,11 @@ class Kant(MetaAlgorithm):
     def __post_init__(self) -> None:
         super().__post_init__()
         unused = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
-        self.require(self.skill_reasoning, "--skill-reasoning", *unused)
+        self.require(self.skill_reasoning, "--skill-reasoning", "reasoning_lr", *unused)
+
+    @classmethod
+    def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._migrated({"policy_std_reg_coeff": 0.0, **stored})
 
     @property
     def skills(self) -> int:
@@ -68,11 +93,36 @@ class Kant(MetaAlgorithm):
     def steps_per_action(self) -> int:
         return self.skill_hold
 
+    @property
+    def _reasoner(self) -> optax.GradientTransformation:
+        return make_optimizer(self.optimizer, self.reasoning_lr)
+
+    def _discovery(self, spec: Spec) -> DIAYN:
+        """Skills that a controller can chain: each moves its own way, from wherever it starts."""
+        hold = max(2, (spec.time_limit or USUAL_EPISODE) // 10)
+        return DIAYN(
+            num_skills=self.skills,
+            skill_hold=hold,
+            discount=1 - 1 / hold,
+            discriminator_inputs="state-change",
+            discriminator_noise=1.0,
+        )
+
+    def init(self, key: PRNGKeyArray, spec: Spec) -> State:
+        state = super().init(key, spec)
+        if not self.skill_reasoning:
+            return state
+        # Adaptation's gradients are far larger, and in a shared Adam would shrink these steps away.
+        own = {_REASONING + n: self._reasoner.init(state.networks[n]) for n in _REASONERS}
+        return dataclasses.replace(state, optimizers=state.optimizers | own)
+
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
         actor_key, critics_key = jax.random.split(key)
         heads, hidden = Heads((self.skills,)), self.widths(spec)
         return {
-            "actor": CategoricalActor(spec.mlp(actor_key, (inputs, *hidden, self.skills)), heads),
+            "actor": CategoricalActor(
+                self._controller_network(actor_key, (inputs, *hidden, self.skills), spec), heads
+            ),
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, ActionSpec(heads=heads), hidden, self.layer_norm
             ),
@@ -101,9 +151,12 @@ class Kant(MetaAlgorithm):
         """Skill reasoning on a batch of skill paths, and task adaptation on one of tasks."""
         if not isinstance(batch, SkillBatch):
             return super().update(state, batch, key)
-        own = {name: state.networks[name] for name in ("actor", "encoder")}
+        own = {name: state.networks[name] for name in _REASONERS}
         gradients, metrics = jax.grad(self.reasoning_loss, has_aux=True)(own, batch, key)
-        return self.descend(state, gradients), metrics
+        share = self._lr_share(batch.progress)
+        for name, gradient in gradients.items():
+            state = state.optimize(name, gradient, self._reasoner, share, _REASONING + name)
+        return state, metrics
 
     def reasoning_loss(
         self, networks: Networks, batch: SkillBatch, key: PRNGKeyArray
@@ -113,11 +166,20 @@ class Kant(MetaAlgorithm):
         latents, bottleneck, _ = self.infer(networks["encoder"], context, batch.present, key)
         logits = networks["actor"].net(with_latents(batch.observations, latents))
         skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
-        error = jnp.square(jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)).mean()
+        gaps = jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)
+        # Both terms are for one path. Averaged over the skills too, the error could fall by less
+        # than the KL of naming one of them costs.
+        error = jnp.square(gaps).sum(axis=1).mean()
         loss = self.skills_reason_reward_scale * error + self._penalty(logits)
-        loss += sum(bottleneck.values())
+        loss += sum(bottleneck.values()) / len(latents)
         right = logits.argmax(axis=1) == skills
         return loss, {"reasoning_loss": loss, "reasoning_accuracy": jnp.mean(right)}
 
     def _penalty(self, logits: Float[Array, "batch skills"]) -> Scalar:
-        return self.policy_mean_reg_coeff * jnp.square(logits).mean()
+        # A Gaussian's log σ is its entropy less that of a unit one. Here the unit is uniform.
+        log_chances = jax.nn.log_softmax(logits)
+        spreads = -(jnp.exp(log_chances) * log_chances).sum(axis=1) - jnp.log(self.skills)
+        return (
+            self.policy_mean_reg_coeff * jnp.square(logits).mean()
+            + self.policy_std_reg_coeff * jnp.square(spreads).mean()
+        )

@@ -7,7 +7,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,10 @@ from offbeat.learner.algorithm import Spec, ValueAlgorithm, q_metrics
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.encoder import ContextEncoder, kl_from_prior
-from offbeat.nn.mlp import MLP
+from offbeat.nn.mlp import MLP, check_export
 from offbeat.policy.adaptive import META_TEST_EPISODES
 from offbeat.policy.encoder import Encoder
+from offbeat.policy.params import Actor
 from offbeat.replay.multitask import TaskBatch
 
 Networks = dict[str, Any]
@@ -65,6 +66,9 @@ class MetaAlgorithm(ValueAlgorithm):
         "num_eval_trajs": "eval_episodes",
     }
     _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
+    # A subclass may replace these with subclasses of MLP. The first reads each row of a context.
+    encoder_class: ClassVar[type[MLP] | None] = None
+    controller_class: ClassVar[type[MLP] | None] = None
 
     batch_size: int = setting(
         32, "The number of transitions of each task in an update.", at_least=1, at_most=65_536
@@ -72,7 +76,17 @@ class MetaAlgorithm(ValueAlgorithm):
     discount: float = ValueAlgorithm.default("discount", 0.9)
     tau: float = ValueAlgorithm.default("tau", 0.05)
     reward_scale: float = ValueAlgorithm.default("reward_scale", 5.0)
-    alpha: float = setting(1.0, "The entropy temperature α.", at_least=0)
+    alpha: float = setting(1.0, "The entropy temperature α at the start.", at_least=0)
+    alpha_decay: float = setting(
+        0.05,
+        "α falls exponentially, to this share of its first value at the end of the run. The "
+        "deployed policy acts without noise, so training should end with little.",
+        above=0,
+        at_most=1,
+    )
+    lr_schedule: Literal["cosine", "constant"] = setting(
+        "cosine", "The schedule of every learning rate. cosine decays them to zero over the run."
+    )
     actor_lr: float = setting(1e-3, "The controller's learning rate.", above=0)
     value_lr: float = setting(1e-3, "The value network's learning rate.", above=0)
     context_lr: float = setting(
@@ -192,6 +206,10 @@ class MetaAlgorithm(ValueAlgorithm):
         counts["num_steps_per_epoch"] = self.num_steps_per_epoch or min(-(-collected // 4), 10**6)
         return dataclasses.replace(super()._resolved(spec), **counts)
 
+    @classmethod
+    def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return super()._migrated({"alpha_decay": 1.0, "lr_schedule": "constant", **stored})
+
     @abstractmethod
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:
         """The actor and the critics, for `inputs` that end in the latent task variable."""
@@ -235,6 +253,7 @@ class MetaAlgorithm(ValueAlgorithm):
             self.use_information_bottleneck,
             self.is_encoder_recurrent,
             spec.mlp,
+            self.encoder_class.init if self.encoder_class else None,
         )
         if self.reward_prediction_weight:
             step = inputs + (self.skills or spec.action_size) + spec.observation_size
@@ -242,8 +261,22 @@ class MetaAlgorithm(ValueAlgorithm):
         own = {name: self._optimizer(name) for name in networks}
         return State.init(networks, spec.steps, targets=["value"], optimizers=own)
 
+    def _controller_network(self, key: PRNGKeyArray, sizes: tuple[int, ...], spec: Spec) -> MLP:
+        return (
+            self.controller_class.init(key, sizes)
+            if self.controller_class
+            else spec.mlp(key, sizes)
+        )
+
+    def policy(self, state: State) -> Actor:
+        if self.controller_class:
+            check_export(state.networks["actor"].net)
+        return super().policy(state)
+
     def encoder(self, state: State) -> Encoder:
         """The encoder to deploy."""
+        if self.encoder_class:
+            check_export(state.networks["encoder"].net)
         return state.networks["encoder"].export()
 
     def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -252,7 +285,10 @@ class MetaAlgorithm(ValueAlgorithm):
             return jnp.stack(list(losses.values())).sum(), losses | metrics
 
         gradients, metrics = jax.grad(total, has_aux=True)(state.networks)
-        return self.descend(state, gradients).follow("value", self.tau), metrics
+        share = self._lr_share(batch.progress)
+        for name, gradient in gradients.items():
+            state = state.optimize(name, gradient, self._optimizer(name), share)
+        return state.follow("value", self.tau), metrics
 
     def losses(
         self, networks: Networks, target_value: MLP, batch: TaskBatch, key: PRNGKeyArray
@@ -267,7 +303,8 @@ class MetaAlgorithm(ValueAlgorithm):
         next_values = target_value(with_latents(steps.next_observations, latents))[:, 0]
         targets = stop_gradient(steps.rewards + steps.discounts * next_values)
         outputs = self.controller_outputs(networks, inputs, steps.actions, action_key)
-        soft_values = outputs.expected_q + self.alpha * outputs.entropies
+        alpha = self.alpha * self.alpha_decay**batch.progress
+        soft_values = outputs.expected_q + alpha * outputs.entropies
         values = networks["value"](stop_gradient(inputs))[:, 0]
         losses |= {
             "critic_loss": jnp.square(outputs.q - targets[None]).mean(axis=1).sum(),
@@ -299,10 +336,9 @@ class MetaAlgorithm(ValueAlgorithm):
         losses = {"kl_loss": self.kl_lambda * kl_from_prior(belief).sum()}
         return latents, losses, {"code_variance": belief.variance.mean()}
 
-    def descend(self, state: State, gradients: Networks) -> State:
-        for name, gradient in gradients.items():
-            state = state.optimize(name, gradient, self._optimizer(name))
-        return state
+    def _lr_share(self, progress: Scalar | float) -> Scalar | float:
+        """What is left of each learning rate."""
+        return 0.5 * (1 + jnp.cos(jnp.pi * progress)) if self.lr_schedule == "cosine" else 1.0
 
     def _optimizer(self, network: str) -> optax.GradientTransformation:
         rates = {"actor": self.actor_lr, "critics": self.critic_lr, "value": self.value_lr}

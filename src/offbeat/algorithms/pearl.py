@@ -28,7 +28,9 @@ class PEARL(MetaAlgorithm):
         actor_key, critics_key = jax.random.split(key)
         actions, hidden = spec.action_size, self.widths(spec)
         return {
-            "actor": SquashedActor(spec.mlp(actor_key, (inputs, *hidden, 2 * actions))),
+            "actor": SquashedActor(
+                self._controller_network(actor_key, (inputs, *hidden, 2 * actions), spec)
+            ),
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm
             ),

@@ -222,15 +222,13 @@ class SAC(SoftActorCritic):
             # Q's slopes are taken by hand, because the anchor needs their size.
             total, slopes = jax.value_and_grad(value)(jax.lax.stop_gradient(actions))
             costs = alpha * log_densities - (slopes * actions).sum(axis=1)
-            if self.anchor:
-                # Scaled so, a mean settles about 1 / (2 × anchor) from the batch's action,
+            total_cost = costs.mean()
+            if (pull := self._pull(actor, jnp.tanh(policy.mean), batch)) is not None:
+                # Scaled so, a mean settles about 1 / (2 × weight) from the action that pulls it,
                 # whatever the rewards' units.
-                anchor = self.anchor / (1 + state.step.astype("f") / ANCHOR_HALVED)
-                weight = anchor * jnp.linalg.norm(slopes, axis=1).mean()
-                if (logged := batch.extras.get("logged")) is not None:  # it may beat the dataset
-                    weight *= ~logged / jnp.maximum((~logged).mean(), 1e-6)
-                costs += weight * jnp.square(jnp.tanh(policy.mean) - batch.actions).sum(axis=1)
-            return costs.mean(), (alpha * log_densities.mean() - total / len(costs), log_densities)
+                fading = 1 / (1 + state.step.astype("f") / ANCHOR_HALVED)
+                total_cost += fading * jnp.linalg.norm(slopes, axis=1).mean() * pull
+            return total_cost, (alpha * log_densities.mean() - total / len(costs), log_densities)
 
         gradient, (actor_loss, log_densities) = jax.grad(loss, has_aux=True)(
             state.networks["actor"]
@@ -243,6 +241,17 @@ class SAC(SoftActorCritic):
             )
             state = state.descend("temperature", gradient, self.alpha_lr, self.grad_clip)
         return state, metrics
+
+    def _pull(
+        self, actor: SquashedActor, means: Float[Array, "batch action"], batch: Transition
+    ) -> Scalar | None:
+        """The weighted squared distance from the actions that the actor is held near, if any."""
+        if not self.anchor:
+            return None
+        distances = jnp.square(means - batch.actions).sum(axis=1)
+        if (logged := batch.extras.get("logged")) is not None:  # it may beat the dataset
+            distances *= ~logged / jnp.maximum((~logged).mean(), 1e-6)
+        return self.anchor * distances.mean()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,17 +3,19 @@
 import gymnasium as gym
 
 for _name, _class, _steps, _kwargs in (
-    ("ShiftedPendulum", "pendulum:ShiftedPendulum", 200, {}),
-    ("PointMaze", "maze:PointMaze", 50, {"gap": "right"}),
-    ("ShiftedMaze", "maze:PointMaze", 50, {"gap": "left"}),
-    ("CustomAnt", "ant:CustomAnt", 1000, {"disabled": False}),
-    ("DisabledAnt", "ant:CustomAnt", 1000, {"disabled": True}),
-    ("Heater", "heater:Heater", 200, {}),
-    ("PointGoal", "point:PointGoal", 20, {}),
-    ("SparsePointGoal", "point:PointGoal", 20, {"sparse": True}),
-    ("HalfCheetahVel", "cheetah:HalfCheetahVel", 200, {}),
-    ("HalfCheetahDir", "cheetah:HalfCheetahDir", 200, {}),
+    ("ShiftedPendulum-v0", "pendulum:ShiftedPendulum", 200, {}),
+    ("PointMaze-v0", "maze:PointMaze", 50, {"gap": "right"}),
+    ("ShiftedMaze-v0", "maze:PointMaze", 50, {"gap": "left"}),
+    ("CustomAnt-v0", "ant:CustomAnt", 1000, {"disabled": False}),
+    ("DisabledAnt-v0", "ant:CustomAnt", 1000, {"disabled": True}),
+    ("CustomAnt-v1", "ant:CustomAnt", 500, {"disabled": False, "friction": 1.5}),
+    ("DisabledAnt-v1", "ant:CustomAnt", 500, {"disabled": True, "friction": 1.5}),
+    ("Heater-v0", "heater:Heater", 200, {}),
+    ("PointGoal-v0", "point:PointGoal", 20, {}),
+    ("SparsePointGoal-v0", "point:PointGoal", 20, {"sparse": True}),
+    ("HalfCheetahVel-v0", "cheetah:HalfCheetahVel", 200, {}),
+    ("HalfCheetahDir-v0", "cheetah:HalfCheetahDir", 200, {}),
 ):
     gym.register(
-        f"offbeat/{_name}-v0", f"offbeat.envs.{_class}", max_episode_steps=_steps, kwargs=_kwargs
+        f"offbeat/{_name}", f"offbeat.envs.{_class}", max_episode_steps=_steps, kwargs=_kwargs
     )

@@ -17,10 +17,10 @@ LOWEST_TORSO = 0.2
 class CustomAnt(AntEnv):
     """An ant with weaker motors that never terminates. `disabled` cripples its two back legs.
 
-    Other arguments go to Gymnasium's ant.
+    `friction` is the coefficient of sliding friction. Other arguments go to Gymnasium's ant.
     """
 
-    def __init__(self, disabled: bool = False, **kwargs: Any) -> None:
+    def __init__(self, disabled: bool = False, friction: float = 1.0, **kwargs: Any) -> None:
         usual: dict[str, Any] = {
             "ctrl_cost_weight": 0.01,
             "healthy_reward": 0.0,
@@ -29,18 +29,20 @@ class CustomAnt(AntEnv):
         }
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "ant.xml")
-            path.write_bytes(_model(disabled))
+            path.write_bytes(_model(disabled, friction))
             super().__init__(str(path), **usual | kwargs)
         # A copy must be made from these arguments, since the file is gone.
-        EzPickle.__init__(self, disabled, **kwargs)
+        EzPickle.__init__(self, disabled, friction, **kwargs)
 
     def step(self, action: Any) -> Any:
         observation, reward, *rest = super().step(action)
         return observation, float(reward) - float(self.data.qpos[2] < LOWEST_TORSO), *rest
 
 
-def _model(disabled: bool) -> bytes:
+def _model(disabled: bool, friction: float) -> bytes:
     root = ElementTree.fromstring((files("gymnasium") / "envs/mujoco/assets/ant.xml").read_bytes())
+    for geom in root.iterfind("default/geom"):
+        geom.set("friction", " ".join([str(friction), *geom.attrib["friction"].split()[1:]]))
     weak = DISABLED_JOINTS if disabled else ()
     for motor in root.iterfind("actuator/motor"):
         motor.set("gear", str(DISABLED_GEAR if motor.get("joint") in weak else GEAR))

@@ -14,19 +14,29 @@ _TRAINING_TASKS = 101
 
 
 class WithSkill(gym.ObservationWrapper):
-    """The observation is a pair: the environment's own, and the episode's skill."""
+    """The observation is a pair: the environment's own, and the skill that is to act on it.
 
-    def __init__(self, env: gym.Env, skills: int) -> None:
+    A skill lasts for `hold` steps, or else for the episode.
+    """
+
+    def __init__(self, env: gym.Env, skills: int, hold: int | None = None) -> None:
         super().__init__(env)
-        self._skills, self._skill = skills, 0
+        self._skills, self._hold, self._skill = skills, hold, 0
         self.observation_space = gym.spaces.Tuple(
             [env.observation_space, gym.spaces.Discrete(skills)]
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         assert seed is not None
-        self._skill = seed % self._skills
+        self._skill, self._steps = seed % self._skills, 0
+        self._rng = np.random.default_rng([seed, 1])
         return super().reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        if self._hold and self._steps % self._hold == 0:
+            self._skill = int(self._rng.integers(self._skills))
+        return super().step(action)
 
     def observation(self, observation: Any) -> tuple[Any, int]:
         return observation, self._skill

@@ -82,6 +82,9 @@ def translate(values: Mapping[str, Any]) -> ImportedConfig:
     result.notes.append("Read as an RLlib CQL config, so unset keys take RLlib's defaults.")
     if "Prioritized" in str(flat.get("replay_buffer_config.type")):
         result.values["prioritized_replay"] = bool(flat.pop("replay_buffer_config.type"))
+    # RLlib's TensorFlow CQL clips each tensor, and its PyTorch one each optimiser's whole gradient.
+    if flat.get("grad_clip") and flat.get("framework") != "torch":
+        result.values["grad_clip_per"] = "tensor"
     ignored = []
     for key, value in flat.items():
         if key in RENAMED and not _has_no_effect(key, value, flat):

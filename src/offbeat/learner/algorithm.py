@@ -159,6 +159,11 @@ class Algorithm(Settings, ABC):
         """A copy in which the settings that follow the problem have their values."""
         return dataclasses.replace(self, hidden=self.widths(spec))
 
+    @classmethod
+    def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's config. Each setting that it predates gets the value that the run had."""
+        return dict(stored)
+
     def _only_continuous(self, spec: Spec, *names: str) -> None:
         """Refuse settings that would do nothing because the actions are discrete."""
         if spec.heads and (unused := self.changed(*names)):

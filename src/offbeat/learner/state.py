@@ -54,17 +54,29 @@ class State(eqx.Module):
         return self._moved(name, network, optimizer)
 
     def optimize(
-        self, name: str, gradient: Any, optimizer: optax.GradientTransformation
+        self,
+        name: str,
+        gradient: Any,
+        optimizer: optax.GradientTransformation,
+        scale: float | Scalar = 1.0,
+        slot: str | None = None,
     ) -> "State":
-        """One step of the optimiser that `init` was given for this network."""
-        change, memory = optimizer.update(gradient, self.optimizers[name], self.networks[name])
-        return self._moved(name, optax.apply_updates(self.networks[name], change), memory)
+        """One step, times `scale`, of the optimiser that `init` was given for this network.
 
-    def _moved(self, name: str, network: Any, optimizer: optax.OptState) -> "State":
+        `slot` names the optimiser's state, for a network that has more than one.
+        """
+        network = self.networks[name]
+        change, memory = optimizer.update(gradient, self.optimizers[slot or name], network)
+        network = optax.apply_updates(network, jax.tree.map(lambda x: scale * x, change))
+        return self._moved(name, network, memory, slot)
+
+    def _moved(
+        self, name: str, network: Any, optimizer: optax.OptState, slot: str | None = None
+    ) -> "State":
         return dataclasses.replace(
             self,
             networks={**self.networks, name: network},
-            optimizers={**self.optimizers, name: optimizer},
+            optimizers={**self.optimizers, slot or name: optimizer},
         )
 
     def follow(self, name: str, rate: float | Scalar) -> "State":

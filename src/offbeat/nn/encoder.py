@@ -27,12 +27,16 @@ class ContextEncoder(eqx.Module):
         bottleneck: bool,
         recurrent: bool,
         mlp: NetworkFactory = MLP.init,
+        reader: NetworkFactory | None = None,
     ) -> "ContextEncoder":
+        """`reader` makes the network that reads each row, if `mlp` is not to."""
+        reader = reader or mlp
         outputs, state = latent * (1 + bottleneck), hidden[-1]
         if not recurrent:
-            return cls(mlp(key, (width, *hidden, outputs)), (), bottleneck)
+            return cls(reader(key, (width, *hidden, outputs)), (), bottleneck)
         sizes = (width, *hidden), (state, 3 * state), (state, 3 * state), (state, outputs)
-        net, driven, recalled, last = map(mlp, jax.random.split(key, 4), sizes)
+        keys = jax.random.split(key, 4)
+        net, (driven, recalled, last) = reader(keys[0], sizes[0]), map(mlp, keys[1:], sizes[1:])
         # Memories of 2 to 100 rows (Tallec and Ollivier, 2018). At the usual 2, the state would
         # forget a context before any gradient could teach it to keep one.
         keep = driven.layers[0].bias.at[state : 2 * state].set(jnp.linspace(0, 4.6, state))

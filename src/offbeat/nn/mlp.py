@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from offbeat.base.errors import InputError
+from offbeat.base.ops import NUMPY
 from offbeat.nn.ops import JAX
 from offbeat.policy.mlp import Layers, mlp
 
@@ -61,6 +63,22 @@ class MLP(eqx.Module):
     def to_numpy(self) -> Layers:
         """Copies of the weights and biases, without those of any layer norm."""
         return tuple((np.array(layer.weight), np.array(layer.bias)) for layer in self.layers)
+
+
+def check_export(network: MLP) -> None:
+    """Refuse a subclass whose plain layers, which are all that a policy stores, act otherwise."""
+    layers = network.to_numpy()
+    x = np.random.default_rng(0).standard_normal((16, len(layers[0][0])), np.float32)
+    trained = np.asarray(network(jnp.asarray(x)))
+    # Weights that have diverged are the trainer's to report. A GPU's products are coarse.
+    if np.isfinite(trained).all() and not np.allclose(
+        mlp(NUMPY, layers, x), trained, atol=0.01 * np.abs(trained).max()
+    ):
+        raise InputError(
+            f"{type(network).__name__}.to_numpy() gives layers that compute something else than "
+            "the network does, so the saved policy would too. Have it give the same function as "
+            "linear layers with ReLU between them."
+        )
 
 
 class NetworkFactory(Protocol):

@@ -28,10 +28,14 @@ class OODDetector:
     radius: Float[np.ndarray, ""]
 
     @classmethod
-    def fit(cls, inputs: Float[np.ndarray, "rows inputs"]) -> Self:
-        """Each anchor is the row that lies farthest from those before it."""
+    def fit(cls, inputs: Float[np.ndarray, "rows inputs"], slack: float = 0.0) -> Self:
+        """Each anchor is the row that lies farthest from those before it.
+
+        `slack` widens the box by that share of its width on each side, and the balls likewise.
+        """
         low, high = inputs.min(axis=0), inputs.max(axis=0)
-        margin = _RANGE_MARGIN * (high - low) + _ROUNDING * np.where(high > low, 0, 1 + abs(low))
+        margin = (_RANGE_MARGIN + slack) * (high - low)
+        margin = margin + _ROUNDING * np.where(high > low, 0, 1 + abs(low))
         low, high = low - margin, high + margin
         # A rare label's spread is tiny, and would make it seem far from everything.
         scale = np.maximum(inputs.std(axis=0), 0.1 * (high - low))
@@ -42,7 +46,7 @@ class OODDetector:
         while len(chosen) < most and gaps.max() > _ROUNDING:
             chosen.append(row := int(gaps.argmax()))
             np.minimum(gaps, lengths - 2 * (rows @ rows[row]) + lengths[row], out=gaps)
-        radius = _RADIUS_MARGIN * np.sqrt(
+        radius = (_RADIUS_MARGIN + 2 * slack) * np.sqrt(
             max(gaps.max(), 0) + _ROUNDING * (1 + lengths.max() / 100)
         )
         return cls(*(np.asarray(x, np.float32) for x in (low, high, scale, rows[chosen], radius)))

@@ -1,5 +1,6 @@
 """A learned reward: raw observations and actions in, a reward out. It runs on NumPy alone."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,18 +8,24 @@ from typing import Any, Literal
 import numpy as np
 
 from offbeat.base import store
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, TypedWarning
 from offbeat.base.files import as_path
 from offbeat.base.ops import NUMPY, Ops
-from offbeat.base.shapes import Float, Real
+from offbeat.base.shapes import Bool, Float, Real
 from offbeat.policy.io import pack_transforms, unpack_transforms
 from offbeat.policy.mlp import Layers, layer_arrays, layers_from, mlp
+from offbeat.policy.ood import OODDetector
 from offbeat.policy.policy import finite_rows
 from offbeat.policy.step import Arrays
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
 from offbeat.spaces.transforms import ActionTransform, ObservationTransform
 
+logger = logging.getLogger(__name__)
+
 REWARD_FILE = "reward.safetensors"
+# A learned reward is smooth, so it holds some way beyond the states that it was fitted on.
+_SLACK = 0.1
+_MOST_UNFAMILIAR = 0.2  # the share of states that may lie further out without a warning
 
 RewardInputs = Literal["state", "state-action", "state-next-state"]
 
@@ -32,6 +39,17 @@ class RewardNetwork:
     discount: float  # that it was learned with
     layers: Layers
 
+    def used(self, size: int) -> Bool[np.ndarray, "size"]:
+        """Which of the `size` inputs of s it may depend on."""
+        return self.layers[0][0][:size].any(axis=1)
+
+    def detector(self, seen: Float[np.ndarray, "sample inputs"]) -> OODDetector:
+        return OODDetector.fit(seen * self.used(seen.shape[1]), _SLACK)
+
+
+class UnfamiliarRewardWarning(TypedWarning):
+    """A learned reward is asked about states far from those that it was fitted on."""
+
 
 @dataclass(frozen=True, eq=False)
 class RewardParams:
@@ -40,6 +58,7 @@ class RewardParams:
     network: RewardNetwork
     observation: ObservationTransform
     action: ActionTransform
+    ood: OODDetector | None = None  # older files have none
 
     @property
     def own_observation(self) -> ObservationTransform:
@@ -74,7 +93,7 @@ class Reward:
     """A reward function that was learned from demonstrations. Get one from `load_reward`."""
 
     def __init__(self, params: RewardParams) -> None:
-        self._params = params
+        self._params, self._warned = params, False
 
     @property
     def inputs(self) -> RewardInputs:
@@ -119,7 +138,17 @@ class Reward:
             actions = following = finite_rows(space, given, name)
             if actions.shape[:-1] != rows.shape[:-1]:
                 raise InputError(f"observation and {name} differ in batch size. Make them equal.")
-        return of_rows(self, rows, actions, following, terminated)[()]
+        rewards = of_rows(self, rows, actions, following, terminated)[()]
+        if not self._warned and (warning := unfamiliar_warning(unfamiliar(self, rows))):
+            self._warned = True
+            logger.warning(warning)
+        return rewards
+
+    def is_familiar(self, observation: Any) -> Bool[np.ndarray, "*batch"]:
+        """Whether each observation is near those that the reward was fitted on."""
+        if self._params.ood is None:
+            raise InputError("this reward has no record of the states it saw. Train it again.")
+        return ~unfamiliar(self, finite_rows(self.observation_space, observation))[()]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the reward to one file."""
@@ -148,6 +177,28 @@ def of_rows(
         raise InputError(
             "the observation is so large that the reward overflows. Check it."
         ) from None
+
+
+def unfamiliar(
+    reward: Reward, observations: Real[np.ndarray, "*batch columns"]
+) -> Bool[np.ndarray, "*batch"]:
+    """Which flat rows are far from all that it was fitted on; none, if it has no record."""
+    params = reward._params
+    if params.ood is None:
+        return np.zeros(observations.shape[:-1], bool)
+    inputs = params.observation(observations)
+    return ~params.ood.contains(inputs * params.network.used(inputs.shape[-1]), NUMPY)[..., 0]
+
+
+def unfamiliar_warning(far: Bool[np.ndarray, "*batch"]) -> str | None:
+    if far.sum() <= _MOST_UNFAMILIAR * far.size:
+        return None
+    share = f"{far.mean():.0%} of {far.size:,} states" if far.size > 1 else "a state"
+    return UnfamiliarRewardWarning(
+        f"The learned reward was asked about {share} far from those that it was fitted on, where "
+        "it is only a guess. Check the result against the true aim. It helps to learn the reward "
+        "where such states occur, or with --reward-observations."
+    )
 
 
 def reward_params_of(reward: Reward) -> RewardParams:
@@ -185,9 +236,10 @@ def pack_network(reward: Reward) -> store.Stored:
     """The entries that go beside the transforms, in a reward file and in a checkpoint alike."""
     network = reward._params.network
     info = {"inputs": network.inputs, "absorbing": network.absorbing, "discount": network.discount}
-    return store.Stored(
-        "reward", {"reward": info}, store.nest("reward", layer_arrays(network.layers))
-    )
+    arrays = store.nest("reward", layer_arrays(network.layers))
+    if ood := reward._params.ood:
+        arrays |= store.nest("reward_familiar", vars(ood))
+    return store.Stored("reward", {"reward": info}, arrays)
 
 
 def unpack_reward(stored: store.Stored) -> Reward | None:
@@ -195,4 +247,6 @@ def unpack_reward(stored: store.Stored) -> Reward | None:
         return None
     layers = layers_from(store.under("reward", stored.arrays))
     network = RewardNetwork(**stored.info["reward"], layers=layers)
-    return Reward(RewardParams(network, *unpack_transforms(stored)))
+    ood = store.under("reward_familiar", stored.arrays)
+    detector = OODDetector(**ood) if ood else None
+    return Reward(RewardParams(network, *unpack_transforms(stored), detector))

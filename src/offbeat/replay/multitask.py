@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.replay.buffer import Buffer, Sampling
@@ -53,6 +53,7 @@ class TaskBatch(eqx.Module):
     # For Kant an action is a one-hot skill, and a transition spans the steps that it was held.
     # The extra `standard_rewards` is the mean reward of those steps, in the context's units.
     transitions: Transition
+    progress: Scalar | float = 0.0  # the share of the run's steps that came before this epoch
 
 
 class SkillBatch(eqx.Module):
@@ -62,6 +63,7 @@ class SkillBatch(eqx.Module):
     present: Bool[Array, "paths rows"]
     observations: Float[Array, "batch inputs"]
     skills: Int[Array, "paths"]
+    progress: Scalar | float = 0.0
 
 
 class MetaBatchShape(eqx.Module):
@@ -76,6 +78,7 @@ class MultiTaskBuffer(Buffer):
     contexts: DeviceTaskBuffers  # recent rows for the encoder
     transitions: DeviceTaskBuffers  # all of them, as rows [s, a, s', r, discount, standard r]
     shape: MetaBatchShape
+    progress: Scalar | float = 0.0
 
     def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> TaskBatch:
         shape, (task_key, context_key, rows_key) = self.shape, jax.random.split(key, 3)
@@ -86,13 +89,15 @@ class MultiTaskBuffer(Buffer):
         observations, actions, following, numbers = jnp.split(rows, edges, axis=1)
         rewards, discounts, standard = numbers.T
         fields = observations, actions, rewards, following, discounts, jnp.ones(len(rows))
-        return TaskBatch(*context, Transition(*fields, {"standard_rewards": standard}))
+        steps = Transition(*fields, {"standard_rewards": standard})
+        return TaskBatch(*context, steps, self.progress)
 
 
 class SkillBuffer(Buffer):
     # The encoder's rows, each followed by how many rows of its path come before and after it.
     paths: DeviceTaskBuffers
     shape: MetaBatchShape
+    progress: Scalar | float = 0.0
 
     def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> SkillBatch:
         shape, paths = self.shape, self.paths
@@ -104,7 +109,8 @@ class SkillBuffer(Buffer):
         span = jnp.maximum(anchors - before, oldest), anchors + after + 1
         context, present = paths.draw(context_key, skills, shape.context, shape.in_order, span)
         rows = jnp.concatenate(paths.draw(rows_key, skills, shape.transitions, span=span)[0])
-        return SkillBatch(context[:, :, :-2], present, rows[:, : shape.inputs], skills)
+        observations = rows[:, : shape.inputs]
+        return SkillBatch(context[:, :, :-2], present, observations, skills, self.progress)
 
 
 class HostTaskBuffers:

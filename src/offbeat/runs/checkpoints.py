@@ -104,8 +104,11 @@ def _warned(warnings: list[str]) -> list[str]:
 
 
 def save_latest(folder: Path, checkpoint: Checkpoint) -> Path:
-    """Write the checkpoint, then remove all but the one before it."""
+    """Write the checkpoint, then remove all but the one before it. Each one's reward stays."""
     path = folder / CHECKPOINTS / f"step-{checkpoint.progress.step:010d}.safetensors"
+    # The reward of a run that has made no update is random.
+    if checkpoint.reward and checkpoint.arrays["state/step"]:
+        checkpoint.reward.save(path.with_name(path.name.replace("step", "reward")))
     checkpoint.write(path)
     # Any with a later step are damaged ones that resuming passed over.
     kept = [file for file in _newest_first(folder) if file.name <= path.name][:KEPT]

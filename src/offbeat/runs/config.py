@@ -32,7 +32,7 @@ class RunSettings(Settings):
         None,
         "The number of gradient updates on the dataset, or of environment steps for a run that is "
         "online from the start. By default it is 50000, or 0 before fine-tuning; for dpc 1000, "
-        "for diayn 20000, and for kant and pearl 150000.",
+        "for diayn 20000, and for kant and pearl 2500 episodes, within 150000 to 500000.",
         at_least=0,
         at_most=MOST_STEPS,
     )
@@ -47,7 +47,8 @@ class RunSettings(Settings):
     )
     reward_from: str | None = setting(
         None,
-        "Learn from the reward of an airl run, in place of the environment's or the dataset's own.",
+        "Learn from the reward of an airl run, or an earlier one from its checkpoints folder, in "
+        "place of the environment's or the dataset's own.",
     )
     eval_every: int = setting(
         5000,

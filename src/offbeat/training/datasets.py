@@ -16,7 +16,7 @@ from offbeat.data.history import stacked
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
 from offbeat.learner.device import on_host
-from offbeat.policy.reward import Reward, check_fit, of_rows
+from offbeat.policy.reward import Reward, check_fit, of_rows, unfamiliar, unfamiliar_warning
 from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.replay.offline import OfflineBuffer
 from offbeat.runs.config import Config
@@ -25,8 +25,8 @@ from offbeat.spaces.transforms import DiscreteActionTransform, Scalers
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 
-# Rows are labelled in chunks that allow for hidden layers this wide.
-_WIDTH = 256
+# Rows are labelled in chunks that allow for hidden layers this wide, or as many anchors.
+_WIDTH = 512
 NO_ENDING = (
     "Episodes terminate here, but the reward never learned what an ending is worth, so its sign "
     "decides whether ending pays. --reward-offset shifts that."
@@ -46,10 +46,13 @@ def relabelled(problem: Problem, reward: Reward, algorithm: Algorithm) -> Proble
     if (data := problem.data) is None:
         return problem
     rewards, terminated = np.empty(data.num_steps, np.float32), data.terminal_rows()
+    far = np.empty(data.num_steps, bool)
     for rows in chunks(data.num_steps, _WIDTH):
         following = data.next_observations(np.arange(rows.start, rows.stop))
         steps = data.observations[rows], data.actions[rows], following, terminated[rows]
-        rewards[rows] = of_rows(reward, *steps)
+        rewards[rows], far[rows] = of_rows(reward, *steps), unfamiliar(reward, steps[0])
+    if warning := unfamiliar_warning(far):
+        data = data.with_note(warning)
     if terminated.any() and reward.absorbing_reward is None:
         data = data.with_note(NO_ENDING)
     if data.rewards is not None:

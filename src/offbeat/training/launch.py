@@ -73,7 +73,8 @@ def resume_run(
         return run
     values = run.config
     with about(run.path / CONFIG_FILE):
-        config = config_from_dict(algorithm_class(values.get("algorithm")), values)
+        algorithm = algorithm_class(values.get("algorithm"))
+        config = config_from_dict(algorithm, algorithm._migrated(values))
     changes = {"device": device, "checkpoint_every": checkpoint_every}
     config = config.with_values(**{k: value for k, value in changes.items() if value is not None})
     chosen = choose(config.run.device)

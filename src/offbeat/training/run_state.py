@@ -3,12 +3,14 @@
 import logging
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from jaxtyping import Float
 
 from offbeat.base.errors import DivergedError, InputError, TypedWarning
 from offbeat.base.formatting import quoted
@@ -84,11 +86,15 @@ class RunState:
         self._simulators.append(Simulator(wrap(env)))
         return self._simulators[-1]
 
-    def learned_reward(self) -> Reward | None:
+    def learned_reward(
+        self, seen: Sequence[Float[np.ndarray, "sample inputs"]] = ()
+    ) -> Reward | None:
+        """With samples of the observations `seen`, it knows which others are familiar."""
         network, scalers = self.job.algorithm._reward(self.carry.state), self.scalers
-        return (
-            Reward(RewardParams(network, scalers.observation, scalers.action)) if network else None
-        )
+        if network is None:
+            return None
+        ood = network.detector(np.concatenate(seen)) if seen else None
+        return Reward(RewardParams(network, scalers.observation, scalers.action, ood))
 
     def warn(self, warning: str | None) -> None:
         """Log it, unless the run has had the same words, or a warning of the same type."""

@@ -121,8 +121,9 @@ class Trainer:
         state = self.state
         if online := self.loop.online_state() if resumable else None:
             online.info["unfitted"] = state.unfitted
+        policy = self.policy()  # first, since it samples the observations for the reward too
         return Checkpoint(
-            policy=self.policy(),
+            policy=policy,
             reward_scaler=state.scalers.reward,
             arrays=to_arrays(state.carry),
             progress=state.progress,
@@ -130,14 +131,14 @@ class Trainer:
             config=state.job.config.to_dict(),
             data_fingerprint=state.job.data_facts.get("sha256", ""),
             online=online,
-            reward=state.learned_reward(),
+            reward=state.learned_reward(self._ood[0]),
         )
 
     def _write_results(self) -> None:
         state, job, place = self.state, self.state.job, self.state.run.path
         own, policy = self.regime.finish(state), self.policy()
         store.write(place / POLICY_FILE, pack(policy))
-        if reward := state.learned_reward():
+        if reward := state.learned_reward(self._ood[0]):
             reward.save(place / REWARD_FILE)
         if job.value_range and np.isfinite(job.value_range).all():
             state.figures["value_range"] = job.value_range

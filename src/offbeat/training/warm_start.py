@@ -98,8 +98,8 @@ def warm_start(config: Config, problem: Problem, schedule: Schedule) -> Initiali
 def _from_run(
     checkpoint: Checkpoint, config: Config, problem: Problem, online: bool
 ) -> Initialization:
-    saved, scalers = checkpoint.config, checkpoint.scalers
-    same = is_same(config.algorithm, checkpoint)
+    same, scalers = is_same(config.algorithm, checkpoint), checkpoint.scalers
+    saved = config.algorithm._migrated(checkpoint.config) if same else checkpoint.config
     history = scalers.history.steps if scalers.history else 0
     if config.data.history not in (0, history):
         raise InputError(f"it was trained with --history {history}. Give that, or leave it out.")

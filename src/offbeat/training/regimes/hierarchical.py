@@ -3,7 +3,6 @@
 import dataclasses
 from typing import cast
 
-from offbeat.algorithms.diayn import DIAYN
 from offbeat.algorithms.kant import Kant
 from offbeat.base import store
 from offbeat.base.errors import InputError, Interrupted, about
@@ -111,9 +110,8 @@ class HierarchicalRegime(TaskFamilyRegime):
             max_episode_steps=run.max_episode_steps,
             eval_episodes=0 if run.eval_episodes == 0 else None,
         )
-        discovery = Config(
-            DIAYN(num_skills=cast(Kant, config.algorithm).skills), settings, config.data
-        )
+        algorithm = cast(Kant, config.algorithm)._discovery(state.job.spec)
+        discovery = Config(algorithm, settings, config.data)
         try:
             if (place / CONFIG_FILE).exists():
                 return params_of(resume_run(Run(place), env, run.device, context).policy)

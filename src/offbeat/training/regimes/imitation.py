@@ -5,13 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from offbeat.base.errors import InputError, count
+from offbeat.algorithms.airl import AIRL
+from offbeat.base.errors import InputError, count, listing, suggest
 from offbeat.data.episodes import Episodes
 from offbeat.learner.algorithm import Algorithm
 from offbeat.replay.transition import Transition
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.config import Config
-from offbeat.spaces.kinds import Box
+from offbeat.spaces.kinds import Box, column_names
 from offbeat.training import data_sources, datasets
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
@@ -46,8 +47,8 @@ class ImitationRegime(ReplayRegime):
         schedule = super().schedule(config, has_data)
         if config.online.logs_share is not None:
             raise InputError(
-                f"{config.algorithm.name} always takes as many demonstrations as steps of its own. "
-                "Leave --logs-share out."
+                f"{config.algorithm.name}'s discriminator takes as many demonstrations as steps of "
+                "its own. For SAC's batch, give --demo-share in place of --logs-share."
             )
         settings = {**schedule.settings, "logs_share": None}
         return dataclasses.replace(schedule, fine_tunes=False, settings=settings)
@@ -59,6 +60,8 @@ class ImitationRegime(ReplayRegime):
         problem = dataclasses.replace(problem, data=_as_demonstrations(data, limit_given=given))
         # Kept, because the warm-up changes the units that the demonstrations are held in.
         algorithm, self._problem = super().check(config, problem)
+        if not self.inputs.resuming:  # the run's config has numbers already
+            algorithm = _with_column_numbers(cast(AIRL, algorithm), data)
         return algorithm, self._problem
 
     def initialize(self, config: Config, problem: Problem, schedule: Schedule) -> Initialization:
@@ -92,6 +95,31 @@ class ImitationRegime(ReplayRegime):
         both: Any = np.concatenate([steps.observations, shown[rows]])
         fit_to_steps(state, dataclasses.replace(steps, observations=both), ignore_offsets=True)
         state.dataset, _ = self.offline_buffer(state.job.config, data, state.scalers)
+
+
+def _with_column_numbers(algorithm: AIRL, data: Episodes) -> AIRL:
+    """With numbers in place of the names among `reward_observations`."""
+    if not algorithm.reward_observations:
+        return algorithm
+    names = data.origin.observation_names or column_names(data.observation_space, "observation")
+    by_name = {name: number for number, name in enumerate(names)}
+    by_number = {str(number): number for number in range(len(names))}
+    columns: set[int] = set()
+    for word in algorithm.reward_observations:
+        meanings = {found[word] for found in (by_name, by_number) if word in found}
+        if len(meanings) > 1:
+            raise InputError(
+                f"--reward-observations has {word}, which is one column's name and another's "
+                "number. Rename that column."
+            )
+        if not meanings:
+            raise InputError(
+                f"--reward-observations has {word!r}, which is no observation."
+                f"{suggest(word, names)} Give numbers from 0 to {len(names) - 1}, or names among "
+                f"{listing(names)}."
+            )
+        columns |= meanings
+    return dataclasses.replace(algorithm, reward_observations=tuple(map(str, sorted(columns))))
 
 
 def _as_demonstrations(data: Episodes, limit_given: bool) -> Episodes:

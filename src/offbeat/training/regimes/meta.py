@@ -25,6 +25,9 @@ from offbeat.training.run_state import RunState
 from offbeat.training.schedule import Schedule, steps_of
 from offbeat.training.warm_start import Initialization, saved_checkpoint
 
+# The posterior improves between episodes, so a family with long ones needs more steps.
+_USUAL_EPISODES, _MOST_USUAL_STEPS = 2500, 500_000
+
 
 class TaskFamilyRegime(Regime):
     """Any regime that infers a latent task variable. Its policy may choose among `skills`."""
@@ -35,7 +38,11 @@ class TaskFamilyRegime(Regime):
 
     def schedule(self, config: Config, has_data: bool) -> Schedule:
         """The loop's epochs decide when the updates fall."""
-        return Schedule(0, steps_of(config), online=True, settings={"steps": steps_of(config)})
+        steps, info = steps_of(config), self.inputs.info
+        if config.run.steps is None and info:
+            limit = info.limit_override or info.time_limit or 0
+            steps = min(max(steps, _USUAL_EPISODES * limit), _MOST_USUAL_STEPS)
+        return Schedule(0, steps, online=True, settings={"steps": steps})
 
     def check(self, config: Config, problem: Problem) -> tuple[Algorithm, Problem]:
         algorithm, checkpoint = cast(MetaAlgorithm, config.algorithm), self.inputs.checkpoint

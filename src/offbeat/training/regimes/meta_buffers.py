@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -67,12 +68,13 @@ class TaskBuffers:
         if reasons(algorithm):
             self.buffers["skills"] = buffers(algorithm.skills, width + 2)
 
-    def task_buffer(self) -> MultiTaskBuffer:
+    def task_buffer(self, progress: float = 0.0) -> MultiTaskBuffer:
         contexts, transitions = self.buffers["contexts"], self.buffers["rl"]
-        return MultiTaskBuffer(contexts.on_device(), transitions.on_device(), self._shape)
+        rings = contexts.on_device(), transitions.on_device()
+        return MultiTaskBuffer(*rings, self._shape, jnp.float32(progress))
 
-    def skill_buffer(self) -> SkillBuffer:
-        return SkillBuffer(self.buffers["skills"].on_device(), self._shape)
+    def skill_buffer(self, progress: float = 0.0) -> SkillBuffer:
+        return SkillBuffer(self.buffers["skills"].on_device(), self._shape, jnp.float32(progress))
 
     def context(self, task: int, rng: np.random.Generator) -> Float[np.ndarray, "rows width"]:
         """A context such as updates see: rows drawn at random, or the newest in order."""

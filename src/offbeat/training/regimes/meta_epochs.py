@@ -39,6 +39,7 @@ class Position:
     belief: list[list[float]] | None = None  # that its latent variables are drawn from
     steps: int = 0  # in the whole run
     episodes: int = 0
+    epoch_start: int = 0  # the steps before this epoch
 
 
 def reasons(algorithm: MetaAlgorithm) -> bool:

@@ -116,6 +116,7 @@ class MetaLoop(Loop):
         position.chore = len(self.phases) - 1 if spent else position.chore + 1
         if position.chore == len(self.phases):
             position.epoch, position.chore = position.epoch + 1, 0
+            position.epoch_start = position.steps
             self.phases = self.plan_epoch()
         self.uploaded = None
 
@@ -123,8 +124,8 @@ class MetaLoop(Loop):
         if self.uploaded is None:
             if self.state.unfitted:
                 self.fit_scalers()
-            stores = self.stores
-            self.uploaded = stores.task_buffer() if phase.kind == "adapt" else stores.skill_buffer()
+            upload = self.stores.task_buffer if phase.kind == "adapt" else self.stores.skill_buffer
+            self.uploaded = upload(self.position.epoch_start / self.steps)
         if phase.kind == "reason":
             self.adapted = self.adapted or self.latest_policy(self.state)
         state, first = self.state, self.state.updates

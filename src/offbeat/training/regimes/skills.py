@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, cast
 
+import jax
 import numpy as np
 
 from offbeat.algorithms.diayn import DIAYN
@@ -56,26 +57,31 @@ class SkillsRegime(ReplayRegime):
         require_same(algorithm, checkpoint)
 
     def warnings(self, job: Job, data: Episodes | None) -> list[str]:
-        return super().warnings(job, data) + time_limit_warning(job, "skill")
+        held = cast(DIAYN, job.algorithm).skill_hold
+        return super().warnings(job, data) + ([] if held else time_limit_warning(job, "skill"))
 
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
-        skills = state.scalers.num_skills
+        skills, hold = state.scalers.num_skills, cast(DIAYN, state.job.algorithm).skill_hold
         return OnlineLoop(
-            state, checkpoint, lambda env: WithSkill(on_training_tasks(env, state.seed), skills)
+            state,
+            checkpoint,
+            lambda env: WithSkill(on_training_tasks(env, state.seed), skills, hold),
         )
 
     def open_evaluation(self, state: RunState) -> Simulator:
         return state.open_simulator(lambda env: on_training_tasks(env, state.seed))
 
     def evaluate(self, state: RunState, env: Simulator) -> tuple[Evaluation, dict[str, float]]:
-        """Also how often the discriminator names the skill from one state of these episodes."""
-        classifier, skills = state.carry.state.networks["discriminator"], state.scalers.num_skills
+        """Also how often the discriminator names the skill from one step of these episodes."""
+        classifier = jax.device_get(state.carry.state.networks["discriminator"])
+        skills = state.scalers.num_skills
         layers, inputs = classifier.net.to_numpy(), state.scalers.own_observation
         right: list[float] = []
         visited: list[np.ndarray] = []
 
         def recognize(episode: Episode) -> None:
-            guesses = mlp(NUMPY, layers, inputs(episode.observations[1:])[:, classifier.seen])
+            rows = inputs(episode.observations)
+            guesses = mlp(NUMPY, layers, classifier.features(rows[:-1], rows[1:], NUMPY))
             right.append(np.mean(guesses.argmax(axis=1) == len(right) % skills))
             visited.append(episode.observations)
 
