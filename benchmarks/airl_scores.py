@@ -20,7 +20,6 @@ from common import (
 )
 
 SEEDS = 0, 1, 2
-LOCOMOTION = "--discount", 0.97
 
 
 def public(name):
@@ -73,6 +72,7 @@ def options(out):
         *(f"--shaping {shaping}" for shaping in ("none", "empowerment")),
         *(f"--generator-reward {quantity}" for quantity in ("f", "logit", "softplus")),
         *("--actor mcp", "--actor mcp2", "--alpha 0.2", "--gradient-penalty 0"),
+        *("--penalty-on logit", "--sparsity 0.15", "--cloning-weight 5", "--demo-share 0"),
     ]
 
     def score(case, core):
@@ -94,52 +94,38 @@ def options(out):
 def maze(out):
     demos, expert = expert_demos(out, "offbeat/PointMaze-v0", 15_000, 20 * 50)
     print(f"The demonstrations' return is {expert:.1f}.")
-    demos = demos, "--discount", 0.95, "--log-density-bound", 2
+    demos = demos, "--discount", 0.95
     transfer(out, demos, "offbeat/PointMaze-v0", "offbeat/ShiftedMaze-v0", 15_000)
 
 
+def mujoco(out, name, steps, *flags):
+    """From CS285's two episodes."""
+    demos, env = public(f"cs285-mujoco-experts/expert_data_{name}-v4.pkl"), f"{name}-v5"
+    marks = range(steps // 4, steps + 1, steps // 4)
+    schedule = "--steps", steps, "--eval-every", marks.step, "--eval-episodes", 3
+
+    def score(seed, core):
+        run = out / f"airl-{seed}"
+        arguments = "--data", demos, "--env", env, "--seed", seed, *flags
+        train(run, "airl", *arguments, *schedule, core=core)
+        return evaluate(run, env, 20, core)
+
+    returns = list(on_cores(score, SEEDS).values())
+    print_table(["", "Final return"], [[name, over_seeds(returns)]])
+    print_curves({f"seed {seed}": curve(out / f"airl-{seed}") for seed in SEEDS}, marks)
+
+
+def hopper(out):
+    mujoco(out, "Hopper", 80_000)
+
+
+def walker(out):
+    mujoco(out, "Walker2d", 200_000)
+
+
 def cheetah(out):
-    demos = public("cs285-mujoco-experts/expert_data_HalfCheetah-v4.pkl")
-    flags = "--data", demos, "--env", "HalfCheetah-v5", "--subsample", 20
-    schedules = {
-        "airl": (*LOCOMOTION, "--steps", 60_000, "--eval-every", 10_000, "--eval-episodes", 5),
-        "bc": ("--steps", 10_000, "--eval-episodes", 0),
-    }
-
-    def score(name, core):
-        train(out / name, name, *flags, *schedules[name], core=core)
-        return evaluate(out / name, "HalfCheetah-v5", 20, core)
-
-    print_table(
-        ["", "Final return"], [[n, f"{r:.0f}"] for n, r in on_cores(score, schedules).items()]
-    )
-    print_curves({"airl": curve(out / "airl")}, range(10_000, 60_001, 10_000))
-
-
-def ant(out, steps=60_000):
-    whole, disabled = "offbeat/CustomAnt-v0", "offbeat/DisabledAnt-v0"
-    demos, expert = expert_demos(out, whole, steps, 10 * 1000)
-    schedule = "--steps", steps, "--eval-every", steps // 6, "--eval-episodes", 3
-    chains = [
-        {
-            "airl": ("airl", "--data", demos, "--env", whole, *LOCOMOTION),
-            "learned": ("sac", "--env", disabled, "--reward-from", out / "airl"),
-        },
-        {"true": ("sac", "--env", disabled)},
-    ]
-
-    def learn(index, core):
-        for name, arguments in chains[index].items():
-            train(out / name, *arguments, *schedule, core=core)
-
-    on_cores(learn, range(len(chains)))
-    old = evaluate(out / "airl", disabled, 5)
-    print(
-        f"The demonstrations' return is {expert:.0f}; AIRL's policy on the disabled ant, {old:.0f}."
-    )
-    curves = {name: curve(out / name) for chain in chains for name in chain}
-    print_curves(curves, list(curves["airl"]))
+    mujoco(out, "HalfCheetah", 60_000, "--subsample", 20)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs/airl", pendulum, options, maze, cheetah, ant)
+    run_parts(__doc__, "runs/airl", pendulum, options, maze, hopper, walker, cheetah)

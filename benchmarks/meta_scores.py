@@ -1,11 +1,10 @@
 """Skills and adaptation: DIAYN, Kant and PEARL with default settings, and their ablations.
 
-The cheetah needs the mujoco extra. Runs go one to a core. Finished runs in --out are kept, so an
+The cheetahs need the mujoco extra. Runs go one to a core. Finished runs in --out are kept, so an
 interrupted benchmark goes on where it stopped.
 """
 
 import itertools
-import json
 import time
 
 import gymnasium as gym
@@ -28,8 +27,8 @@ def timed_train(run, *arguments, core):
     return float(note.read_text())
 
 
-def adaptation(run, env=POINT, tasks=100, core=None):
-    flags = "--env", env, "--tasks", tasks, "--seed", 1000
+def adaptation(run, env=POINT, episodes=3, core=None):
+    flags = "--env", env, "--tasks", 100, "--episodes", episodes, "--seed", 1000
     return offbeat("evaluate", run, *flags, core=core)["adaptation"]
 
 
@@ -57,23 +56,27 @@ def without_context(run, misled):
     return np.mean(returns)
 
 
-def told_apart(run, episodes=25):
-    """How often the nearest state of other episodes names the skill. All have exploration noise."""
-    policy, env, rng = load_policy(run), gym.make(POINT), np.random.default_rng(0)
-
-    def states(skill):
-        paths = (play(env, lambda at: policy.sample(at, rng, skill), 0)[3] for _ in range(episodes))
-        return np.concatenate(list(paths))
-
-    known, asked = (np.array([states(k) for k in range(policy.num_skills)]) for _ in range(2))
-    distances = [np.linalg.norm(rows[:, None, None] - known, axis=3).min(axis=2) for rows in asked]
-    return np.mean([gaps.argmin(axis=1) == skill for skill, gaps in enumerate(distances)])
+def searched(run, hold=2, beam=200):
+    """The best return that a beam search over the run's skills finds, when it knows the goal."""
+    skills, env, returns = load_policy(run / "skills"), gym.make(POINT), []
+    for goal in env.unwrapped.draw_tasks(100, np.random.default_rng(1000), held_out=True):
+        positions, costs = np.zeros((1, 2)), np.zeros(1)
+        for _ in range(env.spec.max_episode_steps // hold):
+            chosen = np.tile(np.arange(skills.num_skills), len(costs))
+            positions, costs = (np.repeat(x, skills.num_skills, axis=0) for x in (positions, costs))
+            for _ in range(hold):
+                positions += skills(positions, chosen)
+                costs += np.linalg.norm(positions - goal, axis=1)
+            best = np.argsort(costs)[:beam]
+            positions, costs = positions[best], costs[best]
+        returns.append(-costs[0])
+    return np.mean(returns)
 
 
 def point(out):
     def learn(case, core):
         name, seed = case
-        flags = "--env", POINT, "--seed", seed
+        flags = "--env", POINT, "--seed", seed, "--eval-episodes", 0
         timed_train(out / f"{name}-{seed}", name, *flags, core=core)
         if name == "kant":
             skills = "--skills", out / f"kant-{seed}/skills", "--no-skill-reasoning"
@@ -90,23 +93,76 @@ def point(out):
         cells = f"{first.mean():.1f}", f"{second.mean():.1f}", over_seeds(third, 1)
         rows.append([name, *cells, *(f"{x:.1f}" for x in ablations), f"{seconds:.0f}"])
     print_table(["", "Episode 1", "2", "3", "3, withheld", "3, misled", "Seconds"], rows)
-    runs = [out / f"kant-{seed}/skills" for seed in SEEDS]
-    own = [json.loads((run / "summary.json").read_text())["skill_accuracy"] for run in runs]
+    runs = [out / f"kant-{seed}" for seed in SEEDS]
+    accuracies = [[*curve(run, "reasoning_accuracy").values()][-1] for run in runs]
     rows = [
-        ["discriminator", over_seeds(own, 3)],
-        ["nearest state", over_seeds([*map(told_apart, runs)], 3)],
+        ["skill reasoning's last accuracy", over_seeds(accuracies, 2)],
+        ["the skills' return with the goal known", over_seeds([*map(searched, runs)], 1)],
     ]
-    print_table(["DIAYN's skills told apart by", ""], rows)
+    print_table(["Kant", ""], rows)
 
 
-def cheetah(out):
-    env, steps = "offbeat/HalfCheetahVel-v0", 800_000
-    flags = "--steps", steps, "--eval-every", 100_000, "--checkpoint-every", 50_000
-    train(out / "pearl", "pearl", "--env", env, *flags, "--discount", 0.95)
-    curves = {f"episode {n}": curve(out / "pearl", f"return_episode_{n}") for n in (1, 2, 3)}
-    print_curves(curves, range(100_000, steps + 1, 100_000))
-    print("On 100 other held-out speeds:", np.round(adaptation(out / "pearl", env)))
+def sparse(out):
+    """Kant's steps include those in which it finds its skills, so both have 150,000."""
+    env, steps = "offbeat/SparsePointGoal-v0", {"pearl": 150_000, "kant": 130_000}
+
+    def score(case, core):
+        name, seed = case
+        flags = "--env", env, "--seed", seed, "--steps", steps[name], "--eval-episodes", 0
+        train(out / f"{name}-{seed}", name, *flags, core=core)
+        return adaptation(out / f"{name}-{seed}", env, episodes=10, core=core)
+
+    returns, shown = on_cores(score, itertools.product(steps, SEEDS)), (1, 3, 10)
+    rows = [
+        [name, *(over_seeds([returns[name, seed][n - 1] for seed in SEEDS], 1) for n in shown)]
+        for name in steps
+    ]
+    print_table(["Episode", *shown], rows)
+
+
+def speed(out):
+    env = "offbeat/HalfCheetahVel-v0"
+
+    def score(seed, core):
+        run, schedule = out / f"pearl-{seed}", ("--eval-every", 50_000)
+        train(run, "pearl", "--env", env, "--seed", seed, *schedule, core=core)
+        points = curve(run)
+        return adaptation(run, env, core=core)[-1], points[max(points)], max(points.values())
+
+    columns = zip(*on_cores(score, SEEDS).values(), strict=True)
+    names = "100 other held-out speeds", "the run's last evaluation", "the run's best evaluation"
+    rows = [[name, over_seeds(values)] for name, values in zip(names, columns, strict=True)]
+    print_table(["Third episode", env], rows)
+    curves = {f"seed {seed}": curve(out / f"pearl-{seed}") for seed in SEEDS}
+    print_curves(curves, list(curves[f"seed {SEEDS[0]}"]))
+
+
+def direction(out, trials=5):
+    name = "offbeat/HalfCheetahDir-v0"
+
+    def third_episode(policy, task, trial):
+        """Its return, and the mean forward speed."""
+        env = gym.make(name)
+        env.unwrapped.set_task(task)
+        policy.reset_belief(trial)
+        for episode in range(3):
+            policy.observe(*(steps := play(env, policy, 1000 + 3 * trial + episode)))
+        return steps[2].sum(), env.unwrapped.data.qpos[0] / (len(steps[2]) * env.unwrapped.dt)
+
+    def learn(seed, core):
+        flags = "--env", name, "--seed", seed, "--steps", 100_000, "--eval-episodes", 0
+        train(out / f"pearl-{seed}", "pearl", *flags, core=core)
+
+    on_cores(learn, SEEDS)
+    rows = []
+    for task in 1, -1:
+        policies = (load_policy(out / f"pearl-{seed}") for seed in SEEDS)
+        found = [[third_episode(one, task, trial) for trial in range(trials)] for one in policies]
+        returns, speeds = np.transpose(found, (2, 0, 1))
+        right = f"{(task * speeds > 0).sum()} of {speeds.size}"
+        rows.append([task, over_seeds(returns.mean(1)), over_seeds(speeds.mean(1), 1), right])
+    print_table(["Direction", "Return", "Speed", "Trials the right way"], rows)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs/meta", point, cheetah)
+    run_parts(__doc__, "runs/meta", point, sparse, speed, direction)

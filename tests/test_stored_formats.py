@@ -2,12 +2,16 @@
 
 import shutil
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import TESTS
 
 import offbeat
+from offbeat.algorithms.meta import MetaAlgorithm, with_latents
 from offbeat.policy.policy import params_of
+from offbeat.replay.multitask import SkillBatch
 from offbeat.sweeps import tune
 
 RUNS = sorted(config.parent for config in TESTS.glob("fixtures/format-*/*/config.yaml"))
@@ -66,8 +70,36 @@ def test_online_runs_and_rewards_open_and_resume(folder, tmp_path, caplog):
     assert run.metrics[-1]["mean_td_error"] == pytest.approx(rows[-1]["mean_td_error"], abs=1e-3)
 
 
+def first_kant_update(self, state, batch, key):
+    """With the faulty skill reasoning that made format 1's fixture, whose end it must reproduce."""
+    if not isinstance(batch, SkillBatch):
+        return MetaAlgorithm.update(self, state, batch, key)
+
+    def loss(networks):
+        context = batch.context.at[:, :, -self.skills :].set(0)
+        latents, terms, _ = self.infer(networks["encoder"], context, batch.present, key)
+        logits = networks["actor"].net(with_latents(batch.observations, latents))
+        skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
+        gaps = jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)
+        return jnp.square(gaps).mean() + self._penalty(logits) + sum(terms.values())
+
+    own = {name: state.networks[name] for name in ("actor", "encoder")}
+    return self.descend(state, jax.grad(loss)(own)), {}
+
+
+def test_kants_first_runs_go_on_with_todays_skill_reasoning(tmp_path):
+    run = offbeat.Run(shutil.copytree(TESTS / "fixtures/format-1/meta/kant", tmp_path / "run"))
+    rows = run.metrics
+    (run.path / "policy.safetensors").unlink()
+    offbeat.resume(run, progress=False)
+    assert run.metrics[-1]["updates"] == rows[-1]["updates"]
+    assert run.metrics[-1]["reasoning_loss"] < rows[-1]["reasoning_loss"]
+
+
 @pytest.mark.parametrize("folder", META, ids=lambda run: f"{run.parents[1].name}-{run.name}")
-def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path):
+def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path, monkeypatch):
+    if folder.parents[1].name == "format-1":
+        monkeypatch.setattr(offbeat.Kant, "update", first_kant_update)
     expected = np.load(folder.parent / "expected.npz")
     observations, actions = expected["observations"], expected["actions"]
     run = offbeat.Run(shutil.copytree(folder, tmp_path / "run"))

@@ -23,7 +23,7 @@ from plants import tank_demos
 
 import offbeat
 from offbeat import AIRL, BC, Dataset, InputError
-from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs
+from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs, group_lasso
 from offbeat.base.store import under
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
@@ -37,6 +37,7 @@ KEY = jax.random.key(0)
 # Two steps from s = 1 to s = 2, with the action 0. The second terminates.
 BATCH = make_batch([[1], [1]], [[0], [0]], [99, 99], [[2], [2]], [0.5, 0])
 LOG_DENSITY = -0.5 * np.log(2 * np.pi)
+PLAIN_LOG_DENSITY = {"log_density_bound": 10, "center_log_density": False}
 
 
 def transitions(log_densities=(0, 0)):
@@ -79,10 +80,10 @@ def test_what_the_reward_is_given(inputs, value):
     assert Discriminator(linear([1, 10]), None, None, inputs).g(transitions())[0] == value
 
 
-def moved_on_a_linear_logit(**settings):
-    """The gradients and the metrics where ∂logit/∂s is (3, 4), of length 5."""
-    algorithm = AIRL(absorbing=False, **settings)
-    state = state_with(algorithm, reward=linear([4, 4]), shaping=linear([1, 0]))
+def moved_on_a_linear_reward(**settings):
+    """The gradients and the metrics where ∂g/∂s is (3, 4), and ∂logit/∂s is (12, 5)."""
+    algorithm = AIRL(absorbing=False, **{"gradient_penalty": 10} | settings)
+    state = state_with(algorithm, reward=linear([3, 4]), shaping=linear([-9, -1]))
     x = DiscriminatorInputs(
         jnp.ones((2, 2)), BATCH.actions, jnp.ones((2, 2)), BATCH.discounts, jnp.zeros(2)
     )
@@ -90,13 +91,45 @@ def moved_on_a_linear_logit(**settings):
     return gradients, metrics
 
 
-@pytest.mark.parametrize(("norm", "expected"), [(1, 160), (0, 250)])
-def test_the_penalty_of_a_linear_logit(norm, expected):
-    assert_close(moved_on_a_linear_logit(penalty_norm=norm)[1]["penalty_loss"], expected)
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, 160), ({"penalty_norm": 0}, 250), ({"penalty_on": "logit"}, 1440)],
+)
+def test_the_penalty_of_a_linear_reward(settings, expected):
+    assert_close(moved_on_a_linear_reward(**settings)[1]["penalty_loss"], expected)
+
+
+@pytest.mark.parametrize(("on", "tied"), [("reward", False), ("logit", True)])
+def test_only_a_penalty_on_the_logit_ties_the_shaping_to_the_reward(on, tied):
+    free = moved_on_a_linear_reward(gradient_penalty=0)[0]["shaping"].layers[0].weight
+    held = moved_on_a_linear_reward(penalty_on=on)[0]["shaping"].layers[0].weight
+    assert np.allclose(free, held) != tied
+
+
+def test_sparsity_is_the_l1_norm_of_a_linear_reward_and_shaping():
+    (free, _), (held, metrics) = (moved_on_a_linear_reward(sparsity=w) for w in (0, 0.5))
+    assert_close(metrics["sparsity_loss"], 0.5 * (3 + 4 + 9 + 1))
+    added = jax.tree.map(jnp.subtract, held, free)
+    assert_close(added["reward"].layers[0].weight[:, 0], np.full(2, 0.5))
+    assert_close(added["shaping"].layers[0].weight[:, 0], np.full(2, -0.5))
+
+
+def test_the_lasso_prefers_slopes_that_keep_to_one_input():
+    assert_close(group_lasso(jnp.array([[2.0, 0], [-2, 0]])), 2)
+    assert_close(group_lasso(jnp.array([[2.0, 0], [0, -2]])), 2 * np.sqrt(2))
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"), [(8, (10, 0, 0)), (9, (1, 0.045, 30)), (99, (1, 0.15, 30))]
+)
+def test_the_number_of_observations_decides_the_settings_that_are_left_open(size, expected):
+    found = AIRL()._resolved(Spec(size, 1, 10))
+    assert (found.gradient_penalty, found.sparsity, found.cloning_weight) == expected
+    assert AIRL(sparsity=0.3)._resolved(Spec(size, 1, 10)).sparsity == 0.3
 
 
 def test_the_penalty_flattens_the_reward_in_proportion_to_its_weight():
-    free, held = (moved_on_a_linear_logit(gradient_penalty=w)[0]["reward"] for w in (0, 3))
+    free, held = (moved_on_a_linear_reward(gradient_penalty=w)[0]["reward"] for w in (0, 3))
     added = held.layers[0].weight - free.layers[0].weight
     assert_close(added[:, 0], 3 * 2 * (5 - 1) * np.array([3, 4]) / 5)
 
@@ -107,11 +140,83 @@ def test_a_row_is_mixed_with_one_share_in_all_its_parts():
     assert all(part.ravel().tolist() == [0.25, 1] for part in jax.tree.leaves(mixed))
 
 
-def test_an_action_on_the_bound_has_a_bounded_log_density():
-    algorithm = AIRL(log_density_bound=7)
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [0, 0]),
+        ({"log_density_bound": 7, "center_log_density": False}, [-7, LOG_DENSITY]),
+        ({"log_density_bound": 7}, [(-7 - LOG_DENSITY) / 2, (7 + LOG_DENSITY) / 2]),
+    ],
+)
+def test_an_action_on_the_bound_has_a_bounded_log_density(settings, expected):
+    algorithm = AIRL(**settings)
     batch = dataclasses.replace(BATCH, actions=jnp.array([[1.0], [0]]))
     found = algorithm.transitions(state_with(algorithm), batch).log_densities
-    assert_close(found, np.array([-7, LOG_DENSITY]))
+    assert_close(found, np.array(expected))
+
+
+@pytest.mark.parametrize(
+    ("settings", "living"),
+    [
+        ({}, 0),
+        ({"log_density_bound": 5}, 0),
+        ({"log_density_bound": 5, "center_log_density": False}, -5),
+    ],
+)
+def test_saturated_actions_do_not_make_dying_pay(settings, living):
+    """Both sides are alike, so the best logit is 0, and g is log π: that is 0 once absorbed."""
+    rates = {"discriminator_lr": 0.02, "discriminator_schedule": "constant"}
+    algorithm = AIRL(shaping="none", discount=0.5, **rates, **settings)
+    state = state_with(algorithm, reward=linear([1, 0]))
+    batch = make_batch([[1]] * 64, [[1]] * 64, [0] * 64, [[1]] * 64, [0.5, 0] * 32)
+    x = algorithm.transitions(state, batch)
+
+    def update(step, state):
+        return algorithm.move_discriminator(state, x, x, jax.random.key(step))[0]
+
+    state = jax.jit(lambda state: jax.lax.fori_loop(0, 1500, update, state))(state)
+    rewards = state.networks["reward"](jnp.eye(2))[:, 0]
+    np.testing.assert_allclose(rewards, [living, 0], atol=0.2)
+
+
+def sac_batch(monkeypatch, **settings):
+    """What SAC gets, where g is 3s, the demonstrations observe 0 to 7 and the replay 10 to 17."""
+    algorithm = AIRL(absorbing=False, discriminator_lr=1e-12, **settings)
+    rows = np.array([*range(8), *range(10, 18)])[:, None]
+    batch = make_batch(rows, rows / 100, [99] * 16, rows, [0.5] * 16)
+    seen = []
+    monkeypatch.setattr(
+        offbeat.SAC, "update", lambda _, state, batch, key: (seen.append(batch), {})
+    )
+    algorithm.update(state_with(algorithm, reward=linear([3])), batch, KEY)
+    return seen[0]
+
+
+@pytest.mark.parametrize(("share", "shown"), [(0, 0), (0.25, 2), (0.99, 7)])
+def test_a_share_of_sacs_batch_is_demonstrations_that_the_learned_reward_pays(
+    share, shown, monkeypatch
+):
+    batch = sac_batch(monkeypatch, demo_share=share)
+    assert (len(batch.rewards), (batch.observations < 10).sum()) == (8, shown)
+    assert_close(batch.rewards, 3 * batch.observations[:, 0])
+    assert_close(batch.actions, batch.observations / 100)
+
+
+def test_only_the_demonstrations_are_cloned(monkeypatch):
+    batch = sac_batch(monkeypatch, demo_share=0)
+    actor = SquashedActor(linear([[1, 0]]))  # its mean is tanh s
+    # The first two demonstrations are at 0 and 1, with the actions 0 and 0.01.
+    expected = 4 * (np.tanh(1) - 0.01) ** 2 / 2
+    assert_close(AIRL(cloning_weight=4)._pull(actor, None, batch), expected)
+    assert AIRL(cloning_weight=0)._pull(actor, None, batch) is None
+
+
+@pytest.mark.parametrize(("schedule", "rate"), [("constant", 0.1), ("cosine", 0.05)])
+def test_the_discriminators_rate_halfway_through_a_run(schedule, rate):
+    algorithm = AIRL(absorbing=False, discriminator_lr=0.1, discriminator_schedule=schedule)
+    state = dataclasses.replace(state_with(algorithm, reward=linear([3])), step=jnp.int32(5))
+    after = algorithm.move_discriminator(state, transitions(), transitions(), KEY)[0]
+    assert_close(after.networks["reward"].layers[0].weight, np.array([[3 - rate]]))
 
 
 def test_each_termination_leads_to_the_absorbing_state_and_adds_a_step_there():
@@ -136,7 +241,7 @@ LOGITS = F - [LOG_DENSITY, LOG_DENSITY, 0]
     [("g", [3, 3, 5]), ("f", F), ("logit", LOGITS), ("softplus", np.log1p(np.exp(LOGITS)))],
 )
 def test_what_the_generator_learns_from(quantity, parts):
-    algorithm = AIRL(generator_reward=quantity, discount=0.5)
+    algorithm = AIRL(generator_reward=quantity, discount=0.5, **PLAIN_LOG_DENSITY)
     state = state_with(algorithm, reward=linear([3, 5]), shaping=linear([10, 2]))
     rewards = algorithm.relabel(state, algorithm.transitions(state, BATCH))
     assert_close(rewards, np.array([parts[0], parts[1] + parts[2] * 0.5 / (1 - 0.5)]))
@@ -160,7 +265,8 @@ def test_with_absorbing_states_neither_surviving_nor_dying_pays(absorbing, const
 
 
 def test_empowerment_is_trained_by_its_own_loss_alone_and_costs_the_generator():
-    algorithm = AIRL(shaping="empowerment", absorbing=False, empowerment_weight=0.1, tau=0.5)
+    settings = {"empowerment_weight": 0.1, "tau": 0.5, "gradient_penalty": 10}
+    algorithm = AIRL(shaping="empowerment", absorbing=False, **settings)
     # q is N(0, e⁻²), so log q - log π = 1; and Φ = 4.
     inverse = SquashedActor(linear([[0, -1], [0, 0]]))
     state = state_with(algorithm, reward=linear([3]), shaping=linear([4]), inverse=inverse)
@@ -300,6 +406,44 @@ def test_an_offset_in_an_observation_changes_nothing(tmp_path):
     )
     for read in offbeat.load_reward, offbeat.load_policy:
         assert_close(read(first)(logs["observations"]), read(second)(moved["observations"]), 1e-3)
+
+
+def reward_of_some(out, observations, inputs="state"):
+    data = Dataset.from_arrays(**tank_demos(), env=PLANT, observation_names=["level", "0"])
+    algorithm = AIRL(**SMALL, reward_observations=observations, reward_inputs=inputs)
+    settings = {"steps": 150, "warmup_steps": 100, "checkpoint_every": 125, "eval_episodes": 0}
+    return offbeat.train(algorithm, data=data, env=PLANT, out=out, progress=False, **settings)
+
+
+@pytest.mark.parametrize(
+    ("named", "used", "inputs"), [(["level"], 0, "state"), ([1], 1, "state-next-state")]
+)
+def test_the_reward_depends_only_on_the_named_observations(named, used, inputs, tmp_path):
+    run = reward_of_some(tmp_path, named, inputs)
+    reward, rows = offbeat.load_reward(run), np.array([[1000, 0], [1000.001, 0], [1000, 50]])
+    usual, *moved = reward(rows, next_observation=rows)
+    assert [value != usual for value in moved] == [used == 0, used == 1]
+    # An observation that it ignores cannot make a state unfamiliar.
+    assert reward.is_familiar([[1001, 0], [1000, 1e4]]).tolist() == [used != 0, used != 1]
+    weights = final_arrays(tmp_path)
+    (tmp_path / "summary.json").unlink()
+    max((tmp_path / "checkpoints").iterdir()).unlink()
+    assert same_arrays(final_arrays(offbeat.resume(run, progress=False).path), weights)
+
+
+def test_a_one_hot_observation_is_hidden_whole():
+    spec = Spec(5, 1, 10, columns=(0, 3, 0))
+    assert AIRL(reward_observations=(0, 2))._mask(spec).hidden == (1, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("named", "words"),
+    [("levl", "Did you mean level"), (2, "from 0 to 1"), (0, "one column's name and another's")],
+)
+def test_an_unclear_observation_for_the_reward_is_refused(named, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        reward_of_some(tmp_path, [named])
+    assert not list(tmp_path.iterdir())
 
 
 def test_learns_that_ending_is_bad_when_the_expert_never_does(tmp_path):

@@ -264,6 +264,18 @@ def test_each_optimiser_has_its_own_rate_and_its_own_clipping(name, rate):
     np.testing.assert_allclose(step, rate * clipped / (np.abs(clipped) + 1e-8), atol=1e-3 * rate)
 
 
+def test_each_tensor_can_be_clipped_on_its_own():
+    def gradients(**settings):
+        cql, state, batch, _ = recorded_problem("lagrange", **settings)
+        return jax.jit(functools.partial(gradients_of, cql.update))(state, batch, KEY)[0]
+
+    whole = clipped_update()[0]
+    norms = [np.linalg.norm(tensor) for tensor in jax.tree.leaves(whole)]
+    limit = float(np.median(norms))
+    expected = jax.tree.map(lambda g: g * limit / max(np.linalg.norm(g), limit), whole)
+    assert_close(gradients(grad_clip=limit, grad_clip_per="tensor"), expected)
+
+
 @functools.cache
 def clipped_update():
     rates = {"actor_lr": 0.1, "critic_lr": 0.02, "alpha_lr": 0.003, "grad_clip": 1e-8}

@@ -11,9 +11,11 @@ from helpers import PLANT, command_line, final_arrays, linear, make_batch, same_
 
 import offbeat
 from offbeat import DIAYN, InputError
-from offbeat.algorithms.diayn import Classifier
+from offbeat.base.store import under
+from offbeat.envs.wrappers import WithSkill
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import State
+from offbeat.runs.checkpoints import load_latest
 
 POINT = "offbeat/PointGoal-v0"
 SPEC = Spec(observation_size=8, action_size=1, steps=1, columns=(0, 0, 0, 0, 4))
@@ -22,12 +24,12 @@ ROWS = np.hstack([np.zeros((4, 4)), np.eye(4)]), np.hstack([np.eye(4), np.eye(4)
 BATCH = make_batch(ROWS[0], np.zeros((4, 1)), np.full(4, 99), ROWS[1], np.zeros(4))
 
 
-def update(weights, **settings):
+def update(weights, batch=BATCH, **settings):
     algorithm = DIAYN(num_skills=4, hidden=(4,), **settings)
     networks = algorithm.init(jax.random.key(0), SPEC).networks
-    networks["discriminator"] = Classifier(linear(weights), (0, 1, 2, 3))
+    networks["discriminator"] = dataclasses.replace(networks["discriminator"], net=linear(weights))
     state = State.init(networks, 1, ["critics"])
-    return algorithm.update(state, BATCH, jax.random.key(0))
+    return algorithm.update(state, batch, jax.random.key(0))
 
 
 @pytest.mark.parametrize(("certainty", "reward"), [(0, 0), (50, math.log(4))])
@@ -43,6 +45,31 @@ def test_the_classifier_learns_from_the_next_state_at_its_own_rate():
     state, _ = update(np.zeros((4, 4)), discriminator_lr=0.5)
     weight = state.networks["discriminator"].net.layers[0].weight
     np.testing.assert_allclose(weight, np.eye(4) - 0.5, atol=1e-4)
+
+
+def test_a_slow_plants_changes_tell_skills_apart_where_its_states_cannot():
+    start = np.hstack([np.full((4, 4), 3), np.eye(4)])
+    following = start + np.hstack([0.01 * np.eye(4), np.zeros((4, 4))])
+    batch = make_batch(start, np.zeros((4, 1)), np.zeros(4), following, np.zeros(4))
+    weights = np.vstack([np.zeros((4, 4)), np.eye(4)])
+    metrics = update(weights, batch, discriminator_inputs="state-change")[1]
+    # A column changes in one row of four, so by twice its root mean square.
+    assert metrics["discriminator_loss"] == pytest.approx(math.log(1 + 3 * math.exp(-2)), 1e-3)
+
+
+@pytest.mark.parametrize(("noise", "accuracy"), [(0, 1), (1, 0.552), (100, 0.25)])
+def test_noise_hides_skills_that_lie_close(noise, accuracy):
+    """0.552 is the chance that N(1, 1) exceeds three draws of N(0, 1)."""
+    batch = jax.tree.map(lambda x: np.repeat(x, 1000, axis=0), BATCH)
+    metrics = update(np.eye(4), batch, discriminator_noise=noise)[1]
+    assert metrics["discriminator_accuracy"] == pytest.approx(accuracy, abs=0.025)
+
+
+@pytest.mark.parametrize(("hold", "changes"), [(None, []), (4, [4, 8, 12, 16, 20])])
+def test_a_skill_lasts_for_its_hold(hold, changes):
+    env = WithSkill(gym.make(POINT), 1000, hold)
+    skills = [env.reset(seed=0)[0][1], *(env.step(np.zeros(2))[0][1] for _ in range(20))]
+    assert (np.flatnonzero(np.diff(skills)) + 1).tolist() == changes
 
 
 # Three columns, of which the second is one-hot, and then the skill.
@@ -84,7 +111,8 @@ def test_skills_part_ways_in_the_chosen_column(tmp_path):
 def train(out, env=TANKS, **settings):
     settings = {"steps": 150, "warmup_steps": 100, "checkpoint_every": 125} | settings
     skills = {} if "init_from" in settings else {"num_skills": 3}
-    algorithm = DIAYN(hidden=(8,), batch_size=8, **skills)
+    noisy = {"discriminator_inputs": "state-change", "discriminator_noise": 1, "skill_hold": 3}
+    algorithm = DIAYN(hidden=(8,), batch_size=8, **skills, **noisy)
     return offbeat.train(algorithm, env=env, out=out, num_envs=2, **settings | QUIET)
 
 
@@ -98,6 +126,13 @@ def test_a_run_ignores_rewards(run, tmp_path):
         tmp_path, lambda: gym.wrappers.TransformReward(gym.make(TANKS), lambda r: -9 * r)
     )
     assert same_arrays(final_arrays(scaled.path), final_arrays(run.path))
+
+
+def test_a_run_changes_skills_within_its_episodes(run):
+    ring = under("experience/ring", load_latest(run.path).online.arrays)
+    before, after = (ring[name][:150, -1] for name in ("observations", "next_observations"))
+    # At most every third step draws a skill, and two draws in three give another.
+    assert 0.1 < np.mean(before != after) < 0.3
 
 
 def test_a_run_resumes_exactly(run, tmp_path):

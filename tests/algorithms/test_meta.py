@@ -20,6 +20,7 @@ from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import FactoredCritic
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.nn.encoder import ContextEncoder, kl_from_prior
+from offbeat.nn.mlp import MLP
 from offbeat.replay.multitask import SkillBatch, TaskBatch
 from offbeat.replay.transition import Transition
 from offbeat.spaces.actions import Heads
@@ -30,7 +31,7 @@ BOTH = pytest.mark.parametrize("kind", [PEARL, Kant])
 
 
 def make(kind, **settings):
-    return kind(**SMALL | ({"num_skills": 2} if kind is Kant else {}) | settings)
+    return kind(**SMALL | ({"num_skills": 2} if issubclass(kind, Kant) else {}) | settings)
 
 
 def task_batch(algorithm, tasks=2):
@@ -101,7 +102,8 @@ def worked_out(algorithm, networks):
 
 
 def test_kant_takes_exact_expectations_over_skills():
-    algorithm, heads = make(Kant, use_information_bottleneck=False, alpha=0.5), Heads((2,))
+    settings = {"use_information_bottleneck": False, "alpha": 0.5, "policy_std_reg_coeff": 7}
+    algorithm, heads = make(Kant, **settings), Heads((2,))
     critics = linear([[1, 0], [0, 1]]), linear([[0, 0], [0, 0]], 0.25)
     networks = {
         "actor": CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), heads),
@@ -114,7 +116,7 @@ def test_kant_takes_exact_expectations_over_skills():
     expected = {
         "critic_loss": np.mean((chosen - targets) ** 2) + np.mean((0.25 - targets) ** 2),
         "value_loss": np.mean((s + 0.5 - soft) ** 2),
-        "actor_loss": 1e-3 * math.log(3) ** 2 / 2 - soft.mean(),
+        "actor_loss": 1e-3 * math.log(3) ** 2 / 2 + 7 * (entropy - math.log(2)) ** 2 - soft.mean(),
     }
     assert {name: losses[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
@@ -148,7 +150,8 @@ def test_the_bottleneck_is_summed_over_tasks():
     np.testing.assert_allclose(codes, 1 + 0.5**0.5 * jax.random.normal(KEY, (3, 1)), rtol=1e-5)
 
 
-REASONER = make(Kant, kl_lambda=0, policy_mean_reg_coeff=0, skills_reason_reward_scale=4)
+UNPENALISED = {"kl_lambda": 0, "policy_mean_reg_coeff": 0, "policy_std_reg_coeff": 0}
+REASONER = make(Kant, **UNPENALISED, skills_reason_reward_scale=4, reasoning_lr=0.02)
 
 
 @functools.cache
@@ -164,6 +167,29 @@ def test_skill_reasoning_moves_the_controller_and_the_encoder():
     assert reached(moves) == {"actor", "encoder"}
 
 
+@pytest.mark.parametrize(("progress", "rate"), [(0, 0.02), (0.5, 0.01)])
+def test_adaptations_large_gradients_do_not_shrink_skill_reasonings_steps(progress, rate):
+    state = advanced(REASONER, 0)[0]
+    huge = jax.tree.map(lambda x: 1e3 + 0 * x, state.networks)
+    before = REASONER.descend(state, huge)
+    batch = dataclasses.replace(skill_batch(REASONER), progress=progress)
+    after = REASONER.update(before, batch, KEY)[0]
+    for name in "actor", "encoder":
+        moves = jax.tree.map(jnp.subtract, after.networks[name], before.networks[name])
+        largest = max(np.abs(move).max() for move in jax.tree.leaves(moves))
+        assert largest == pytest.approx(rate, rel=2e-3)
+
+
+def test_more_paths_do_not_tilt_skill_reasoning_toward_the_prior():
+    algorithm = dataclasses.replace(REASONER, kl_lambda=2)
+    networks, batch = advanced(REASONER, 0)[0].networks, skill_batch(REASONER)
+    networks = networks | {"actor": CategoricalActor(linear([[1, 0], [0, 0]]), Heads((2,)))}
+    parts = batch.context, batch.present, batch.observations, batch.skills
+    many = SkillBatch(*(jnp.concatenate([part] * 8) for part in parts))
+    few, many = (algorithm.reasoning_loss(networks, paths, KEY)[0] for paths in (batch, many))
+    assert many == pytest.approx(float(few), rel=1e-5)
+
+
 @pytest.mark.parametrize(("column", "read"), [(-1, False), (-2, False), (-3, True)])
 def test_skill_reasoning_cannot_read_the_answer(column, read):
     (state, _, metrics), batch = reasoned(), skill_batch(REASONER)
@@ -176,10 +202,10 @@ def test_the_skill_reasoning_loss_in_closed_form():
     actor = CategoricalActor(linear([[0, 0], [0, 0]], jnp.log(jnp.array([1.0, 3.0]))), Heads((2,)))
     networks, batch = advanced(REASONER, 0)[0].networks | {"actor": actor}, skill_batch(REASONER)
     loss = REASONER.reasoning_loss(networks, batch, KEY)[0]
-    assert loss == pytest.approx(4 * (0.75**2 + 0.25**2) / 2)
+    assert loss == pytest.approx(4 * (0.75**2 + 0.25**2))
     penalised = dataclasses.replace(REASONER, kl_lambda=2, policy_mean_reg_coeff=3)
     blank = networks["encoder"](batch.context.at[:, :, -2:].set(0), batch.present)
-    added = float(2 * kl_from_prior(blank).sum()) + 3 * math.log(3) ** 2 / 2
+    added = float(2 * kl_from_prior(blank).sum() / len(batch.skills)) + 3 * math.log(3) ** 2 / 2
     assert penalised.reasoning_loss(networks, batch, KEY)[0] - loss == pytest.approx(
         added, rel=1e-4
     )
@@ -263,6 +289,59 @@ def test_alpha_weighs_the_entropy():
     usual, hot = first_metrics(), first_metrics(alpha=30)
     gain = usual["actor_loss"] - hot["actor_loss"]
     assert gain == pytest.approx(29 * float(usual["entropy"]), rel=1e-4)
+
+
+@pytest.mark.parametrize(("progress", "alpha"), [(0, 32), (0.5, 8), (1, 2)])
+def test_alpha_falls_exponentially_over_the_run(progress, alpha):
+    def measured(**settings):
+        algorithm = make(PEARL, **settings)
+        state, batch = advanced(make(PEARL), 0)[0], task_batch(algorithm)
+        batch = dataclasses.replace(batch, progress=progress)
+        losses, metrics = algorithm.losses(state.networks, state.targets["value"], batch, KEY)
+        return losses["actor_loss"], metrics["entropy"]
+
+    (cold, entropy), (hot, _) = measured(alpha=0), measured(alpha=32, alpha_decay=1 / 16)
+    assert cold - hot == pytest.approx(alpha * float(entropy), rel=1e-4)
+
+
+@pytest.mark.parametrize(("schedule", "rate"), [("cosine", 2.5e-4), ("constant", 1e-3)])
+def test_the_rates_two_thirds_through_a_run(schedule, rate):
+    algorithm = make(PEARL, lr_schedule=schedule)
+    before, batch = advanced(make(PEARL), 0)[0], task_batch(algorithm)
+    after = algorithm.update(before, dataclasses.replace(batch, progress=2 / 3), KEY)[0]
+    moves = jax.tree.map(lambda x, y: np.abs(x - y).max(), before.networks, after.networks)
+    assert [max(jax.tree.leaves(part)) for part in moves.values()] == pytest.approx(
+        [rate] * 5, rel=5e-3
+    )
+
+
+class Halved(MLP):
+    def __call__(self, x, *rest):
+        return super().__call__(x, *rest) / 2
+
+    def to_numpy(self):
+        *layers, (weight, bias) = super().to_numpy()
+        return *layers, (weight / 2, bias / 2)
+
+
+class Squashed(MLP):
+    def __call__(self, x, *rest):
+        return jnp.sin(9 * super().__call__(x, *rest))
+
+
+@BOTH
+@pytest.mark.parametrize(("part", "name"), [("encoder", "encoder"), ("controller", "actor")])
+def test_a_subclass_replaces_a_network_with_any_that_a_policy_can_store(kind, part, name):
+    def deploy(network):
+        algorithm = make(type("Own", (kind,), {f"{part}_class": network}))
+        state = algorithm.init(KEY, SPEC)
+        own = {n for n in ("encoder", "actor") if isinstance(state.networks[n].net, network)}
+        algorithm.policy(state), algorithm.encoder(state)
+        return own
+
+    assert deploy(Halved) == {name}
+    with pytest.raises(InputError, match=r"Squashed.to_numpy\(\) gives layers that compute"):
+        deploy(Squashed)
 
 
 @pytest.mark.parametrize(
@@ -352,6 +431,7 @@ def test_any_of_optaxs_optimizers():
         ({"optimizer": "lbfgs"}, "cannot be used"),
         ({"optimizer": optax.adam(0.1)}, "not yet given a rate"),
         ({"use_information_bottleneck": False, "kl_lambda": 1}, "`kl_lambda` does nothing"),
+        ({"skill_reasoning": False, "reasoning_lr": 1}, "`reasoning_lr` does nothing"),
         ({"skill_reasoning": False, "num_skills_sample": 1}, "`num_skills_sample` does nothing"),
     ],
 )

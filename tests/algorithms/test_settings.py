@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import PLANT, policy_of, set_up_run, tank_data
 
-from offbeat import BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
+from offbeat import AIRL, BC, CQL, IQL, SAC, DecQN, InputError, ReBRAC, REValueD
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
 from offbeat.learner.compiled import learn, sample
 from offbeat.learner.state import to_arrays
@@ -40,7 +40,9 @@ OTHER_VALUES = {
     "reward_inputs": "state-action", "reward_hidden": (3,), "shaping": "none",
     "shaping_hidden": (3,), "empowerment_weight": 1, "generator_reward": "f", "absorbing": False,
     "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
-    "discriminator_delay": 1,
+    "discriminator_delay": 1, "reward_observations": (0,), "penalty_on": "logit", "sparsity": 5,
+    "center_log_density": False, "discriminator_schedule": "constant", "demo_share": 0.75,
+    "cloning_weight": 50, "grad_clip_per": "tensor",
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,
@@ -48,6 +50,8 @@ NEEDS = {
     "priority_epsilon": PRIORITIZED,
     "lagrangian_thresh": {"lagrangian": True},
     "primitives": {"actor": "mcp"},
+    "center_log_density": {"log_density_bound": 5},
+    "grad_clip_per": {"grad_clip": 1e-7},
     "empowerment_weight": {"shaping": "empowerment"},
 }
 # A shared setting is tried on the first algorithm that has it, and again where an algorithm's
@@ -270,6 +274,9 @@ def test_any_other_setting_changes_what_is_learned(field, name):
         (CQL, {"penalty_gradient": "exact", "penalty_draws": 4}, "`penalty_gradient` sampled"),
         (CQL, {"min_q_weight": 0, "lagrangian": True}, "`min_q_weight` above 0"),
         (CQL, {"cal_ql": True, "discount": 1}, "`discount` below 1"),
+        (CQL, {"grad_clip_per": "tensor"}, "without `grad_clip`"),
+        (AIRL, {"center_log_density": False}, "`log_density_bound` above 0"),
+        (AIRL, {"gradient_penalty": 0, "penalty_on": "logit"}, "`gradient_penalty` above 0"),
         (SAC, {"alpha": 0.2, "target_entropy": -1}, "`alpha` fixes the temperature"),
         (DecQN, {"tau": 0.1, "target_period": 5}, "Give one of them"),
         (DecQN, {"tau": 100}, "`tau`"),

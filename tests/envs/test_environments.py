@@ -85,6 +85,19 @@ def test_the_disabled_ant_has_two_short_legs(ants):
     assert disabled.model.body_pos[ankle].tolist() == [-0.1, -0.1, 0]
 
 
+@pytest.mark.parametrize("name", ["CustomAnt", "DisabledAnt"])
+@pytest.mark.parametrize(("version", "friction", "steps"), [(0, 1, 1000), (1, 1.5, 500)])
+def test_each_version_of_the_ants_has_its_friction_and_length(name, version, friction, steps):
+    env = make_env(f"offbeat/{name}-v{version}")
+    assert env.spec.max_episode_steps == steps
+    ant = copy.deepcopy(env.unwrapped)
+    assert ant.model.actuator_gear[0, 0] == (1 if name == "DisabledAnt" else 30)
+    ant.reset(seed=0)
+    while not ant.data.ncon:
+        ant.step(np.zeros(8))
+    assert ant.data.contact.friction[0, 0] == friction
+
+
 def test_a_copy_of_the_disabled_ant_is_disabled(ants):
     assert copy.deepcopy(ants[1]).model.actuator_gear[0, 0] == 1
 

@@ -109,6 +109,14 @@ def test_plain_config_with_its_own_input(train, tmp_path):
     assert offbeat.Run(tmp_path / "run").config.items() >= expected.items()
 
 
+@pytest.mark.parametrize(
+    ("config", "per"),
+    [({"grad_clip": 1}, "tensor"), ({"grad_clip": 1, "framework": "torch"}, None), ({}, None)],
+)
+def test_gradients_are_clipped_as_the_framework_does(config, per):
+    assert translate({"bc_iters": 1} | config).values.get("grad_clip_per") == per
+
+
 def test_later_versions_keys():
     buffer = {
         "type": "MultiAgentPrioritizedReplayBuffer",

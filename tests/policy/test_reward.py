@@ -34,8 +34,7 @@ from offbeat.spaces.kinds import Box
 from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}
-# The expert's pumps are often at a bound, where the default clip on log π makes learning swing.
-STEADY = {"discriminator_lr": 1e-3, "discriminator_delay": 1, "log_density_bound": 2}
+QUICK = {"discriminator_lr": 1e-3, "discriminator_delay": 1}
 REVERSED = "plants:ReversedTank-v0"
 
 
@@ -45,8 +44,9 @@ def train(algorithm, out, **settings):
 
 @pytest.fixture(scope="module")
 def airl(tmp_path_factory):
-    data, algorithm = Dataset.from_arrays(**tank_demos()), AIRL(**LEARNING, **STEADY)
-    return train(algorithm, tmp_path_factory.mktemp("airl"), data=data, steps=3000)
+    data, algorithm = Dataset.from_arrays(**tank_demos()), AIRL(**LEARNING, **QUICK)
+    schedule = {"steps": 3000, "checkpoint_every": 400, "warmup_steps": 500}
+    return train(algorithm, tmp_path_factory.mktemp("airl"), data=data, **schedule)
 
 
 def untrained(inputs="state", absorbing=True):
@@ -93,6 +93,45 @@ def test_it_labels_logs_that_have_no_rewards(airl, tmp_path):
     tuned = train(IQL(), tmp_path / "b", init_from=run, online_steps=0, logs_share=0)
     assert load_latest(tuned.path).scalers.reward == load_latest(run.path).scalers.reward
     assert tuned.config["reward_from"] == str(run.path / "reward.safetensors")
+
+
+def test_each_checkpoint_after_the_warm_up_leaves_its_reward(airl, tmp_path):
+    files, rows = sorted(airl.path.glob("checkpoints/reward-*")), tank_logs()["observations"]
+    assert [int(file.stem[7:]) for file in files] == [*range(800, 3000, 400), 3000]
+    early, last, final = (load_reward(source)(rows) for source in (files[0], files[-1], airl))
+    assert np.array_equal(last, final) and not np.allclose(early, final, atol=0.1)
+    run = train(SAC(**SMALL), tmp_path, reward_from=files[0], steps=0)
+    np.testing.assert_array_equal(load_reward(run)(rows), early)
+
+
+FAR = "far from those that it was fitted on"
+
+
+def test_a_reward_knows_its_states_and_warns_once_about_others(airl, caplog):
+    reward, near = load_reward(airl), tank_demos()["observations"]
+    assert reward.is_familiar(near).all() and not reward.is_familiar([1000, 5000])
+    reward(near)
+    assert FAR not in caplog.text
+    for _ in range(2):
+        reward(near + np.array([0, 5000]))
+    assert caplog.text.count(FAR) == 1 and "100% of 300 states" in caplog.text
+
+
+@pytest.mark.parametrize(("env", "warned"), [(PLANT, False), ("families:FarTank-v0", True)])
+@pytest.mark.parametrize("source", ["simulator", "logs"])
+def test_a_run_is_warned_of_states_that_the_reward_never_saw(source, env, warned, airl, tmp_path):
+    settings = {"env": env, "reward_from": airl, "eval_episodes": 0}
+    if source == "simulator":
+        run = train(SAC(**SMALL), tmp_path, steps=100, warmup_steps=100, **settings)
+    else:
+        data = offbeat.collect("random", env=env, steps=100, out=tmp_path / "logs")
+        run = train(IQL(**SMALL), tmp_path / "run", data=data, steps=0, **settings)
+    assert sum(FAR in warning for warning in run.summary["warnings"]) == warned
+
+
+def test_a_reward_with_no_record_of_its_states_does_not_call_them_familiar():
+    with pytest.raises(InputError, match="no record"):
+        untrained()[0].is_familiar([1, 2])
 
 
 def test_an_ending_that_was_never_seen_has_no_learned_worth(airl, tmp_path):

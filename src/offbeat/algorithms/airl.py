@@ -41,11 +41,14 @@ T = TypeVar("T")
 # Among few, all may matter, and imitation is so easy that with cloning the discriminator would
 # see too little failure to learn a reward from.
 FEW_OBSERVATIONS = 8
-_USUAL = (
-    {"gradient_penalty": 10.0, "sparsity": 0.0, "cloning_weight": 0.0},
-    {"gradient_penalty": 1.0, "sparsity": 0.15, "cloning_weight": 5.0},
-)
 _EMPOWERMENT_BOUND = 10  # on its log densities
+
+
+def _usual_weights(observations: int) -> dict[str, Any]:
+    if observations <= FEW_OBSERVATIONS:
+        return {"gradient_penalty": 10.0, "sparsity": 0.0, "cloning_weight": 0.0}
+    sparsity = min(observations / 200, 0.15)
+    return {"gradient_penalty": 1.0, "sparsity": sparsity, "cloning_weight": 30.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,14 +122,16 @@ class AIRL(Imitation, RelabellingSAC):
         None,
         "The weight of a group lasso that makes the reward and the shaping depend on few "
         f"observations. By default it is 0 for up to {FEW_OBSERVATIONS} observations, and else "
-        "0.15.",
+        "their number over 200, at most 0.15.",
         at_least=0,
     )
     log_density_bound: float = setting(
         0.0,
-        "In the discriminator's logit, log π is clipped to ± this, and then centred. 0 leaves it "
-        "out.",
+        "In the discriminator's logit, log π is clipped to ± this. 0 leaves it out.",
         at_least=0,
+    )
+    center_log_density: bool = setting(
+        True, "Subtract the batch's mean from that log π, so that it cannot make terminating pay."
     )
     discriminator_lr: float = setting(3e-4, "The discriminator's learning rate.", above=0)
     discriminator_schedule: Literal["cosine", "constant"] = setting(
@@ -145,10 +150,11 @@ class AIRL(Imitation, RelabellingSAC):
     cloning_weight: float | None = setting(
         None,
         "The weight of a behaviour cloning loss on the actor. It fades as --anchor does. By "
-        f"default it is 0 for up to {FEW_OBSERVATIONS} observations, and else 5.",
+        f"default it is 0 for up to {FEW_OBSERVATIONS} observations, and else 30.",
         at_least=0,
     )
     batch_size: int = SAC.default("batch_size", 128)
+    discount: float = SAC.default("discount", 0.97)
     initial_alpha: float = SAC.default("initial_alpha", 0.2)
     layer_norm: bool = SAC.default("layer_norm", True)
     actor_schedule: Literal["cosine", "constant"] = SAC.default("actor_schedule", "cosine")
@@ -160,6 +166,8 @@ class AIRL(Imitation, RelabellingSAC):
         super().__post_init__()
         penalised = self.gradient_penalty != 0
         self.require(penalised, "a --gradient-penalty above 0", "penalty_norm", "penalty_on")
+        bounded = self.log_density_bound > 0
+        self.require(bounded, "a --log-density-bound above 0", "center_log_density")
         if self.absorbing and not 0 < self.discount < 1:
             raise InputError(
                 "absorbing states need a --discount above 0 and below 1. Give one, or "
@@ -174,16 +182,17 @@ class AIRL(Imitation, RelabellingSAC):
         # Checked only now, since saved weights may have decided the shaping.
         self.require(self.shaping != "none", "--shaping learned or empowerment", "shaping_hidden")
         self.require(self.shaping == "empowerment", "--shaping empowerment", "empowerment_weight")
-        usual: dict[str, Any] = _USUAL[spec.observation_size > FEW_OBSERVATIONS]
+        usual = _usual_weights(spec.observation_size)
         usual = {name: value for name, value in usual.items() if getattr(self, name) is None}
         hidden = self._hidden(spec)[0]
         return dataclasses.replace(super()._resolved(spec), reward_hidden=hidden, **usual)
 
     @classmethod
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
-        former = {"sparsity": 0.0, "demo_share": 0.0, "cloning_weight": 0.0}
+        former: dict[str, Any] = {"sparsity": 0.0, "demo_share": 0.0, "cloning_weight": 0.0}
         former |= {"discriminator_schedule": "constant", "reward_observations": None}
         former |= {"penalty_on": "logit"} if stored.get("gradient_penalty") else {}
+        former |= {"center_log_density": False} if stored.get("log_density_bound") else {}
         return super()._migrated({**former, **stored})
 
     def _hidden(self, spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -283,7 +292,7 @@ class AIRL(Imitation, RelabellingSAC):
             log_densities = jnp.clip(policy.log_density(batch.actions), -bound, bound)
             # The reward takes on their mean, but only for the living, since the absorbing state
             # has none. Actions that saturate would then make dying pay.
-            log_densities -= log_densities.mean()
+            log_densities -= log_densities.mean() if self.center_log_density else 0
         parts = batch.observations, batch.actions, batch.next_observations, batch.discounts
         transitions = DiscriminatorInputs(*parts, log_densities)
         return transitions.absorbed(self.discount) if self.absorbing else transitions

@@ -38,7 +38,7 @@ class Classifier(eqx.Module):
         seen = np.array(self.seen)
         if self.change_scale is None:
             return after[:, seen]
-        scale = self.change_scale + 1e-6
+        scale = self.change_scale[None] + 1e-6
         return ops.concatenate([after[:, seen], (after - before)[:, seen] / scale], axis=1)
 
     def __call__(self, features: Float[Array, "batch features"]) -> Float[Array, "batch skills"]:

@@ -285,10 +285,7 @@ class MetaAlgorithm(ValueAlgorithm):
             return jnp.stack(list(losses.values())).sum(), losses | metrics
 
         gradients, metrics = jax.grad(total, has_aux=True)(state.networks)
-        share = self._lr_share(batch.progress)
-        for name, gradient in gradients.items():
-            state = state.optimize(name, gradient, self._optimizer(name), share)
-        return state.follow("value", self.tau), metrics
+        return self.descend(state, gradients, batch.progress).follow("value", self.tau), metrics
 
     def losses(
         self, networks: Networks, target_value: MLP, batch: TaskBatch, key: PRNGKeyArray
@@ -335,6 +332,11 @@ class MetaAlgorithm(ValueAlgorithm):
         latents = belief.draw(jax.random.normal(key, belief.mean.shape))
         losses = {"kl_loss": self.kl_lambda * kl_from_prior(belief).sum()}
         return latents, losses, {"code_variance": belief.variance.mean()}
+
+    def descend(self, state: State, gradients: Networks, progress: Scalar | float = 0.0) -> State:
+        for name, gradient in gradients.items():
+            state = state.optimize(name, gradient, self._optimizer(name), self._lr_share(progress))
+        return state
 
     def _lr_share(self, progress: Scalar | float) -> Scalar | float:
         """What is left of each learning rate."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+from pathlib import Path
 
 import gymnasium as gym
 import jax
@@ -18,8 +19,10 @@ from offbeat.learner.algorithm import Spec
 from offbeat.policy.policy import params_of
 from offbeat.replay.multitask import HostTaskBuffers, MetaBatchShape, MultiTaskBuffer, SkillBuffer
 from offbeat.runs.checkpoints import Checkpoint, load_latest
+from offbeat.training.configs import make_config
 from offbeat.training.regimes.meta_buffers import TaskBuffers
 from offbeat.training.regimes.meta_epochs import phases
+from offbeat.training.setup import set_up
 
 SCHEDULE = {"steps": 400, "log_every": 50, "eval_every": 150, "progress": False}
 KANT = Kant(
@@ -190,6 +193,21 @@ def test_the_posterior_is_inferred_once_in_its_period(period, steps, train, monk
     counts |= {"num_steps_prior": 1, "num_steps_posterior": 6, "update_post_train": period}
     train(PEARL(**TINY | counts), env=lambda: Watched(log, limit=1), steps=11, eval_episodes=0)
     assert inferred == steps
+
+
+def test_updates_know_how_much_of_the_run_came_before_their_epoch(train, monkeypatch):
+    shares, upload = [], TaskBuffers.task_buffer
+    monkeypatch.setattr(TaskBuffers, "task_buffer", lambda *a: shares.extend(a[1:]) or upload(*a))
+    # Episodes have one step, so the first epoch has four, and each later one six.
+    algorithm = PEARL(**TINY | {"num_initial_steps": 1})
+    train(algorithm, env=lambda: Watched([], limit=1), steps=20, eval_episodes=0)
+    assert shares == [0, 4 / 20, 10 / 20, 16 / 20]
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(10, 150_000), (100, 250_000), (1000, 500_000)])
+def test_longer_episodes_get_more_steps(limit, steps):
+    config = make_config(PEARL(), {"env": TANKS, "max_episode_steps": limit}, frozenset())
+    assert set_up(config, Path("unwritten"), None, None).job.schedule.steps == steps
 
 
 def test_the_replay_size_bounds_the_buffers(train):
