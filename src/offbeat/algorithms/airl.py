@@ -45,10 +45,13 @@ _EMPOWERMENT_BOUND = 10  # on its log densities
 
 
 def _usual_weights(observations: int) -> dict[str, Any]:
-    if observations <= FEW_OBSERVATIONS:
-        return {"gradient_penalty": 10.0, "sparsity": 0.0, "cloning_weight": 0.0}
-    sparsity = min(observations / 200, 0.15)
-    return {"gradient_penalty": 1.0, "sparsity": sparsity, "cloning_weight": 30.0}
+    many = observations > FEW_OBSERVATIONS
+    return {
+        "gradient_penalty": 1.0 if many else 10.0,
+        "sparsity": min(observations / 200, 0.15) if many else 0.0,
+        "pruning": 0.25 if many else 0.0,
+        "cloning_weight": 30.0 if many else 0.0,
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +128,14 @@ class AIRL(Imitation, RelabellingSAC):
         "their number over 200, at most 0.15.",
         at_least=0,
     )
+    pruning: float | None = setting(
+        None,
+        "In the run's second half, the reward drops each observation whose slope is under this "
+        f"share of the steepest. By default it is 0 for up to {FEW_OBSERVATIONS} observations, and "
+        "else 0.25.",
+        at_least=0,
+        below=1,
+    )
     log_density_bound: float = setting(
         0.0,
         "In the discriminator's logit, log π is clipped to ± this. 0 leaves it out.",
@@ -191,6 +202,7 @@ class AIRL(Imitation, RelabellingSAC):
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         former: dict[str, Any] = {"sparsity": 0.0, "demo_share": 0.0, "cloning_weight": 0.0}
         former |= {"discriminator_schedule": "constant", "reward_observations": None}
+        former |= {"pruning": 0.0}
         former |= {"penalty_on": "logit"} if stored.get("gradient_penalty") else {}
         former |= {"center_log_density": False} if stored.get("log_density_bound") else {}
         return super()._migrated({**former, **stored})
@@ -201,27 +213,25 @@ class AIRL(Imitation, RelabellingSAC):
 
     def _mask(self, spec: Spec) -> RewardMask:
         """By now the regime has turned any names among `reward_observations` into numbers."""
-        if not self.reward_observations:
-            return RewardMask()
-        owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
-        hidden = np.flatnonzero(~np.isin(owners, [int(n) for n in self.reward_observations]))
-        if self.reward_inputs == "state-next-state":
-            hidden = np.append(hidden, hidden + spec.observation_size + self.absorbing)
-        return RewardMask(tuple(hidden.tolist()))
+        state = np.ones(spec.observation_size + self.absorbing, np.float32)
+        if self.reward_observations:
+            owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
+            state[: len(owners)] = np.isin(owners, [int(n) for n in self.reward_observations])
+        rest = {"state": [], "state-action": [1] * spec.action_size, "state-next-state": state}
+        return RewardMask(jnp.array(np.append(state, rest[self.reward_inputs]), jnp.float32))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         sac_key, reward_key, shaping_key, inverse_key = jax.random.split(key, 4)
         state, (reward, shaping) = spec.observation_size + self.absorbing, self._hidden(spec)
-        rest = {"state": 0, "state-action": spec.action_size, "state-next-state": state}
         networks = super().init(sac_key, spec).networks
-        network = spec.mlp(reward_key, (state + rest[self.reward_inputs], *reward, 1))
-        # With zero weights for the hidden inputs, the saved reward needs no mask.
         networks["reward_mask"] = mask = self._mask(spec)
-        first = mask(network.layers[0].weight.T).T
+        networks["reward"] = spec.mlp(reward_key, (len(mask.kept), *reward, 1))
         if self.absorbing:
             # These weights stay zero until a termination is seen, which tells if one ever was.
-            first = first.at[state - 1].set(0)
-        networks["reward"] = eqx.tree_at(lambda net: net.layers[0].weight, network, first)
+            first = networks["reward"].layers[0].weight
+            networks["reward"] = eqx.tree_at(
+                lambda net: net.layers[0].weight, networks["reward"], first.at[state - 1].set(0)
+            )
         if self.shaping != "none":
             networks["shaping"] = spec.mlp(shaping_key, (state, *shaping, 1))
         if self.shaping != "empowerment":
@@ -232,7 +242,9 @@ class AIRL(Imitation, RelabellingSAC):
         return State.init(networks, spec.steps, targets=["critics", "shaping"])
 
     def _reward(self, state: State) -> RewardNetwork:
-        layers = state.networks["reward"].to_numpy()
+        # With zero weights for the inputs that it drops, the saved reward needs no mask.
+        (weight, bias), *rest = state.networks["reward"].to_numpy()
+        layers = (np.asarray(state.networks["reward_mask"].kept)[:, None] * weight, bias), *rest
         return RewardNetwork(self.reward_inputs, self.absorbing, self.discount, layers)
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -330,6 +342,8 @@ class AIRL(Imitation, RelabellingSAC):
             n: state.networks[n] for n in ("reward", "shaping", "inverse") if n in state.networks
         }
         gradients, metrics = jax.grad(loss, has_aux=True)(own)
+        if self.pruning:
+            state = self.pruned(state, mixed)
         rate = self.discriminator_lr
         rate = state.falling(rate) if self.discriminator_schedule == "cosine" else rate
         for name, gradient in gradients.items():
@@ -349,6 +363,14 @@ class AIRL(Imitation, RelabellingSAC):
             lassos = (group_lasso(slopes) for slopes in (reward, shaping) if slopes is not None)
             terms["sparsity_loss"] = self.sparsity * sum(lassos, jnp.float32(0))
         return terms
+
+    def pruned(self, state: State, x: DiscriminatorInputs) -> State:
+        """The lasso leaves faint slopes, which far from the data add up to a reward to exploit."""
+        discriminator, size = self.discriminator(state.networks, state), x.states.shape[1]
+        slopes = discriminator.slopes(x, size - self.absorbing)[0]
+        share = jnp.where(state.progress >= 0.5, self.pruning or 0.0, 0.0)
+        mask = state.networks["reward_mask"].pruned(slopes, share)
+        return dataclasses.replace(state, networks=state.networks | {"reward_mask": mask})
 
     def empowerment_errors(
         self, networks: dict[str, Any], x: DiscriminatorInputs

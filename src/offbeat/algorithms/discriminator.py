@@ -55,12 +55,17 @@ class DiscriminatorInputs(eqx.Module):
 
 
 class RewardMask(eqx.Module):
-    """Zeroes the reward's inputs that it may not depend on, so that their weights never learn."""
+    """Holds at 0, which is their mean, the inputs that the reward may not depend on."""
 
-    hidden: tuple[int, ...] = eqx.field(static=True, default=())
+    kept: Float[Array, "inputs"]  # 1 or 0
 
     def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows inputs"]:
-        return x.at[:, jnp.array(self.hidden)].set(0) if self.hidden else x
+        return x * self.kept[None]
+
+    def pruned(self, slopes: Slopes, share: Scalar) -> "RewardMask":
+        """Without those of the first inputs whose slope is under this share of the steepest."""
+        sizes = _sizes(slopes)
+        return RewardMask(self.kept.at[: len(sizes)].multiply(sizes >= share * sizes.max()))
 
 
 class Discriminator(eqx.Module):
@@ -70,12 +75,12 @@ class Discriminator(eqx.Module):
     shaping: MLP | None
     next_shaping: MLP | None  # for s', if that has a network of its own
     inputs: RewardInputs = eqx.field(static=True)
-    mask: RewardMask = RewardMask()
+    mask: RewardMask | None = None
 
     def g(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         rest = {"state": [], "state-action": [x.actions], "state-next-state": [x.next_states]}
         inputs = jnp.concatenate([x.states, *rest[self.inputs]], axis=1)
-        return self.reward(self.mask(inputs))[:, 0]
+        return self.reward(self.mask(inputs) if self.mask else inputs)[:, 0]
 
     def f(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         if self.shaping is None:
@@ -118,7 +123,11 @@ def gradient_penalty(slopes: Slopes, norm: float) -> Scalar:
 
 def group_lasso(slopes: Slopes) -> Scalar:
     """The sum of each input's root-mean-square slope. For a linear function it is the L1 norm."""
-    return jnp.sqrt(jnp.square(slopes).mean(axis=0) + 1e-12).sum()
+    return _sizes(slopes).sum()
+
+
+def _sizes(slopes: Slopes) -> Float[Array, "size"]:
+    return jnp.sqrt(jnp.square(slopes).mean(axis=0) + 1e-12)
 
 
 def _absorbing_state(size: int) -> Float[Array, "size"]:

@@ -49,6 +49,10 @@ class Kant(MetaAlgorithm):
         at_most=MOST_SKILLS,
     )
     reward_scale: float = MetaAlgorithm.default("reward_scale", 15.0)
+    # At PEARL's α, the softmax saturates at once, and its gradient cannot undo a wrong choice.
+    alpha: float = MetaAlgorithm.default("alpha", 8.0)
+    # With larger rewards, the critics' loss would drown this one in the encoder.
+    reward_prediction_weight: float = MetaAlgorithm.default("reward_prediction_weight", 1500.0)
     policy_std_reg_coeff: float = setting(
         1e-3,
         "The weight of the penalty on the squared gap between the controller's entropy and a "
@@ -61,9 +65,9 @@ class Kant(MetaAlgorithm):
         "Begin each epoch by teaching the controller to name the skill that made a trajectory.",
     )
     skills_reason_reward_scale: float = setting(
-        1.0, "The weight of the skill reasoning loss.", above=0
+        3.0, "The weight of the skill reasoning loss.", above=0
     )
-    reasoning_lr: float = setting(1e-4, "The learning rate of skill reasoning.", above=0)
+    reasoning_lr: float = setting(5e-4, "The learning rate of skill reasoning.", above=0)
     num_skills_sample: int = setting(
         2,
         "The number of skills that each epoch collects trajectories of.",
@@ -78,8 +82,10 @@ class Kant(MetaAlgorithm):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        unused = "skills_reason_reward_scale", "num_skills_sample", "num_skills_reason_steps"
-        self.require(self.skill_reasoning, "--skill-reasoning", "reasoning_lr", *unused)
+        unused = ["reasoning_lr", "num_skills_sample", "num_skills_reason_steps"]
+        # Older configs, and the reference's, hold a weight of 1 whether or not they reason.
+        unused += ["skills_reason_reward_scale"] * (self.skills_reason_reward_scale != 1)
+        self.require(self.skill_reasoning, "--skill-reasoning", *unused)
 
     @classmethod
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -73,10 +73,16 @@ class MetaAlgorithm(ValueAlgorithm):
     batch_size: int = setting(
         32, "The number of transitions of each task in an update.", at_least=1, at_most=65_536
     )
-    discount: float = ValueAlgorithm.default("discount", 0.9)
+    discount: float | None = setting(  # type: ignore[assignment]
+        None,
+        "The discount factor γ. By default its horizon 1 / (1 - γ) is half an episode, from 10 to "
+        "25 steps.",
+        at_least=0,
+        at_most=1,
+    )
     tau: float = ValueAlgorithm.default("tau", 0.05)
     reward_scale: float = ValueAlgorithm.default("reward_scale", 5.0)
-    alpha: float = setting(1.0, "The entropy temperature α at the start.", at_least=0)
+    alpha: float = setting(0.5, "The entropy temperature α at the start.", at_least=0)
     alpha_decay: float = setting(
         0.05,
         "α falls exponentially, to this share of its first value at the end of the run. The "
@@ -204,6 +210,9 @@ class MetaAlgorithm(ValueAlgorithm):
             counts[name] = (spec.time_limit or USUAL_EPISODE) if given is None else given
         collected = self.num_tasks_sample * sum(counts[name] for name in _STAGES)
         counts["num_steps_per_epoch"] = self.num_steps_per_epoch or min(-(-collected // 4), 10**6)
+        if self.discount is None:
+            # A gait needs the longer horizon, and a short one is quicker to learn.
+            counts["discount"] = 1 - 1 / min(max((spec.time_limit or USUAL_EPISODE) / 2, 10), 25)
         return dataclasses.replace(super()._resolved(spec), **counts)
 
     @classmethod

@@ -204,7 +204,7 @@ def test_updates_know_how_much_of_the_run_came_before_their_epoch(train, monkeyp
     assert shares == [0, 4 / 20, 10 / 20, 16 / 20]
 
 
-@pytest.mark.parametrize(("limit", "steps"), [(10, 150_000), (100, 250_000), (1000, 500_000)])
+@pytest.mark.parametrize(("limit", "steps"), [(10, 150_000), (150, 225_000), (1000, 300_000)])
 def test_longer_episodes_get_more_steps(limit, steps):
     config = make_config(PEARL(), {"env": TANKS, "max_episode_steps": limit}, frozenset())
     assert set_up(config, Path("unwritten"), None, None).job.schedule.steps == steps

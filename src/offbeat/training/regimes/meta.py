@@ -26,7 +26,7 @@ from offbeat.training.schedule import Schedule, steps_of
 from offbeat.training.warm_start import Initialization, saved_checkpoint
 
 # The posterior improves between episodes, so a family with long ones needs more steps.
-_USUAL_EPISODES, _MOST_USUAL_STEPS = 2500, 500_000
+_USUAL_EPISODES, _MOST_USUAL_STEPS = 1500, 300_000
 
 
 class TaskFamilyRegime(Regime):

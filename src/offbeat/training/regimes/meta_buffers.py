@@ -104,7 +104,8 @@ class TaskBuffers:
         starts = steps[:: (hold := algorithm.steps_per_action)]
         lengths = np.diff(starts, append=len(steps))
         ended = (steps == steps[-1]) & episode.terminated
-        rewards = scaler(episode.rewards, ended, algorithm.discount)
+        discount = cast(float, algorithm.discount)
+        rewards = scaler(episode.rewards, ended, discount)
         standard = (episode.rewards - scaler.center) * (scaler.scale / algorithm.reward_scale)
         inputs = scalers.observation(episode.observations)
         if algorithm.skills:
@@ -112,8 +113,8 @@ class TaskBuffers:
         else:
             actions = scalers.action.to_network(episode.actions)
         numbers = (
-            np.add.reduceat(rewards * algorithm.discount ** (steps % hold), starts),
-            np.where(ended[starts + lengths - 1], 0.0, algorithm.discount**lengths),
+            np.add.reduceat(rewards * discount ** (steps % hold), starts),
+            np.where(ended[starts + lengths - 1], 0.0, discount**lengths),
             np.add.reduceat(standard, starts) / lengths,
         )
         return np.column_stack([inputs[starts], actions, inputs[starts + lengths], *numbers])
