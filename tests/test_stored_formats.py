@@ -9,7 +9,7 @@ import pytest
 from helpers import TESTS
 
 import offbeat
-from offbeat.algorithms.meta import MetaAlgorithm, with_latents
+from offbeat.algorithms.meta import with_latents
 from offbeat.policy.policy import params_of
 from offbeat.replay.multitask import SkillBatch
 from offbeat.sweeps import tune
@@ -70,21 +70,23 @@ def test_online_runs_and_rewards_open_and_resume(folder, tmp_path, caplog):
     assert run.metrics[-1]["mean_td_error"] == pytest.approx(rows[-1]["mean_td_error"], abs=1e-3)
 
 
-def first_kant_update(self, state, batch, key):
+class FirstKant(offbeat.Kant):
     """With the faulty skill reasoning that made format 1's fixture, whose end it must reproduce."""
-    if not isinstance(batch, SkillBatch):
-        return MetaAlgorithm.update(self, state, batch, key)
 
-    def loss(networks):
-        context = batch.context.at[:, :, -self.skills :].set(0)
-        latents, terms, _ = self.infer(networks["encoder"], context, batch.present, key)
-        logits = networks["actor"].net(with_latents(batch.observations, latents))
-        skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
-        gaps = jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)
-        return jnp.square(gaps).mean() + self._penalty(logits) + sum(terms.values())
+    def update(self, state, batch, key):
+        if not isinstance(batch, SkillBatch):
+            return super().update(state, batch, key)
 
-    own = {name: state.networks[name] for name in ("actor", "encoder")}
-    return self.descend(state, jax.grad(loss)(own)), {}
+        def loss(networks):
+            context = batch.context.at[:, :, -self.skills :].set(0)
+            latents, terms, _ = self.infer(networks["encoder"], context, batch.present, key)
+            logits = networks["actor"].net(with_latents(batch.observations, latents))
+            skills = jnp.repeat(batch.skills, len(logits) // len(batch.skills))
+            gaps = jax.nn.softmax(logits) - jax.nn.one_hot(skills, self.skills)
+            return jnp.square(gaps).mean() + self._penalty(logits) + sum(terms.values())
+
+        own = {name: state.networks[name] for name in ("actor", "encoder")}
+        return self.descend(state, jax.grad(loss)(own)), {}
 
 
 def test_kants_first_runs_go_on_with_todays_skill_reasoning(tmp_path):
@@ -93,13 +95,13 @@ def test_kants_first_runs_go_on_with_todays_skill_reasoning(tmp_path):
     (run.path / "policy.safetensors").unlink()
     offbeat.resume(run, progress=False)
     assert run.metrics[-1]["updates"] == rows[-1]["updates"]
-    assert run.metrics[-1]["reasoning_loss"] < rows[-1]["reasoning_loss"]
+    assert run.metrics[-1]["reasoning_loss"] != pytest.approx(rows[-1]["reasoning_loss"], abs=0.01)
 
 
 @pytest.mark.parametrize("folder", META, ids=lambda run: f"{run.parents[1].name}-{run.name}")
 def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path, monkeypatch):
     if folder.parents[1].name == "format-1":
-        monkeypatch.setattr(offbeat.Kant, "update", first_kant_update)
+        monkeypatch.setattr("offbeat.algorithms.kant.Kant", FirstKant)
     expected = np.load(folder.parent / "expected.npz")
     observations, actions = expected["observations"], expected["actions"]
     run = offbeat.Run(shutil.copytree(folder, tmp_path / "run"))

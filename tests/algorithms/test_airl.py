@@ -23,12 +23,18 @@ from plants import tank_demos
 
 import offbeat
 from offbeat import AIRL, BC, Dataset, InputError
-from offbeat.algorithms.discriminator import Discriminator, DiscriminatorInputs, group_lasso
+from offbeat.algorithms.discriminator import (
+    Discriminator,
+    DiscriminatorInputs,
+    RewardMask,
+    group_lasso,
+)
 from offbeat.base.store import under
 from offbeat.data.load import load
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.learner.algorithm import Spec
+from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
 from offbeat.runs.checkpoints import load_latest
@@ -49,6 +55,7 @@ def state_with(algorithm, **networks):
     """π is tanh N(0, 1), and the named networks are as given."""
     state = algorithm.init(KEY, Spec(1, 1, 10))
     networks = state.networks | {"actor": SquashedActor(linear([[0, 0]]))} | networks
+    networks["reward_mask"] = RewardMask(jnp.ones(len(networks["reward"].layers[0].weight)))
     return type(state).init(networks, 10, list(state.targets))
 
 
@@ -114,17 +121,35 @@ def test_sparsity_is_the_l1_norm_of_a_linear_reward_and_shaping():
     assert_close(added["shaping"].layers[0].weight[:, 0], np.full(2, -0.5))
 
 
+@pytest.mark.parametrize(
+    ("step", "pruning", "kept"),
+    [(4, 0.25, [1, 1, 1]), (5, 0.25, [1, 1, 0]), (5, 0.5, [1, 0, 0]), (5, 0, [1, 1, 1])],
+)
+def test_from_halfway_the_reward_drops_its_faint_observations(step, pruning, kept):
+    algorithm, weights = AIRL(pruning=pruning, discriminator_lr=1e-12), [-10, 3, 2, 0.1]
+    state = algorithm.init(KEY, Spec(3, 1, 10))
+    state = State.init(state.networks | {"reward": linear(weights)}, 10, ["critics"])
+    batch = make_batch(np.ones((2, 3)), [[0], [0]], [0, 0], np.ones((2, 3)), [0.5, 0.5])
+    x = algorithm.transitions(state, batch)
+    state = dataclasses.replace(state, step=jnp.int32(step))
+    state = algorithm.move_discriminator(state, x, x, KEY)[0]
+    # The last input marks the absorbing state, and is never dropped.
+    expected = np.array([*kept, 1]) * weights
+    assert_close(algorithm._reward(state).layers[0][0][:, 0], expected)
+    assert_close(algorithm.discriminator(state.networks, state).g(x)[0], expected[:3].sum())
+
+
 def test_the_lasso_prefers_slopes_that_keep_to_one_input():
     assert_close(group_lasso(jnp.array([[2.0, 0], [-2, 0]])), 2)
     assert_close(group_lasso(jnp.array([[2.0, 0], [0, -2]])), 2 * np.sqrt(2))
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"), [(8, (10, 0, 0)), (9, (1, 0.045, 30)), (99, (1, 0.15, 30))]
+    ("size", "expected"), [(8, (10, 0, 0, 0)), (9, (1, 0.045, 0.25, 30)), (99, (1, 0.15, 0.25, 30))]
 )
 def test_the_number_of_observations_decides_the_settings_that_are_left_open(size, expected):
     found = AIRL()._resolved(Spec(size, 1, 10))
-    assert (found.gradient_penalty, found.sparsity, found.cloning_weight) == expected
+    assert (found.gradient_penalty, found.sparsity, found.pruning, found.cloning_weight) == expected
     assert AIRL(sparsity=0.3)._resolved(Spec(size, 1, 10)).sparsity == 0.3
 
 
@@ -421,7 +446,7 @@ def reward_of_some(out, observations, inputs="state"):
 def test_the_reward_depends_only_on_the_named_observations(named, used, inputs, tmp_path):
     run = reward_of_some(tmp_path, named, inputs)
     reward, rows = offbeat.load_reward(run), np.array([[1000, 0], [1000.001, 0], [1000, 50]])
-    usual, *moved = reward(rows, next_observation=rows)
+    usual, *moved = (reward(row, next_observation=row) for row in rows)
     assert [value != usual for value in moved] == [used == 0, used == 1]
     # An observation that it ignores cannot make a state unfamiliar.
     assert reward.is_familiar([[1001, 0], [1000, 1e4]]).tolist() == [used != 0, used != 1]
@@ -433,7 +458,7 @@ def test_the_reward_depends_only_on_the_named_observations(named, used, inputs, 
 
 def test_a_one_hot_observation_is_hidden_whole():
     spec = Spec(5, 1, 10, columns=(0, 3, 0))
-    assert AIRL(reward_observations=(0, 2))._mask(spec).hidden == (1, 2, 3)
+    assert AIRL(reward_observations=(0, 2))._mask(spec).kept.tolist() == [1, 0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -444,6 +469,26 @@ def test_an_unclear_observation_for_the_reward_is_refused(named, words, tmp_path
     with pytest.raises(InputError, match=words):
         reward_of_some(tmp_path, [named])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sparse_reward_ignores_an_observation_that_the_task_does_not_involve(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def with_noise(x):
+        return np.concatenate([x, rng.normal(size=(*x.shape[:-1], 1))], axis=-1)
+
+    def env():
+        space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        return gym.wrappers.TransformObservation(gym.make(PLANT), with_noise, space)
+
+    logs = tank_demos()
+    logs |= {name: with_noise(logs[name]) for name in ("observations", "next_observations")}
+    settings = {"sparsity": 0.15, "pruning": 0.25, "gradient_penalty": 1, "discriminator_lr": 3e-3}
+    algorithm, data = AIRL(**SMALL, **settings), Dataset.from_arrays(**logs, env=env)
+    run = offbeat.train(algorithm, data=data, env=env, steps=1500, out=tmp_path, progress=False)
+    rows = [[1000, 0, 0], [1000.001, 0, 0], [1000, 50, 0], [1000, 0, 30]]
+    best, first, second, noisy = offbeat.load_reward(run)(rows)
+    assert noisy == best and max(first, second) < best - 0.5
 
 
 def test_learns_that_ending_is_bad_when_the_expert_never_does(tmp_path):

@@ -91,7 +91,9 @@ def worked_out(algorithm, networks):
     s, following = batch.transitions.observations[:, 0], batch.transitions.next_observations[:, 0]
     z = np.repeat(batch.context[:, :, 0].mean(axis=1), 3)
     predicted = np.mean((z + 2 * following - batch.transitions.extras["standard_rewards"]) ** 2)
-    assert losses["reward_prediction_loss"] == pytest.approx(300 * float(predicted), rel=1e-5)
+    assert losses["reward_prediction_loss"] == pytest.approx(
+        algorithm.reward_prediction_weight * float(predicted), rel=1e-5
+    )
     return (
         losses,
         batch,
@@ -123,7 +125,7 @@ def test_kant_takes_exact_expectations_over_skills():
 
 def test_pearl_losses_in_closed_form():
     penalties = {"policy_mean_reg_coeff": 2, "policy_std_reg_coeff": 0.1}
-    algorithm = make(PEARL, use_information_bottleneck=False, **penalties)
+    algorithm = make(PEARL, use_information_bottleneck=False, alpha=1, **penalties)
     networks = {
         "actor": SquashedActor(linear([[0, 0], [0, 0]], jnp.array([0.3, -1.0]))),
         "critics": (linear([1, 1, 2]), linear([0, 0, 0], 0.25)),
@@ -288,7 +290,7 @@ def first_metrics(**settings):
 def test_alpha_weighs_the_entropy():
     usual, hot = first_metrics(), first_metrics(alpha=30)
     gain = usual["actor_loss"] - hot["actor_loss"]
-    assert gain == pytest.approx(29 * float(usual["entropy"]), rel=1e-4)
+    assert gain == pytest.approx(29.5 * float(usual["entropy"]), rel=1e-4)
 
 
 @pytest.mark.parametrize(("progress", "alpha"), [(0, 32), (0.5, 8), (1, 2)])
@@ -302,6 +304,19 @@ def test_alpha_falls_exponentially_over_the_run(progress, alpha):
 
     (cold, entropy), (hot, _) = measured(alpha=0), measured(alpha=32, alpha_decay=1 / 16)
     assert cold - hot == pytest.approx(alpha * float(entropy), rel=1e-4)
+
+
+@pytest.mark.parametrize(("limit", "discount"), [(5, 0.9), (40, 0.95), (1000, 0.96), (None, 0.96)])
+def test_the_discount_follows_the_length_of_episodes(limit, discount):
+    spec = dataclasses.replace(SPEC, time_limit=limit)
+    assert PEARL()._resolved(spec).discount == pytest.approx(discount)
+    assert PEARL(discount=0.5)._resolved(spec).discount == 0.5
+
+
+def test_the_references_weight_is_welcome_without_skill_reasoning():
+    assert not Kant(skill_reasoning=False, skills_reason_reward_scale=1).skill_reasoning
+    with pytest.raises(InputError, match="does nothing"):
+        Kant(skill_reasoning=False, skills_reason_reward_scale=2)
 
 
 @pytest.mark.parametrize(("schedule", "rate"), [("cosine", 2.5e-4), ("constant", 1e-3)])

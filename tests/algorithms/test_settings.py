@@ -42,7 +42,7 @@ OTHER_VALUES = {
     "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
     "discriminator_delay": 1, "reward_observations": (0,), "penalty_on": "logit", "sparsity": 5,
     "center_log_density": False, "discriminator_schedule": "constant", "demo_share": 0.75,
-    "cloning_weight": 50, "grad_clip_per": "tensor",
+    "cloning_weight": 50, "pruning": 0.99, "grad_clip_per": "tensor",
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,

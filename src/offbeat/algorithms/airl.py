@@ -217,8 +217,9 @@ class AIRL(Imitation, RelabellingSAC):
         if self.reward_observations:
             owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
             state[: len(owners)] = np.isin(owners, [int(n) for n in self.reward_observations])
-        rest = {"state": [], "state-action": [1] * spec.action_size, "state-next-state": state}
-        return RewardMask(jnp.array(np.append(state, rest[self.reward_inputs]), jnp.float32))
+        actions = np.ones(spec.action_size, np.float32)
+        rest = {"state": [], "state-action": [actions], "state-next-state": [state]}
+        return RewardMask(jnp.concatenate([state, *rest[self.reward_inputs]]))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         sac_key, reward_key, shaping_key, inverse_key = jax.random.split(key, 4)
@@ -344,8 +345,8 @@ class AIRL(Imitation, RelabellingSAC):
         gradients, metrics = jax.grad(loss, has_aux=True)(own)
         if self.pruning:
             state = self.pruned(state, mixed)
-        rate = self.discriminator_lr
-        rate = state.falling(rate) if self.discriminator_schedule == "cosine" else rate
+        cosine = self.discriminator_schedule == "cosine"
+        rate = state.falling(self.discriminator_lr) if cosine else self.discriminator_lr
         for name, gradient in gradients.items():
             state = state.descend(name, gradient, rate, self.grad_clip)
         return state.follow("shaping", self.tau) if "shaping" in state.targets else state, metrics
