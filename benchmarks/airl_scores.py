@@ -70,9 +70,9 @@ def options(out):
     cases = [
         *(f"--reward-inputs {inputs}" for inputs in ("state-action", "state-next-state")),
         *(f"--shaping {shaping}" for shaping in ("none", "empowerment")),
-        *(f"--generator-reward {quantity}" for quantity in ("f", "logit", "softplus")),
+        *(f"--generator-reward {quantity}" for quantity in ("f", "softplus")),
         *("--actor mcp", "--actor mcp2", "--alpha 0.2", "--gradient-penalty 0"),
-        *("--penalty-on logit", "--sparsity 0.15", "--cloning-weight 5", "--demo-share 0"),
+        *("--penalty-on logit", "--sparsity 0.15"),
     ]
 
     def score(case, core):

@@ -68,7 +68,8 @@ MISTAKES = {
         "algorithms/test_airl.py",
         ("self.f(x) - x.log_densities", "self.f(x) + x.log_densities"),
         ("x.discounts * after", "after"),
-        ("sizes >= share * sizes.max()", "sizes >= share * sizes.mean()"),
+        ("pruning * self.slopes.max()", "pruning * self.slopes.mean()"),
+        ("- replay_labels * for_replay", "+ replay_labels * for_replay"),
         ("jnp.square(slopes).mean(axis=0)", "jnp.square(slopes).sum(axis=0)"),
     ),
     "airl": (

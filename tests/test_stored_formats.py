@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TESTS
+from helpers import TESTS, final_arrays, same_arrays
 
 import offbeat
 from offbeat.algorithms.meta import with_latents
+from offbeat.algorithms.registry import algorithm_class
+from offbeat.base.store import under
 from offbeat.policy.policy import params_of
 from offbeat.replay.multitask import SkillBatch
 from offbeat.sweeps import tune
@@ -121,6 +123,16 @@ def test_skills_and_adaptive_policies_open_and_resume(folder, tmp_path, monkeypa
     (run.path / "policy.safetensors").unlink()
     offbeat.resume(run, progress=False)
     check(1e-4)
+
+
+@pytest.mark.parametrize("name", ["online/airl", "meta/diayn", "meta/kant", "meta/pearl"])
+def test_a_run_from_before_todays_defaults_starts_another(name, tmp_path):
+    old = offbeat.Run(TESTS / "fixtures/format-1" / name)
+    algorithm, env = algorithm_class(old.config["algorithm"])(), old.config["env"]
+    settings = {"steps": 0, "eval_episodes": 0, "progress": False}
+    run = offbeat.train(algorithm, env=env, init_from=old, out=tmp_path, **settings)
+    before, after = (under("state/networks", final_arrays(one.path)) for one in (old, run))
+    assert same_arrays(before, {name: after[name] for name in before})
 
 
 each_folder_of_tables = pytest.mark.parametrize(

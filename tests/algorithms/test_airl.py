@@ -37,6 +37,7 @@ from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import q_values
+from offbeat.policy.reward import RewardNetwork
 from offbeat.runs.checkpoints import load_latest
 
 KEY = jax.random.key(0)
@@ -55,7 +56,8 @@ def state_with(algorithm, **networks):
     """π is tanh N(0, 1), and the named networks are as given."""
     state = algorithm.init(KEY, Spec(1, 1, 10))
     networks = state.networks | {"actor": SquashedActor(linear([[0, 0]]))} | networks
-    networks["reward_mask"] = RewardMask(jnp.ones(len(networks["reward"].layers[0].weight)))
+    inputs = len(networks["reward"].layers[0].weight)
+    networks["reward_mask"] = RewardMask((True,) * inputs, jnp.zeros(inputs - algorithm.absorbing))
     return type(state).init(networks, 10, list(state.targets))
 
 
@@ -121,22 +123,42 @@ def test_sparsity_is_the_l1_norm_of_a_linear_reward_and_shaping():
     assert_close(added["shaping"].layers[0].weight[:, 0], np.full(2, -0.5))
 
 
-@pytest.mark.parametrize(
-    ("step", "pruning", "kept"),
-    [(4, 0.25, [1, 1, 1]), (5, 0.25, [1, 1, 0]), (5, 0.5, [1, 0, 0]), (5, 0, [1, 1, 1])],
-)
-def test_from_halfway_the_reward_drops_its_faint_observations(step, pruning, kept):
+@pytest.mark.parametrize(("pruning", "kept"), [(0.25, [1, 1, 0]), (0.5, [1, 0, 0]), (0, [1, 1, 1])])
+def test_the_saved_reward_drops_its_faint_observations_and_the_generators_does_not(pruning, kept):
     algorithm, weights = AIRL(pruning=pruning, discriminator_lr=1e-12), [-10, 3, 2, 0.1]
     state = algorithm.init(KEY, Spec(3, 1, 10))
     state = State.init(state.networks | {"reward": linear(weights)}, 10, ["critics"])
     batch = make_batch(np.ones((2, 3)), [[0], [0]], [0, 0], np.ones((2, 3)), [0.5, 0.5])
     x = algorithm.transitions(state, batch)
-    state = dataclasses.replace(state, step=jnp.int32(step))
     state = algorithm.move_discriminator(state, x, x, KEY)[0]
     # The last input marks the absorbing state, and is never dropped.
-    expected = np.array([*kept, 1]) * weights
-    assert_close(algorithm._reward(state).layers[0][0][:, 0], expected)
-    assert_close(algorithm.discriminator(state.networks, state).g(x)[0], expected[:3].sum())
+    assert_close(algorithm._reward(state).layers[0][0][:, 0], np.array([*kept, 1]) * weights)
+    assert_close(algorithm.relabel(state, x)[0], -10 + 3 + 2)
+
+
+def test_an_observation_that_counts_only_in_the_next_state_is_in_use():
+    layers = linear([1, 0, 0, 9, 0, 5, 0, 9]).to_numpy()
+    assert RewardNetwork("state-next-state", True, 0.5, layers).used(3).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("smoothing", [0.2, 0.02])
+def test_the_reward_of_an_ending_that_the_expert_never_meets_stops_falling(smoothing):
+    rates = {"discriminator_lr": 0.03, "discriminator_schedule": "constant"}
+    algorithm = AIRL(shaping="none", discount=0.5, label_smoothing=smoothing, **rates)
+    state = state_with(algorithm, reward=linear([1, 0]))
+    expert, replay = (
+        algorithm.transitions(
+            state, make_batch(*[np.ones((64, 1))] * 2, [0] * 64, [[1]] * 64, ends)
+        )
+        for ends in ([0.5] * 64, [0.5, 0] * 32)
+    )
+
+    def update(step, state):
+        return algorithm.move_discriminator(state, expert, replay, jax.random.key(step))[0]
+
+    state = jax.jit(lambda state: jax.lax.fori_loop(0, 2000, update, state))(state)
+    absorbed = state.networks["reward"](jnp.eye(2))[1, 0]
+    np.testing.assert_allclose(absorbed, np.log(smoothing / (1 - smoothing)), atol=0.15)
 
 
 def test_the_lasso_prefers_slopes_that_keep_to_one_input():
@@ -145,12 +167,32 @@ def test_the_lasso_prefers_slopes_that_keep_to_one_input():
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"), [(8, (10, 0, 0, 0)), (9, (1, 0.045, 0.25, 30)), (99, (1, 0.15, 0.25, 30))]
+    ("size", "expected"), [(8, (10, 0, 0, 0)), (9, (1, 0.045, 0.3, 30)), (99, (1, 0.15, 0.3, 30))]
 )
 def test_the_number_of_observations_decides_the_settings_that_are_left_open(size, expected):
     found = AIRL()._resolved(Spec(size, 1, 10))
     assert (found.gradient_penalty, found.sparsity, found.pruning, found.cloning_weight) == expected
     assert AIRL(sparsity=0.3)._resolved(Spec(size, 1, 10)).sparsity == 0.3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"reward_observations": (1, 2)},
+        {"normalize_observations": False},
+        {"reward_inputs": "state-next-state"},
+        {"sparsity": 0},
+    ],
+)
+def test_nothing_is_pruned_unasked_where_slopes_would_mislead(settings):
+    assert AIRL(**settings)._resolved(Spec(20, 1, 10)).pruning == 0
+
+
+def test_a_logit_without_the_policys_density_gets_a_warning():
+    def cautions(**settings):
+        return AIRL(generator_reward="logit", **settings)._cautions(Spec(1, 1, 10))
+
+    assert "same as f" in cautions()[0] and not cautions(log_density_bound=5)
 
 
 def test_the_penalty_flattens_the_reward_in_proportion_to_its_weight():
@@ -191,7 +233,7 @@ def test_an_action_on_the_bound_has_a_bounded_log_density(settings, expected):
 def test_saturated_actions_do_not_make_dying_pay(settings, living):
     """Both sides are alike, so the best logit is 0, and g is log π: that is 0 once absorbed."""
     rates = {"discriminator_lr": 0.02, "discriminator_schedule": "constant"}
-    algorithm = AIRL(shaping="none", discount=0.5, **rates, **settings)
+    algorithm = AIRL(shaping="none", discount=0.5, label_smoothing=0, **rates, **settings)
     state = state_with(algorithm, reward=linear([1, 0]))
     batch = make_batch([[1]] * 64, [[1]] * 64, [0] * 64, [[1]] * 64, [0.5, 0] * 32)
     x = algorithm.transitions(state, batch)
@@ -448,6 +490,7 @@ def test_the_reward_depends_only_on_the_named_observations(named, used, inputs, 
     reward, rows = offbeat.load_reward(run), np.array([[1000, 0], [1000.001, 0], [1000, 50]])
     usual, *moved = (reward(row, next_observation=row) for row in rows)
     assert [value != usual for value in moved] == [used == 0, used == 1]
+    assert reward.used_observations == (used,)
     # An observation that it ignores cannot make a state unfamiliar.
     assert reward.is_familiar([[1001, 0], [1000, 1e4]]).tolist() == [used != 0, used != 1]
     weights = final_arrays(tmp_path)
@@ -458,7 +501,7 @@ def test_the_reward_depends_only_on_the_named_observations(named, used, inputs, 
 
 def test_a_one_hot_observation_is_hidden_whole():
     spec = Spec(5, 1, 10, columns=(0, 3, 0))
-    assert AIRL(reward_observations=(0, 2))._mask(spec).kept.tolist() == [1, 0, 0, 0, 1, 1]
+    assert AIRL(reward_observations=(0, 2))._mask(spec).kept(0).tolist() == [1, 0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize(

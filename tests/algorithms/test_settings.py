@@ -42,7 +42,7 @@ OTHER_VALUES = {
     "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
     "discriminator_delay": 1, "reward_observations": (0,), "penalty_on": "logit", "sparsity": 5,
     "center_log_density": False, "discriminator_schedule": "constant", "demo_share": 0.75,
-    "cloning_weight": 50, "pruning": 0.99, "grad_clip_per": "tensor",
+    "cloning_weight": 50, "grad_clip_per": "tensor",
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,
@@ -60,6 +60,7 @@ NEEDS = {
 PLAIN = [n for n in ALGORITHMS if algorithm_class(n)._regime in (None, "imitation")]
 OWNERS = {field: name for name in reversed(PLAIN) for field in algorithm_class(name).fields()}
 del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
+del OWNERS["pruning"], OWNERS["label_smoothing"]  # the saved reward, and endings: see test_airl.py
 REPEATS = [
     *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),
     *((field, "sac") for field in ("tau", "critic_lr", "alpha_lr", "grad_clip", "actor_lr")),
@@ -274,7 +275,7 @@ def test_any_other_setting_changes_what_is_learned(field, name):
         (CQL, {"penalty_gradient": "exact", "penalty_draws": 4}, "`penalty_gradient` sampled"),
         (CQL, {"min_q_weight": 0, "lagrangian": True}, "`min_q_weight` above 0"),
         (CQL, {"cal_ql": True, "discount": 1}, "`discount` below 1"),
-        (CQL, {"grad_clip_per": "tensor"}, "without `grad_clip`"),
+        (AIRL, {"absorbing": False, "label_smoothing": 0.1}, "without `absorbing`"),
         (AIRL, {"center_log_density": False}, "`log_density_bound` above 0"),
         (AIRL, {"gradient_penalty": 0, "penalty_on": "logit"}, "`gradient_penalty` above 0"),
         (SAC, {"alpha": 0.2, "target_entropy": -1}, "`alpha` fixes the temperature"),

@@ -117,6 +117,13 @@ def test_gradients_are_clipped_as_the_framework_does(config, per):
     assert translate({"bc_iters": 1} | config).values.get("grad_clip_per") == per
 
 
+def test_a_flag_can_turn_the_configs_clipping_off(train, tmp_path):
+    flags = "--data", tank_file(tmp_path), "--steps", 0, "--grad-clip", "none"
+    result = train("framework: tf\ngrad_clip: 40\n", *flags)
+    assert result.status == 0 and "does nothing without --grad-clip" in result.err
+    assert "framework" not in result.err
+
+
 def test_later_versions_keys():
     buffer = {
         "type": "MultiAgentPrioritizedReplayBuffer",

@@ -129,6 +129,20 @@ def test_a_run_is_warned_of_states_that_the_reward_never_saw(source, env, warned
     assert sum(FAR in warning for warning in run.summary["warnings"]) == warned
 
 
+@pytest.mark.parametrize(("strays", "warned"), [(1, False), (5, True)])
+def test_the_wrapper_judges_whole_episodes(strays, warned, airl, caplog):
+    offsets = iter([[0, 5000]] * strays + [[0, 0]] * 20)
+    plain = gym.make(PLANT)
+    moved = gym.wrappers.TransformObservation(
+        plain, lambda x: x + next(offsets), plain.observation_space
+    )
+    env = LearnedRewardWrapper(moved, airl)
+    env.reset(seed=0)
+    for _ in range(10):
+        env.step(np.array([0.05, -10]))
+    assert (FAR in caplog.text) == warned
+
+
 def test_a_reward_with_no_record_of_its_states_does_not_call_them_familiar():
     with pytest.raises(InputError, match="no record"):
         untrained()[0].is_familiar([1, 2])

@@ -1,9 +1,11 @@
 """A sweep's results, extending it, and the folders and resources that it refuses."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+from families import QUIET, TANKS, TINY
 from helpers import tank_file
 from sweep_helpers import finish_times, results, sweep_file
 
@@ -83,3 +85,21 @@ def test_bad_folders_and_resources_are_refused(cli, tmp_path, monkeypatch, flags
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/results.csv").write_text("mine")
     cli("sweep", sweep_file(tmp_path), *flags.split()).assert_refused(words)
+
+
+def test_seeds_that_are_added_keep_the_defaults_that_the_first_began_with(tmp_path):
+    def train(seeds, **changes):
+        settings = {"env": TANKS, "steps": 0, "out": tmp_path, "seeds_by": "vmap"} | QUIET
+        return offbeat.train_seeds(offbeat.PEARL(**TINY, **changes), seeds=seeds, **settings)
+
+    train([0])
+    manifest = json.loads((tmp_path / "runs.json").read_text())
+    first = manifest["runs"]["seed-0"]["config"]
+    del first["alpha_decay"], first["lr_schedule"]
+    first |= {"alpha": 1.0, "discount": 0.8}
+    (tmp_path / "runs.json").write_text(json.dumps(manifest))
+    expected = {"alpha": 1, "discount": 0.8, "alpha_decay": 1, "lr_schedule": "constant"}
+    for seeds in [0, 1], [0, 1, 2]:
+        assert train(seeds)[-1].config.items() >= expected.items()
+    with pytest.raises(offbeat.InputError, match="was started with alpha: 1\\.0, not 3"):
+        train([0], alpha=3)

@@ -41,17 +41,7 @@ T = TypeVar("T")
 # Among few, all may matter, and imitation is so easy that with cloning the discriminator would
 # see too little failure to learn a reward from.
 FEW_OBSERVATIONS = 8
-_EMPOWERMENT_BOUND = 10  # on its log densities
-
-
-def _usual_weights(observations: int) -> dict[str, Any]:
-    many = observations > FEW_OBSERVATIONS
-    return {
-        "gradient_penalty": 1.0 if many else 10.0,
-        "sparsity": min(observations / 200, 0.15) if many else 0.0,
-        "pruning": 0.25 if many else 0.0,
-        "cloning_weight": 30.0 if many else 0.0,
-    }
+_EMPOWERMENT_BOUND = 10  # on its log densities, where the logit has none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +97,13 @@ class AIRL(Imitation, RelabellingSAC):
         "Learn the reward of an absorbing state, so that the reward's sign does not decide "
         "whether terminating pays.",
     )
+    label_smoothing: float = setting(
+        0.01,
+        "Smooths the label of the replay's absorbing states, so that their reward settles near "
+        "the logarithm of this. Without it, that falls for ever if the expert never terminates.",
+        at_least=0,
+        below=0.5,
+    )
     gradient_penalty: float | None = setting(
         None,
         "The weight of the gradient penalty, which keeps the reward's slope near --penalty-norm. "
@@ -118,21 +115,21 @@ class AIRL(Imitation, RelabellingSAC):
     )
     penalty_on: Literal["reward", "logit"] = setting(
         "reward",
-        "Whose gradient the penalty bounds: the reward's, or the logit's, in which the shaping "
-        "can cancel the reward.",
+        "Whose gradient the penalty bounds: the reward's, or the logit's, in which a learned "
+        "shaping can cancel the reward. With other shapings they are the same.",
     )
     sparsity: float | None = setting(
         None,
         "The weight of a group lasso that makes the reward and the shaping depend on few "
-        f"observations. By default it is 0 for up to {FEW_OBSERVATIONS} observations, and else "
-        "their number over 200, at most 0.15.",
+        "observations. By default it is their number over 200, at most 0.15, for a reward of the "
+        f"state with over {FEW_OBSERVATIONS} of them, and else 0.",
         at_least=0,
     )
     pruning: float | None = setting(
         None,
-        "In the run's second half, the reward drops each observation whose slope is under this "
-        f"share of the steepest. By default it is 0 for up to {FEW_OBSERVATIONS} observations, and "
-        "else 0.25.",
+        "The saved reward drops each observation whose slope is under this share of the steepest. "
+        "By default it is 0.3 where --sparsity is above 0, unless observations are named or are "
+        "not normalised.",
         at_least=0,
         below=1,
     )
@@ -177,6 +174,7 @@ class AIRL(Imitation, RelabellingSAC):
         super().__post_init__()
         penalised = self.gradient_penalty != 0
         self.require(penalised, "a --gradient-penalty above 0", "penalty_norm", "penalty_on")
+        self.require(self.absorbing, "--absorbing", "label_smoothing")
         bounded = self.log_density_bound > 0
         self.require(bounded, "a --log-density-bound above 0", "center_log_density")
         if self.absorbing and not 0 < self.discount < 1:
@@ -193,7 +191,17 @@ class AIRL(Imitation, RelabellingSAC):
         # Checked only now, since saved weights may have decided the shaping.
         self.require(self.shaping != "none", "--shaping learned or empowerment", "shaping_hidden")
         self.require(self.shaping == "empowerment", "--shaping empowerment", "empowerment_weight")
-        usual = _usual_weights(spec.observation_size)
+        observations = len(spec.columns) or spec.observation_size
+        many, of_state = observations > FEW_OBSERVATIONS, self.reward_inputs == "state"
+        sparsity = min(observations / 200, 0.15) if many and of_state else 0.0
+        sparse = sparsity if self.sparsity is None else self.sparsity
+        prunes = sparse and self.normalize_observations and not self.reward_observations
+        usual: dict[str, Any] = {
+            "gradient_penalty": 1.0 if many else 10.0,
+            "sparsity": sparsity,
+            "pruning": 0.3 if prunes else 0.0,
+            "cloning_weight": 30.0 if many else 0.0,
+        }
         usual = {name: value for name, value in usual.items() if getattr(self, name) is None}
         hidden = self._hidden(spec)[0]
         return dataclasses.replace(super()._resolved(spec), reward_hidden=hidden, **usual)
@@ -202,10 +210,18 @@ class AIRL(Imitation, RelabellingSAC):
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
         former: dict[str, Any] = {"sparsity": 0.0, "demo_share": 0.0, "cloning_weight": 0.0}
         former |= {"discriminator_schedule": "constant", "reward_observations": None}
-        former |= {"pruning": 0.0}
+        former |= {"pruning": 0.0} | ({"label_smoothing": 0.0} if stored.get("absorbing") else {})
         former |= {"penalty_on": "logit"} if stored.get("gradient_penalty") else {}
         former |= {"center_log_density": False} if stored.get("log_density_bound") else {}
         return super()._migrated({**former, **stored})
+
+    def _cautions(self, spec: Spec) -> list[str]:
+        cautions = super()._cautions(spec)
+        if self.generator_reward == "logit" and not self.log_density_bound:
+            cautions.append(
+                "--generator-reward logit is the same as f with no --log-density-bound."
+            )
+        return cautions
 
     def _hidden(self, spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
         reward = self.reward_hidden or (min(self.widths(spec)[0], 64),) * 2
@@ -213,20 +229,21 @@ class AIRL(Imitation, RelabellingSAC):
 
     def _mask(self, spec: Spec) -> RewardMask:
         """By now the regime has turned any names among `reward_observations` into numbers."""
-        state = np.ones(spec.observation_size + self.absorbing, np.float32)
+        state = np.ones(spec.observation_size + self.absorbing, bool)
         if self.reward_observations:
             owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
             state[: len(owners)] = np.isin(owners, [int(n) for n in self.reward_observations])
-        actions = np.ones(spec.action_size, np.float32)
+        actions = np.ones(spec.action_size, bool)
         rest = {"state": [], "state-action": [actions], "state-next-state": [state]}
-        return RewardMask(jnp.concatenate([state, *rest[self.reward_inputs]]))
+        allowed = np.concatenate([state, *rest[self.reward_inputs]])
+        return RewardMask(tuple(allowed.tolist()), jnp.zeros(spec.observation_size))
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         sac_key, reward_key, shaping_key, inverse_key = jax.random.split(key, 4)
         state, (reward, shaping) = spec.observation_size + self.absorbing, self._hidden(spec)
         networks = super().init(sac_key, spec).networks
         networks["reward_mask"] = mask = self._mask(spec)
-        networks["reward"] = spec.mlp(reward_key, (len(mask.kept), *reward, 1))
+        networks["reward"] = spec.mlp(reward_key, (len(mask.allowed), *reward, 1))
         if self.absorbing:
             # These weights stay zero until a termination is seen, which tells if one ever was.
             first = networks["reward"].layers[0].weight
@@ -245,7 +262,8 @@ class AIRL(Imitation, RelabellingSAC):
     def _reward(self, state: State) -> RewardNetwork:
         # With zero weights for the inputs that it drops, the saved reward needs no mask.
         (weight, bias), *rest = state.networks["reward"].to_numpy()
-        layers = (np.asarray(state.networks["reward_mask"].kept)[:, None] * weight, bias), *rest
+        kept = np.asarray(state.networks["reward_mask"].kept(self.pruning or 0.0))
+        layers = (kept[:, None] * weight, bias), *rest
         return RewardNetwork(self.reward_inputs, self.absorbing, self.discount, layers)
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -263,7 +281,7 @@ class AIRL(Imitation, RelabellingSAC):
         state, metrics = occasionally(due, discriminate, state)
 
         # The simulator's reward goes into this one metric, and nowhere else.
-        learned = self.discriminator(state.networks, state).g(replay)
+        learned = self.discriminator(state.networks, state, self.pruning or 0.0).g(replay)
         metrics |= {"learned_reward": learned.mean()}
         metrics |= {"reward_correlation": _correlation(learned, batch.rewards[half:])}
         # SAC's batch is the last of the demonstrations, and the first of the replay's.
@@ -289,13 +307,18 @@ class AIRL(Imitation, RelabellingSAC):
         distance = jnp.square(cloned - batch.extras["demo_actions"]).sum(axis=1).mean()
         return self.cloning_weight * distance + (0 if pull is None else pull)
 
-    def discriminator(self, networks: dict[str, Any], state: State) -> Discriminator:
-        """With the weights in `networks`, except for those that its loss must not train."""
+    def discriminator(
+        self, networks: dict[str, Any], state: State, pruning: float = 0.0
+    ) -> Discriminator:
+        """With the weights in `networks`, except for those that its loss must not train.
+
+        Training never prunes, since the faint slopes are what leads the policy to the expert.
+        """
         shaping = networks.get("shaping"), None
         if self.shaping == "empowerment":
             shaping = state.networks["shaping"], state.targets["shaping"]
-        mask = state.networks["reward_mask"]
-        return Discriminator(networks["reward"], *shaping, self.reward_inputs, mask)
+        kept = state.networks["reward_mask"].kept(pruning)
+        return Discriminator(networks["reward"], *shaping, self.reward_inputs, kept)
 
     def transitions(self, state: State, batch: Transition) -> DiscriminatorInputs:
         log_densities = jnp.zeros_like(batch.discounts)
@@ -321,12 +344,14 @@ class AIRL(Imitation, RelabellingSAC):
         # Only real states are mixed. The absorbing one lies amid the expert's, so a limit on the
         # slope toward it would keep its reward high, and make dying pay.
         mixed = expert.mixed(replay, jax.random.uniform(mixing_key, expert.discounts.shape))
+        size, labels = expert.states.shape[1] - self.absorbing, jnp.zeros(1)
         if self.absorbing:
             expert, replay = expert.with_loops(expert_key), replay.with_loops(replay_key)
+            labels = self.label_smoothing * replay.states[:, -1]
 
         def loss(networks: dict[str, Any]) -> tuple[Scalar, dict[str, Array]]:
             discriminator = self.discriminator(networks, state)
-            metrics = discriminator.losses(expert, replay)
+            metrics = discriminator.losses(expert, replay, labels)
             total = metrics["discriminator_loss"] = metrics["expert_loss"] + metrics["replay_loss"]
             penalties = self.penalties(discriminator, mixed)
             total, metrics = total + sum(penalties.values()), metrics | penalties
@@ -343,8 +368,9 @@ class AIRL(Imitation, RelabellingSAC):
             n: state.networks[n] for n in ("reward", "shaping", "inverse") if n in state.networks
         }
         gradients, metrics = jax.grad(loss, has_aux=True)(own)
-        if self.pruning:
-            state = self.pruned(state, mixed)
+        slopes = self.discriminator(state.networks, state).slopes(mixed, size)[0]
+        mask = state.networks["reward_mask"].tracking(slopes)
+        state = dataclasses.replace(state, networks=state.networks | {"reward_mask": mask})
         cosine = self.discriminator_schedule == "cosine"
         rate = state.falling(self.discriminator_lr) if cosine else self.discriminator_lr
         for name, gradient in gradients.items():
@@ -365,14 +391,6 @@ class AIRL(Imitation, RelabellingSAC):
             terms["sparsity_loss"] = self.sparsity * sum(lassos, jnp.float32(0))
         return terms
 
-    def pruned(self, state: State, x: DiscriminatorInputs) -> State:
-        """The lasso leaves faint slopes, which far from the data add up to a reward to exploit."""
-        discriminator, size = self.discriminator(state.networks, state), x.states.shape[1]
-        slopes = discriminator.slopes(x, size - self.absorbing)[0]
-        share = jnp.where(state.progress >= 0.5, self.pruning or 0.0, 0.0)
-        mask = state.networks["reward_mask"].pruned(slopes, share)
-        return dataclasses.replace(state, networks=state.networks | {"reward_mask": mask})
-
     def empowerment_errors(
         self, networks: dict[str, Any], x: DiscriminatorInputs
     ) -> tuple[Float[Array, "batch"], Float[Array, "batch"]]:
@@ -382,7 +400,8 @@ class AIRL(Imitation, RelabellingSAC):
         logs = jnp.stack([inverse.log_density(x.actions), policy.log_density(x.actions)])
         if self.absorbing:  # where nothing is chosen, there is nothing to infer
             logs = jnp.where(x.states[None, :, -1] == 1, 0.0, logs)
-        inferred, chosen = jax.lax.stop_gradient(logs).clip(-_EMPOWERMENT_BOUND, _EMPOWERMENT_BOUND)
+        bound = self.log_density_bound or _EMPOWERMENT_BOUND
+        inferred, chosen = jax.lax.stop_gradient(logs).clip(-bound, bound)
         return jnp.square(inferred - chosen - networks["shaping"](x.states)[:, 0]), logs[0]
 
     def relabel(self, state: State, x: DiscriminatorInputs) -> Float[Array, "batch"]:

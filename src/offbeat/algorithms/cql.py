@@ -123,7 +123,6 @@ class CQL(SoftActorCritic):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require(self.lagrangian, "--lagrangian", "lagrangian_thresh")
-        self.require(bool(self.grad_clip), "--grad-clip", "grad_clip_per")
         sampled = self.penalty_gradient == "sampled"
         self.require(sampled, "--penalty-gradient sampled", "penalty_draws")
         self.require(self.min_q_weight > 0, "a --min-q-weight above 0", "lagrangian", "cal_ql")
@@ -151,12 +150,16 @@ class CQL(SoftActorCritic):
         return dataclasses.replace(super()._resolved(spec), bc_iters=warm_up)
 
     def _cautions(self, spec: Spec) -> list[str]:
-        if not 0 < spec.steps <= (self.bc_iters or 0):
-            return []
-        return [
-            f"All {spec.steps:,} updates fall in the warm-up of {self.bc_iters:,}, so the policy "
-            "will only clone the logs. Lower --bc-iters, or raise --steps."
-        ]
+        cautions = []
+        # Not refused, since an RLlib config brings it, and a flag may then turn the clipping off.
+        if self.grad_clip_per == "tensor" and not self.grad_clip:
+            cautions.append("--grad-clip-per does nothing without --grad-clip.")
+        if 0 < spec.steps <= (self.bc_iters or 0):
+            cautions.append(
+                f"All {spec.steps:,} updates fall in the warm-up of {self.bc_iters:,}, so the "
+                "policy will only clone the logs. Lower --bc-iters, or raise --steps."
+            )
+        return cautions
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
         networks: dict[str, Any]

@@ -55,17 +55,19 @@ class DiscriminatorInputs(eqx.Module):
 
 
 class RewardMask(eqx.Module):
-    """Holds at 0, which is their mean, the inputs that the reward may not depend on."""
+    """Which of its inputs the reward depends on. The others are held at 0, which is their mean."""
 
-    kept: Float[Array, "inputs"]  # 1 or 0
+    allowed: tuple[bool, ...] = eqx.field(static=True)
+    slopes: Float[Array, "size"]  # a running mean of their size, for the first inputs
 
-    def __call__(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows inputs"]:
-        return x * self.kept[None]
+    def tracking(self, slopes: Slopes) -> "RewardMask":
+        return RewardMask(self.allowed, 0.99 * self.slopes + 0.01 * _sizes(slopes))
 
-    def pruned(self, slopes: Slopes, share: Scalar) -> "RewardMask":
-        """Without those of the first inputs whose slope is under this share of the steepest."""
-        sizes = _sizes(slopes)
-        return RewardMask(self.kept.at[: len(sizes)].multiply(sizes >= share * sizes.max()))
+    def kept(self, pruning: float) -> Float[Array, "inputs"]:
+        """1 for each allowed input, unless its slope is under that share of the steepest."""
+        kept = jnp.array(self.allowed, jnp.float32)
+        steep = self.slopes >= pruning * self.slopes.max()
+        return kept.at[: len(steep)].multiply(steep) if pruning else kept
 
 
 class Discriminator(eqx.Module):
@@ -75,12 +77,12 @@ class Discriminator(eqx.Module):
     shaping: MLP | None
     next_shaping: MLP | None  # for s', if that has a network of its own
     inputs: RewardInputs = eqx.field(static=True)
-    mask: RewardMask | None = None
+    kept: Float[Array, "inputs"] | None = None  # 1 for the inputs that g sees, and else 0
 
     def g(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         rest = {"state": [], "state-action": [x.actions], "state-next-state": [x.next_states]}
         inputs = jnp.concatenate([x.states, *rest[self.inputs]], axis=1)
-        return self.reward(self.mask(inputs) if self.mask else inputs)[:, 0]
+        return self.reward(inputs if self.kept is None else inputs * self.kept[None])[:, 0]
 
     def f(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         if self.shaping is None:
@@ -91,13 +93,18 @@ class Discriminator(eqx.Module):
     def logits(self, x: DiscriminatorInputs) -> Float[Array, "batch"]:
         return self.f(x) - x.log_densities
 
-    def losses(self, expert: DiscriminatorInputs, replay: DiscriminatorInputs) -> dict[str, Scalar]:
-        """The logistic loss and the accuracy on each side."""
+    def losses(
+        self,
+        expert: DiscriminatorInputs,
+        replay: DiscriminatorInputs,
+        replay_labels: Float[Array, "#batch"] | float = 0.0,
+    ) -> dict[str, Scalar]:
+        """The logistic loss and the accuracy on each side. The expert's labels are 1."""
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), expert, replay)
         for_expert, for_replay = jnp.split(self.logits(both), [len(expert.states)])
         return {
             "expert_loss": jax.nn.softplus(-for_expert).mean(),
-            "replay_loss": jax.nn.softplus(for_replay).mean(),
+            "replay_loss": (jax.nn.softplus(for_replay) - replay_labels * for_replay).mean(),
             "expert_accuracy": (for_expert > 0).mean(),
             "replay_accuracy": (for_replay < 0).mean(),
         }

@@ -217,7 +217,11 @@ class MetaAlgorithm(ValueAlgorithm):
 
     @classmethod
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
-        return super()._migrated({"alpha_decay": 1.0, "lr_schedule": "constant", **stored})
+        if "alpha_decay" in stored:
+            return super()._migrated(stored)
+        former = {"alpha_decay": 1.0, "lr_schedule": "constant"}
+        steps = {"steps": cls._usual_steps} if stored.get("steps") is None else {}
+        return super()._migrated({**former, **stored, **steps})
 
     @abstractmethod
     def init_controller(self, key: PRNGKeyArray, inputs: int, spec: Spec) -> Networks:

@@ -5,10 +5,11 @@ import os
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.envs.info import EnvInfo
-from offbeat.policy.reward import Reward, check_fit, load_reward
+from offbeat.policy.reward import JUDGED_STEPS, Reward, check_fit, load_reward
 
 
 class LearnedRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -33,6 +34,7 @@ class LearnedRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 raise InputError(f"discount must be at least 0 and below 1, not {discount!r}.")
             self._ending = after_end * discount / (1 - discount)
         self._observation: Any = None
+        self._far: list[bool] = []
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -43,7 +45,12 @@ class LearnedRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, true_reward, terminated, truncated, info = self.env.step(action)
-        reward = float(self._reward(self._observation, action, observation, terminated))
+        reward, far = self._reward._judged(self._observation, action, observation, terminated)
+        self._far.append(bool(far))
+        if terminated or truncated or len(self._far) == JUDGED_STEPS:
+            self._reward._warn(np.array(self._far))
+            self._far = []
         self._observation = copy.deepcopy(observation)
+        paid = float(reward) + self._ending * bool(terminated)
         info = {**info, "true_reward": true_reward}
-        return observation, reward + self._ending * bool(terminated), terminated, truncated, info
+        return observation, paid, terminated, truncated, info

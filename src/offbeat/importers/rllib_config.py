@@ -83,7 +83,7 @@ def translate(values: Mapping[str, Any]) -> ImportedConfig:
     if "Prioritized" in str(flat.get("replay_buffer_config.type")):
         result.values["prioritized_replay"] = bool(flat.pop("replay_buffer_config.type"))
     # RLlib's TensorFlow CQL clips each tensor, and its PyTorch one each optimiser's whole gradient.
-    if flat.get("grad_clip") and flat.get("framework") != "torch":
+    if flat.get("grad_clip") and flat.pop("framework", "tf") != "torch":
         result.values["grad_clip_per"] = "tensor"
     ignored = []
     for key, value in flat.items():

@@ -26,6 +26,7 @@ REWARD_FILE = "reward.safetensors"
 # A learned reward is smooth, so it holds some way beyond the states that it was fitted on.
 _SLACK = 0.1
 _MOST_UNFAMILIAR = 0.2  # the share of states that may lie further out without a warning
+JUDGED_STEPS = 1000  # a simulator's are judged together, since exploration strays now and then
 
 RewardInputs = Literal["state", "state-action", "state-next-state"]
 
@@ -40,8 +41,10 @@ class RewardNetwork:
     layers: Layers
 
     def used(self, size: int) -> Bool[np.ndarray, "size"]:
-        """Which of the `size` inputs of s it may depend on."""
-        return self.layers[0][0][:size].any(axis=1)
+        """Which of the `size` inputs of a state it may depend on."""
+        used = self.layers[0][0].any(axis=1)
+        following = used[size + self.absorbing :][:size]
+        return used[:size] | following if self.inputs == "state-next-state" else used[:size]
 
     def detector(self, seen: Float[np.ndarray, "sample inputs"]) -> OODDetector:
         return OODDetector.fit(seen * self.used(seen.shape[1]), _SLACK)
@@ -120,6 +123,13 @@ class Reward:
         rest = {"state": [], "state-action": [action], "state-next-state": [state]}[self.inputs]
         return float(mlp(NUMPY, network.layers, np.concatenate([state, *rest]))[0])
 
+    @property
+    def used_observations(self) -> tuple[int, ...]:
+        """The numbers of the observation's columns that it depends on."""
+        transform = self._params.observation
+        owners = np.repeat(np.arange(len(transform.widths)), np.maximum(transform.widths, 1))
+        return tuple(np.unique(owners[self._params.network.used(transform.size)]).tolist())
+
     def __call__(
         self,
         observation: Any,
@@ -128,6 +138,14 @@ class Reward:
         terminated: Any = False,
     ) -> Float[np.ndarray, "*batch"]:
         """The reward of one step, or of each of a batch. What it does not depend on is ignored."""
+        rewards, far = self._judged(observation, action, next_observation, terminated)
+        self._warn(far)
+        return rewards
+
+    def _judged(
+        self, observation: Any, action: Any, next_observation: Any, terminated: Any
+    ) -> tuple[Float[np.ndarray, "*batch"], Bool[np.ndarray, "*batch"]]:
+        """The rewards, and which of the observations are unfamiliar."""
         rows, actions, following = finite_rows(self.observation_space, observation), None, None
         if self.inputs != "state":
             name = "action" if self.inputs == "state-action" else "next_observation"
@@ -138,11 +156,12 @@ class Reward:
             actions = following = finite_rows(space, given, name)
             if actions.shape[:-1] != rows.shape[:-1]:
                 raise InputError(f"observation and {name} differ in batch size. Make them equal.")
-        rewards = of_rows(self, rows, actions, following, terminated)[()]
-        if not self._warned and (warning := unfamiliar_warning(unfamiliar(self, rows))):
+        return of_rows(self, rows, actions, following, terminated)[()], unfamiliar(self, rows)
+
+    def _warn(self, far: Bool[np.ndarray, "*batch"]) -> None:
+        if not self._warned and (warning := unfamiliar_warning(far)):
             self._warned = True
             logger.warning(warning)
-        return rewards
 
     def is_familiar(self, observation: Any) -> Bool[np.ndarray, "*batch"]:
         """Whether each observation is near those that the reward was fitted on."""

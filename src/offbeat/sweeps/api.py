@@ -105,10 +105,31 @@ def resume_sweep(out: Path, device: str | None = None) -> SweepResults:
 def run_sweep(
     trials: Sequence[Trial], out: Path, request: Mapping[str, Any], overwrite: bool, progress: bool
 ) -> SweepResults:
-    if "tune" in read_manifest(out):
+    if "tune" in (manifest := read_manifest(out)):
         raise InputError(f"--out {out} is a folder of offbeat tune. Give another.")
+    if not overwrite:
+        known = manifest["earlier"] | manifest["runs"]
+        # Runs in one folder differ only in their seed.
+        begun = {Path(name).parent: run for name, run in known.items()}
+        trials = [_as_begun(trial, begun.get(Path(trial.name).parent)) for trial in trials]
     with run_trials(trials, out, request, progress, overwrite) as (results, interruption):
         written = write_results(trials, results, out)
     if interruption:
         raise interruption
     return written
+
+
+def _as_begun(trial: Trial, begun: Mapping[str, Any] | None) -> Trial:
+    """With the defaults that its setting was begun with, so that all seeds of it stay alike."""
+    config, values = trial.config, trial.config.to_dict()
+    algorithm = type(config.algorithm)
+    never_changed = not algorithm._migrated({})
+    if not begun or never_changed or begun["config"]["algorithm"] != values["algorithm"]:
+        return trial
+    stored = algorithm._migrated(begun["config"])
+    left_open = {*algorithm.fields(), "steps"} - config.chosen - {*begun["chosen"]}
+    values |= {key: stored[key] for key in left_open & stored.keys()}
+    kept = config.with_values(steps=values["steps"])
+    return dataclasses.replace(
+        trial, config=dataclasses.replace(kept, algorithm=algorithm.pick(values))
+    )

@@ -16,7 +16,7 @@ from offbeat.envs.simulator import EnvironmentFailure
 from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.learner.compiled import BLOCK_SECONDS
 from offbeat.policy.params import Actor
-from offbeat.policy.reward import Reward, of_rows, unfamiliar, unfamiliar_warning
+from offbeat.policy.reward import JUDGED_STEPS, Reward, of_rows, unfamiliar, unfamiliar_warning
 from offbeat.replay.buffer import Buffer
 from offbeat.replay.mixed import ONLINE, MixedBuffer
 from offbeat.replay.transition import Transition
@@ -32,9 +32,6 @@ from offbeat.training.samples import seen_inputs
 from offbeat.training.scalers import fit_to_warmup
 
 logger = logging.getLogger(__name__)
-
-# A learned reward's states are judged this many at a time, since exploration strays now and then.
-_JUDGED_STEPS = 1000
 
 
 def fit_to_steps(state: RunState, steps: Transition, ignore_offsets: bool = False) -> None:
@@ -60,8 +57,9 @@ class OnlineLoop(Loop):
         self._algorithm = cast(ValueAlgorithm, state.job.algorithm)
         self._schedule = state.job.schedule
         self._experience, self._restored = Experience(state.job), checkpoint and checkpoint.online
-        self._far: list[bool] = []  # for each recent step, whether a given reward was guessing
+        self._far = np.zeros(0, bool)  # for each recent step, whether a given reward was guessing
         if self._restored:
+            self._far = self._restored.arrays.get("unfamiliar", self._far)
             self._experience.restore(store.under("experience", self._restored.arrays))
         self._load_dataset()
 
@@ -171,10 +169,9 @@ class OnlineLoop(Loop):
         rows, following = np.asarray(steps.observations)[:, own], steps.next_observations[:, own]
         actions = self._state.scalers.action.to_env(steps.actions)
         rewards = of_rows(reward, rows, actions, following, terminated)
-        self._far += unfamiliar(reward, rows).tolist()
-        if len(self._far) >= _JUDGED_STEPS or self._state.progress.step == self._schedule.steps:
-            self._state.warn(unfamiliar_warning(np.array(self._far)))
-            self._far = []
+        self._far = np.append(self._far, unfamiliar(reward, rows))[-JUDGED_STEPS:]
+        if len(self._far) == JUDGED_STEPS or self._state.progress.step == self._schedule.steps:
+            self._state.warn(unfamiliar_warning(self._far))
         return rewards
 
     def seen(self) -> list[Float[np.ndarray, "sample inputs"]]:
@@ -190,4 +187,5 @@ class OnlineLoop(Loop):
         arrays = store.nest("fleet", arrays) | store.nest(
             "experience", self._experience.to_arrays()
         )
+        arrays |= {"unfamiliar": self._far} if len(self._far) else {}
         return OnlineState({"fleet": info}, arrays)

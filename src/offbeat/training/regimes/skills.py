@@ -58,7 +58,8 @@ class SkillsRegime(ReplayRegime):
 
     def warnings(self, job: Job, data: Episodes | None) -> list[str]:
         held = cast(DIAYN, job.algorithm).skill_hold
-        return super().warnings(job, data) + ([] if held else time_limit_warning(job, "skill"))
+        what = "skill in evaluations" if held else "skill"
+        return super().warnings(job, data) + time_limit_warning(job, what)
 
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
         skills, hold = state.scalers.num_skills, cast(DIAYN, state.job.algorithm).skill_hold
