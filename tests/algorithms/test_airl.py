@@ -167,7 +167,7 @@ def test_the_lasso_prefers_slopes_that_keep_to_one_input():
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"), [(8, (10, 0, 0, 0)), (9, (1, 0.045, 0.3, 30)), (99, (1, 0.15, 0.3, 30))]
+    ("size", "expected"), [(8, (10, 0, 0, 0)), (9, (1, 0.045, 0.3, 100)), (99, (1, 0.15, 0.3, 100))]
 )
 def test_the_number_of_observations_decides_the_settings_that_are_left_open(size, expected):
     found = AIRL()._resolved(Spec(size, 1, 10))

@@ -158,7 +158,7 @@ class AIRL(Imitation, RelabellingSAC):
     cloning_weight: float | None = setting(
         None,
         "The weight of a behaviour cloning loss on the actor. It fades as --anchor does. By "
-        f"default it is 0 for up to {FEW_OBSERVATIONS} observations, and else 30.",
+        f"default it is 0 for up to {FEW_OBSERVATIONS} observations, and else 100.",
         at_least=0,
     )
     batch_size: int = SAC.default("batch_size", 128)
@@ -200,7 +200,7 @@ class AIRL(Imitation, RelabellingSAC):
             "gradient_penalty": 1.0 if many else 10.0,
             "sparsity": sparsity,
             "pruning": 0.3 if prunes else 0.0,
-            "cloning_weight": 30.0 if many else 0.0,
+            "cloning_weight": 100.0 if many else 0.0,
         }
         usual = {name: value for name, value in usual.items() if getattr(self, name) is None}
         hidden = self._hidden(spec)[0]
