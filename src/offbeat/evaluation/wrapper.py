@@ -9,7 +9,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.envs.info import EnvInfo
-from offbeat.policy.reward import JUDGED_STEPS, Reward, check_fit, load_reward
+from offbeat.policy.reward import JUDGED_STEPS, Reward, check_fit, judged, load_reward, warn_once
 
 
 class LearnedRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -45,10 +45,10 @@ class LearnedRewardWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, true_reward, terminated, truncated, info = self.env.step(action)
-        reward, far = self._reward._judged(self._observation, action, observation, terminated)
+        reward, far = judged(self._reward, self._observation, action, observation, terminated)
         self._far.append(bool(far))
         if terminated or truncated or len(self._far) == JUDGED_STEPS:
-            self._reward._warn(np.array(self._far))
+            warn_once(self._reward, np.array(self._far))
             self._far = []
         self._observation = copy.deepcopy(observation)
         paid = float(reward) + self._ending * bool(terminated)

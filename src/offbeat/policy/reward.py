@@ -138,30 +138,9 @@ class Reward:
         terminated: Any = False,
     ) -> Float[np.ndarray, "*batch"]:
         """The reward of one step, or of each of a batch. What it does not depend on is ignored."""
-        rewards, far = self._judged(observation, action, next_observation, terminated)
-        self._warn(far)
+        rewards, far = judged(self, observation, action, next_observation, terminated)
+        warn_once(self, far)
         return rewards
-
-    def _judged(
-        self, observation: Any, action: Any, next_observation: Any, terminated: Any
-    ) -> tuple[Float[np.ndarray, "*batch"], Bool[np.ndarray, "*batch"]]:
-        """The rewards, and which of the observations are unfamiliar."""
-        rows, actions, following = finite_rows(self.observation_space, observation), None, None
-        if self.inputs != "state":
-            name = "action" if self.inputs == "state-action" else "next_observation"
-            given = action if name == "action" else next_observation
-            if given is None:
-                raise InputError(f"this is a {self.inputs} reward. Pass the {name} too.")
-            space = self._params.action.space if name == "action" else self.observation_space
-            actions = following = finite_rows(space, given, name)
-            if actions.shape[:-1] != rows.shape[:-1]:
-                raise InputError(f"observation and {name} differ in batch size. Make them equal.")
-        return of_rows(self, rows, actions, following, terminated)[()], unfamiliar(self, rows)
-
-    def _warn(self, far: Bool[np.ndarray, "*batch"]) -> None:
-        if not self._warned and (warning := unfamiliar_warning(far)):
-            self._warned = True
-            logger.warning(warning)
 
     def is_familiar(self, observation: Any) -> Bool[np.ndarray, "*batch"]:
         """Whether each observation is near those that the reward was fitted on."""
@@ -178,6 +157,29 @@ class Reward:
 
     def __repr__(self) -> str:
         return f"<Reward: {self.inputs}, observations {self.observation_space}>"
+
+
+def judged(
+    reward: Reward, observation: Any, action: Any, next_observation: Any, terminated: Any
+) -> tuple[Float[np.ndarray, "*batch"], Bool[np.ndarray, "*batch"]]:
+    """The rewards, and which of the observations are unfamiliar."""
+    rows, actions, following = finite_rows(reward.observation_space, observation), None, None
+    if reward.inputs != "state":
+        name = "action" if reward.inputs == "state-action" else "next_observation"
+        given = action if name == "action" else next_observation
+        if given is None:
+            raise InputError(f"this is a {reward.inputs} reward. Pass the {name} too.")
+        space = reward._params.action.space if name == "action" else reward.observation_space
+        actions = following = finite_rows(space, given, name)
+        if actions.shape[:-1] != rows.shape[:-1]:
+            raise InputError(f"observation and {name} differ in batch size. Make them equal.")
+    return of_rows(reward, rows, actions, following, terminated)[()], unfamiliar(reward, rows)
+
+
+def warn_once(reward: Reward, far: Bool[np.ndarray, "*batch"]) -> None:
+    if not reward._warned and (warning := unfamiliar_warning(far)):
+        reward._warned = True
+        logger.warning(warning)
 
 
 def of_rows(
