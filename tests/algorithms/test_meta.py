@@ -461,7 +461,7 @@ def test_learns_to_adapt(kind, tmp_path):
     """Nothing that ignores the task scores above -20."""
     env, settings = "offbeat/PointGoal-v0", {"eval_episodes": 0, "progress": False}
     if kind is Kant:
-        usual = Kant(num_skills=5)._discovery(dataclasses.replace(SPEC, time_limit=20))
+        usual = Kant()._discovery(dataclasses.replace(SPEC, time_limit=20))
         finder = dataclasses.replace(usual, hidden=(32, 32), batch_size=64, tau=0.05)
         settings["skills"] = offbeat.train(
             finder, env=env, steps=3000, out=tmp_path / "s", **settings
@@ -473,6 +473,7 @@ def test_learns_to_adapt(kind, tmp_path):
         "num_train_tasks": 30,
     }
     algorithm = kind(**sizes, context_lr=3e-3, critic_lr=3e-3, value_lr=3e-3, actor_lr=3e-3)
-    run = offbeat.train(algorithm, env=env, steps=16_000, out=tmp_path / "run", **settings)
+    steps = 36_000 if kind is Kant else 12_000  # a wrong skill, at full speed, costs more
+    run = offbeat.train(algorithm, env=env, steps=steps, out=tmp_path / "run", **settings)
     first, _, third = offbeat.evaluate(run, env=env, tasks=50).adaptation
     assert first < -18 and third > -16
