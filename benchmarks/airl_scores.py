@@ -78,13 +78,13 @@ def options(out):
     def score(case, core):
         run, flags = (
             out / case.strip("-").replace(" ", "-"),
-            ("--steps", 12_000),
+            ("--steps", 15_000),
         )
         demos = "--data", *pendulum_demos(), "--env", "Pendulum-v1", "--eval-episodes", 0
         train(run, "airl", *demos, *flags, *case.split(), core=core)
         return (
             f"{evaluate(run, 'Pendulum-v1', 50, core):.0f}",
-            f"{curve(run, 'reward_correlation')[12_000]:.2f}",
+            f"{curve(run, 'reward_correlation')[15_000]:.2f}",
         )
 
     rows = [[case, *cells] for case, cells in on_cores(score, cases).items()]
