@@ -150,7 +150,7 @@ def direction(out, trials=5):
         return steps[2].sum(), env.unwrapped.data.qpos[0] / (len(steps[2]) * env.unwrapped.dt)
 
     def learn(seed, core):
-        flags = "--env", name, "--seed", seed, "--steps", 100_000, "--eval-episodes", 0
+        flags = "--env", name, "--seed", seed, "--eval-episodes", 0
         train(out / f"pearl-{seed}", "pearl", *flags, core=core)
 
     on_cores(learn, SEEDS)

@@ -34,6 +34,7 @@ from offbeat.nn.actors import SquashedActor
 from offbeat.policy.reward import RewardInputs, RewardNetwork
 from offbeat.replay.buffer import Sampling
 from offbeat.replay.transition import Transition
+from offbeat.spaces.transforms import input_columns
 
 T = TypeVar("T")
 
@@ -231,7 +232,7 @@ class AIRL(Imitation, RelabellingSAC):
         """By now the regime has turned any names among `reward_observations` into numbers."""
         state = np.ones(spec.observation_size + self.absorbing, bool)
         if self.reward_observations:
-            owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
+            owners = input_columns(spec.columns)
             state[: len(owners)] = np.isin(owners, [int(n) for n in self.reward_observations])
         actions = np.ones(spec.action_size, bool)
         rest = {"state": [], "state-action": [actions], "state-next-state": [state]}

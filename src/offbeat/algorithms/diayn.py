@@ -22,6 +22,7 @@ from offbeat.learner.state import State
 from offbeat.nn.mlp import MLP
 from offbeat.nn.ops import JAX
 from offbeat.replay.transition import Transition
+from offbeat.spaces.transforms import input_columns
 
 MOST_SKILLS = 1000
 
@@ -123,7 +124,7 @@ class DIAYN(RelabellingSAC):
 
     def _seen(self, spec: Spec) -> tuple[int, ...]:
         """The inputs of the chosen columns. The last column is the skill, which is never seen."""
-        owners = np.repeat(np.arange(len(spec.columns)), np.maximum(spec.columns, 1))
+        owners = input_columns(spec.columns)
         last = len(spec.columns) - 2
         chosen = self.discriminator_dims or range(last + 1)
         if max(chosen) > last:

@@ -40,6 +40,7 @@ class Kant(MetaAlgorithm):
 
     name = "kant"
     _regime = "hierarchical"
+    _usual_steps = 300_000  # a choice among skills takes longer to learn than a motor action
     _actor_architecture = (*MetaAlgorithm._actor_architecture, "num_skills")
 
     num_skills: int | None = setting(
@@ -144,12 +145,11 @@ class Kant(MetaAlgorithm):
         """The critics value every skill, so the expectations are exact and need no key."""
         every_q = [critic.net(inputs) for critic in networks["critics"]]
         logits = networks["actor"].net(stop_gradient(inputs))
-        log_chances = jax.nn.log_softmax(logits)
-        chances = jnp.exp(log_chances)
+        chances = jnp.exp(jax.nn.log_softmax(logits))
         return ControllerOutputs(
             q=jnp.stack([(q * actions).sum(axis=1) for q in every_q]),
             expected_q=(chances * stop_gradient(jnp.minimum(*every_q))).sum(axis=1),
-            entropies=-(chances * log_chances).sum(axis=1),
+            entropies=_entropies(logits),
             penalty=self._penalty(logits),
         )
 
@@ -183,9 +183,13 @@ class Kant(MetaAlgorithm):
 
     def _penalty(self, logits: Float[Array, "batch skills"]) -> Scalar:
         # A Gaussian's log σ is its entropy less that of a unit one. Here the unit is uniform.
-        log_chances = jax.nn.log_softmax(logits)
-        spreads = -(jnp.exp(log_chances) * log_chances).sum(axis=1) - jnp.log(self.skills)
+        spreads = _entropies(logits) - jnp.log(self.skills)
         return (
             self.policy_mean_reg_coeff * jnp.square(logits).mean()
             + self.policy_std_reg_coeff * jnp.square(spreads).mean()
         )
+
+
+def _entropies(logits: Float[Array, "batch skills"]) -> Float[Array, "batch"]:
+    log_chances = jax.nn.log_softmax(logits)
+    return -(jnp.exp(log_chances) * log_chances).sum(axis=1)

@@ -220,7 +220,7 @@ class MetaAlgorithm(ValueAlgorithm):
         if "alpha_decay" in stored:
             return super()._migrated(stored)
         former = {"alpha_decay": 1.0, "lr_schedule": "constant"}
-        steps = {"steps": cls._usual_steps} if stored.get("steps") is None else {}
+        steps = {"steps": MetaAlgorithm._usual_steps} if stored.get("steps") is None else {}
         return super()._migrated({**former, **stored, **steps})
 
     @abstractmethod

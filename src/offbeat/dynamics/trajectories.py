@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.base.chunks import chunks, mean_and_std
+from offbeat.base.chunks import chunks, constant_columns, mean_and_std
 from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.data.episodes import Episodes
 from offbeat.spaces.kinds import Box, column_choices, column_names
@@ -25,7 +25,7 @@ class Scaler:
     @classmethod
     def fit(cls, table: Float[np.ndarray, "rows columns"]) -> Scaler:
         mean, std = mean_and_std(table)
-        constant = np.ptp(table, axis=0) == 0
+        constant = constant_columns(table)
         return cls(np.where(constant, table[0], mean), np.where(constant, 1, std))
 
     def __call__(
@@ -116,9 +116,9 @@ class Trajectories:
         """Each column's lowest and highest logged value."""
         return np.array([self.table.min(axis=0), self.table.max(axis=0)])
 
-    @property
+    @cached_property
     def varies(self) -> Bool[np.ndarray, "columns"]:
-        return self.ends[1] > self.ends[0]
+        return ~constant_columns(self.table)
 
     @cached_property
     def rewards(self) -> Float[np.ndarray, "rows"]:

@@ -34,8 +34,9 @@ class OODDetector:
         `slack` widens the box by that share of its width on each side, and the balls likewise.
         """
         low, high = inputs.min(axis=0), inputs.max(axis=0)
+        constant = high - low <= 1e-6 * (1 + abs(low))
         margin = (_RANGE_MARGIN + slack) * (high - low)
-        margin = margin + _ROUNDING * np.where(high > low, 0, 1 + abs(low))
+        margin = margin + _ROUNDING * np.where(constant, 1 + abs(low), 0)
         low, high = low - margin, high + margin
         # A rare label's spread is tiny, and would make it seem far from everything.
         scale = np.maximum(inputs.std(axis=0), 0.1 * (high - low))

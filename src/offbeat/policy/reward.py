@@ -18,7 +18,7 @@ from offbeat.policy.ood import OODDetector
 from offbeat.policy.policy import finite_rows
 from offbeat.policy.step import Arrays
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ActionTransform, ObservationTransform, input_columns
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ class Reward:
     def used_observations(self) -> tuple[int, ...]:
         """The numbers of the observation's columns that it depends on."""
         transform = self._params.observation
-        owners = np.repeat(np.arange(len(transform.widths)), np.maximum(transform.widths, 1))
+        owners = input_columns(transform.widths)
         return tuple(np.unique(owners[self._params.network.used(transform.size)]).tolist())
 
     def __call__(

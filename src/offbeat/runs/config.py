@@ -32,7 +32,7 @@ class RunSettings(Settings):
         None,
         "The number of gradient updates on the dataset, or of environment steps for a run that is "
         "online from the start. By default it is 50000, or 0 before fine-tuning; for dpc 1000, "
-        "for diayn 20000, and for kant and pearl 1500 episodes, within 150000 to 300000.",
+        "for diayn 20000, for kant 300000, and for pearl 1500 episodes, within 150000 to 300000.",
         at_least=0,
         at_most=MOST_STEPS,
     )

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from offbeat.base.chunks import mean_and_std
+from offbeat.base.chunks import constant_columns, mean_and_std
 from offbeat.base.errors import InputError, listing
 from offbeat.base.ops import NUMPY, Ops
-from offbeat.base.shapes import Bool, Float, Real
+from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.spaces.actions import ActionSpec, Heads
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import (
@@ -46,12 +46,9 @@ class ObservationTransform:
         ignore_offsets: bool = False,
     ) -> Self:
         mean, std = mean_and_std(rows)
-        if epsilon > 0:
-            return cls(space, mean, std + epsilon)
         # A column that never moved may move once deployed. Its own size keeps that input small.
-        constant = (std <= np.finfo(rows.dtype).eps * np.abs(mean)) | (np.ptp(rows, axis=0) == 0)
         size = 1.0 if ignore_offsets else np.maximum(np.abs(mean), 1.0)
-        return cls(space, mean, np.where(constant, size, std))
+        return cls(space, mean, np.where(constant_columns(rows), size, std + epsilon))
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -73,7 +70,7 @@ class ObservationTransform:
 
     @cached_property
     def is_one_hot(self) -> Bool[np.ndarray, "inputs"]:
-        return np.repeat(np.array(self.widths) > 0, np.maximum(self.widths, 1))
+        return np.array(self.widths)[input_columns(self.widths)] > 0
 
     def standardize(
         self, rows: Real[np.ndarray, "*batch columns"]
@@ -121,6 +118,11 @@ def first_part(transform: ObservationTransform) -> ObservationTransform:
     assert isinstance(transform.space, Group)
     space = transform.space.parts[0][1]
     return ObservationTransform(space, transform.mean[: space.size], transform.scale[: space.size])
+
+
+def input_columns(widths: tuple[int, ...]) -> Int[np.ndarray, "inputs"]:
+    """The column that each of a network's inputs comes from."""
+    return np.repeat(np.arange(len(widths)), np.maximum(widths, 1))
 
 
 def one_hot_columns(packed: Any, widths: tuple[int, ...], ops: Ops) -> Any:

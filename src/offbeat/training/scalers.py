@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from jaxtyping import Float
 
+from offbeat.base.chunks import constant_columns
 from offbeat.base.errors import InputError
 from offbeat.data.episodes import Episodes
 from offbeat.data.limits import check_width
@@ -46,9 +47,8 @@ def with_history(scalers: Scalers, steps: int) -> Scalers:
     history = History.of(steps, space)
     low, high = space.ends
     mean = np.concatenate([own.mean, *[own.mean, (low + high) / 2] * steps])
-    scale = np.concatenate(
-        [own.scale, *[own.scale, np.where(high > low, (high - low) / 2, 1)] * steps]
-    )
+    radius = np.where(constant_columns(space.ends), 1, (high - low) / 2)
+    scale = np.concatenate([own.scale, *[own.scale, radius] * steps])
     check_width("with --history, the observation", len(mean))
     observation = ObservationTransform(history.space(own.space, space), mean, scale)
     return dataclasses.replace(scalers, observation=observation, history=history)
@@ -127,7 +127,7 @@ def _standard_reward(
 ) -> RewardTransform:
     center, mean = 0.0, float(rewards.mean(dtype=np.float64))
     spread = float(rewards.std(dtype=np.float64))
-    if terminates or spread <= 1e-7 * abs(mean):
+    if terminates or constant_columns(rewards[:, None])[0]:
         spread = max(spread, abs(mean) / LARGEST_MEAN_REWARD)
     else:
         center = mean

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from offbeat.algorithms.fqe import FQE, RESAMPLINGS, QNetwork
-from offbeat.base.chunks import chunks
+from offbeat.base.chunks import chunks, constant_columns
 from offbeat.base.errors import DivergedError, Interrupted
 from offbeat.base.progress import ProgressBar
 from offbeat.base.signals import stop_requests
@@ -135,7 +135,9 @@ class FQEFitter:
             rest = 0 if stops else discount ** len(ahead) * rewards.mean() / (1 - discount)
             values.append(ahead @ discount ** np.arange(len(ahead)) + rest)
         center = float(np.mean(values))
-        spread = max(float(np.std(values)), float(rewards.std()), 1e-5 * abs(center)) or 1.0
+        spread = max(float(np.std(values)), float(rewards.std()))
+        if constant_columns(rewards[:, None])[0]:
+            spread = max(spread, 1e-5 * abs(center)) or 1.0
         return RewardTransform(center * (1 - discount), 1 / spread)
 
     def _fit(

@@ -19,7 +19,7 @@ from offbeat.policy.mlp import mlp
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.config import Config
 from offbeat.spaces.kinds import column_names, discrete, group
-from offbeat.spaces.transforms import ObservationTransform
+from offbeat.spaces.transforms import ObservationTransform, input_columns
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import EVALUATION_SEED, Loop, require_same
@@ -107,7 +107,7 @@ def _paths(
     episodes: list[np.ndarray], inputs: ObservationTransform, seen: np.ndarray, skills: int
 ) -> dict[str, Any]:
     """The episodes in the two columns that differ most, of those the discriminator sees."""
-    owners = np.repeat(np.arange(len(inputs.widths)), np.maximum(inputs.widths, 1))
+    owners = input_columns(inputs.widths)
     spreads = np.std([inputs.standardize(rows).mean(axis=0) for rows in episodes], axis=0)
     columns = sorted(sorted(set(owners[seen].tolist()), key=lambda c: -spreads[c])[:2])
     names, drawn = column_names(inputs.space, "observation"), []
