@@ -30,3 +30,27 @@ def test_what_is_no_config_is_refused(tmp_path, content, words):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(InputError, match=words):
         read_yaml(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "a0: &a0 [x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "aliases",
+        ),
+        (
+            "a0: &a0 {x: 1}\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12)),
+            "aliases",
+        ),
+        ("a: &a [*a]", "nested over the limit"),
+        ("a: " + "[" * 5000 + "]" * 5000, "nested over the limit"),
+    ],
+    ids=["aliases", "merges", "endless", "deep"],
+)
+def test_yaml_that_expands_without_bound_is_refused(tmp_path, text, words):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_yaml(tmp_path / "a.yaml")

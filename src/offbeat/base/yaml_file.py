@@ -8,7 +8,7 @@ import yaml
 from offbeat.base.errors import InputError
 from offbeat.base.text import detect_encoding
 
-_LARGEST_FILE = 1 << 20
+_LARGEST_FILE, _MOST_VALUES, _DEEPEST = 1 << 20, 1_000_000, 50
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -24,7 +24,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         text = content.decode(detect_encoding(content))
         # Text pasted from a web page has no-break spaces, which YAML takes for letters.
         values = yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or "it is not text"
@@ -36,6 +38,34 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, and reads numbers as flags do: YAML 1.1 takes 010 for 8."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = 0
+        self._sizes: dict[int, tuple[int, int]] = {}  # each node's values and levels
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Aliases let a few lines stand for billions of values, so count what they expand to."""
+        self._depth += 1
+        node = super().compose_node(parent, index) if self._depth <= _DEEPEST else None
+        self._depth -= 1
+        children = [] if node is None or isinstance(node, yaml.ScalarNode) else node.value
+        if isinstance(node, yaml.MappingNode):
+            children = [part for pair in children for part in pair]
+        if id(node) not in self._sizes:
+            # A node that is not finished is an alias inside its own anchor, which has no end.
+            endless = node is None or node.end_mark is None
+            sizes = [self._sizes[id(child)] for child in children]
+            levels = _DEEPEST if endless else max((levels for _, levels in sizes), default=0)
+            self._sizes[id(node)] = 1 + sum(values for values, _ in sizes), 1 + levels
+        values, levels = self._sizes[id(node)]
+        if levels > _DEEPEST:
+            raise InputError(f"it is nested over the limit of {_DEEPEST} levels. Flatten it.")
+        if values > _MOST_VALUES:
+            raise InputError(
+                f"its aliases expand to over {_MOST_VALUES:,} values. Write the settings out."
+            )
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
