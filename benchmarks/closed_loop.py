@@ -115,6 +115,42 @@ def scores(out):
     )
 
 
+def historian_export(path, log):
+    """The log as a long table with a row only for each change, and with outages and sentinels."""
+    wide, rng = pl.read_csv(log, infer_schema=False).drop("Mode"), np.random.default_rng(0)
+    for name in wide.columns[1:]:
+        cells = wide[name].to_numpy().copy()
+        for start in rng.integers(len(cells), size=10):
+            cells[start : start + rng.integers(5, 60)] = rng.choice(["I/O Timeout", "No Data"])
+        cells[rng.integers(len(cells), size=10)] = "-9999"
+        wide = wide.with_columns(pl.Series(name, cells, pl.String))
+    long = wide.unpivot(index="Timestamp", variable_name="Tag", value_name="Value")
+    changes = pl.col("Value").ne_missing(pl.col("Value").shift()).over("Tag")
+    long.filter(changes).sort("Timestamp", maintain_order=True).write_csv(path)
+    return "--long", "Tag", "Value", "--period", 15, "--missing", "split", "--missing-values", -9999
+
+
+def historian(out):
+    """dpc from the reactor's clean log, from its export, and with a formula as an observation."""
+    out.mkdir(parents=True, exist_ok=True)
+    clean, export = data_flags(out, "cstr"), out / "export.csv"
+    cases = {
+        "the clean log": clean,
+        "the export": ("--data", export, *clean[2:], *historian_export(export, clean[1])),
+        "the clean log, with a formula": (*clean, "--observations", "Ca_SP - Ca"),
+    }
+
+    def ratio(case, core):
+        name, seed = case
+        run = out / f"dpc-{list(cases).index(name)}-{seed}"
+        train(run, "dpc", *cases[name], "--seed", seed, core=core)
+        return truth(out, "cstr", run, core)["error"]
+
+    ratios = on_cores(ratio, itertools.product(cases, SEEDS))
+    rows = [[name, over_seeds([ratios[name, seed] for seed in SEEDS], 2)] for name in cases]
+    print_table(["dpc from", "Error / PI's"], rows)
+
+
 def verdicts(out):
     for plant in loops.PLANTS:
         log(out, plant), log(out, plant, "steady")
@@ -253,4 +289,4 @@ def rigs(out):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs/closed-loop", scores, verdicts, dmsd, rigs, time)
+    run_parts(__doc__, "runs/closed-loop", scores, historian, verdicts, dmsd, rigs, time)

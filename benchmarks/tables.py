@@ -23,6 +23,11 @@ READERS = {
     "offbeat": "data = load_dataset(sys.argv[1])._episodes\n"
     "size = sum(array.nbytes for array in data.arrays().values())",
 }
+LONG_READERS = {
+    "Polars": "size = len(polars.read_csv(sys.argv[1]).pivot('tag', index='time', values='value'))",
+    "offbeat": "size = load_dataset(sys.argv[1], long=['tag', 'value'], time='time', "
+    "observations='*', actions='*000').num_steps",
+}
 MEASURED = """
 import json, resource, sys, time, polars
 from offbeat import load_dataset
@@ -63,6 +68,47 @@ def speed(out):
         path.unlink()
     print_table(
         ["Rows", "File, MB", "Polars, s", "offbeat, s", "Arrays, MB", "Peak / arrays"], rows
+    )
+
+
+def timed(readers, path):
+    """Each reader's median seconds, and its highest peak of memory."""
+    runs = {name: [] for name in readers}
+    for _, name in itertools.product(range(ROUNDS), readers):
+        runs[name].append(run_json(sys.executable, "-c", MEASURED.format(readers[name]), path))
+    return [
+        (np.median([r["seconds"] for r in own]), max(r["peak"] for r in own))
+        for own in runs.values()
+    ]
+
+
+def long(out):
+    """100 tags that share their times, as a historian exports them."""
+    out.mkdir(parents=True, exist_ok=True)
+    rng, rows, path = np.random.default_rng(0), [], out / "long.csv"
+    for millions, order in (1, "time"), (10, "time"), (10, "tag"):
+        steps = millions * MILLION // 100
+        times = np.datetime64("2026-01-01", "ms") + np.arange(steps) * np.timedelta64(15, "s")
+        walks = {f"Plant.Tag{i:03}": rng.normal(size=steps).cumsum() for i in range(100)}
+        frame = pl.DataFrame({"time": times} | walks).unpivot(index="time", variable_name="tag")
+        frame = frame.sort(order, maintain_order=True)
+        frame.write_csv(path, float_precision=4, datetime_format="%F %T")
+        (theirs, _), (ours, peak) = timed(LONG_READERS, path)
+        cells = f"{theirs:.2f}", f"{ours:.2f}", f"{ours / theirs:.1f}", f"{peak / 1e6:,.0f}"
+        rows.append([f"{len(frame):,}", order, *cells])
+        path.unlink()
+    print_table(["Rows", "Sorted by", "Polars, s", "offbeat, s", "Ratio", "Peak, MB"], rows)
+
+
+def columns(out):
+    out.mkdir(parents=True, exist_ok=True)
+    names = [*(f"obs_{i}" for i in range(3999)), "action"]
+    values = np.random.default_rng(0).normal(size=(200, len(names)))
+    pl.DataFrame(values, names).write_csv(path := out / "wide.csv", float_precision=4)
+    (theirs, _), (ours, _) = timed(READERS, path)
+    print_table(
+        ["Columns", "Rows", "Polars, s", "offbeat, s"],
+        [["4,000", 200, f"{theirs:.2f}", f"{ours:.2f}"]],
     )
 
 
@@ -108,4 +154,4 @@ def heater(out):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs/tables", speed, cartpole, heater)
+    run_parts(__doc__, "runs/tables", speed, long, columns, cartpole, heater)

@@ -78,8 +78,12 @@ def measure(
     progress: bool = True,
 ) -> Evaluation | Estimate:
     """`evaluate`, with any settings and data options in `values`."""
-    rollouts, options = RolloutSettings.pick(values), DataOptions.pick(values)
-    settings = EstimateSettings.pick(values)
+    rollouts, settings = RolloutSettings.pick(values), EstimateSettings.pick(values)
+    # They are checked as a whole later, since the policy's run may bring the --time that one needs.
+    fields = DataOptions.fields()
+    options = {
+        n: values[n] for n in fields if values.get(n, fields[n].default) != fields[n].default
+    }
     if (env is None) == (data is None):
         raise InputError(
             "give either --env ID, to run the policy in a simulator, or --data DATA, to estimate "
@@ -88,7 +92,7 @@ def measure(
     if env is None:
         unused = rollouts.changed(*sorted(rollouts.fields().keys() - set(SHARED)))
     else:
-        unused = [*settings.changes(), *options.changes()]
+        unused = [*settings.changes(), *options]
     if unused:
         source = "--data" if env is None else "--env"
         raise InputError(f"{flag(unused[0])} does nothing with {source}. Leave it out.")

@@ -1,8 +1,10 @@
 """Comparing the names of columns."""
 
+import functools
 import unicodedata
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def name_key(name: str) -> str:
     """What is left of a name without regard to case, spacing and how its accents are stored."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

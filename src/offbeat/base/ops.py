@@ -78,6 +78,11 @@ class Ops:
         """A constant row for each row of `like`."""
         return np.broadcast_to(row, (*like.shape[:-1], len(row)))
 
+    def apply(self, function: str, *values: Any) -> Any:
+        """One of a formula's functions, by NumPy's name. True is 1, and any value but 0 is true."""
+        with np.errstate(all="ignore"):
+            return np.asarray(getattr(np, function)(*values), float)
+
     def checked(self, x: Any) -> Any:
         """Raise FloatingPointError for a NaN, if the back end can raise errors."""
         return x

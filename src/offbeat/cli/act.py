@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from contextlib import suppress
 from typing import Any
 
 from offbeat.base.errors import InputError, count, listing
@@ -10,31 +11,41 @@ from offbeat.base.formatting import printable
 from offbeat.base.settings import flag
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table, say
-from offbeat.data.formats.detect import TABLES
+from offbeat.data.episodes import same_period
+from offbeat.data.formats.detect import TABLES, Input, with_named_arrays
 from offbeat.data.load import find_inputs
 from offbeat.data.options import FILE_OPTIONS, DataOptions
 from offbeat.data.read_errors import reading
-from offbeat.data.tables.roles import index_of
-from offbeat.data.tables.table import open_table
-from offbeat.evaluation.ope.alignment import check_is_fixed
-from offbeat.evaluation.ope.loading import saved_options, warn_of_unused
+from offbeat.data.tables.files import open_table
+from offbeat.data.tables.names import has_column
+from offbeat.evaluation.ope.alignment import check_is_fixed, check_period
+from offbeat.evaluation.ope.loading import (
+    check_logged_period,
+    for_layout,
+    saved_options,
+    warn_of_unused,
+)
 from offbeat.evaluation.rollout import RolloutSettings, with_skill
-from offbeat.inference.actions import predict
+from offbeat.inference.actions import Predictions, predict
 from offbeat.inference.output import OutputTable
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy, params_of
 
 _SUFFIXES = ".csv", ".tsv", ".parquet"
-_ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order"
-_OPTIONS = "observations", "missing", "decimal", *FILE_OPTIONS, *_ORDER, "normalized_actions"
+_ORDER = "episode", "terminated", "truncated", "time", "max_gap", "date_order", "time_zone"
+_OPTIONS = (
+    *("observations", "long", "file_per_tag", "period", "missing", "missing_values", "quality"),
+    *("decimal", *FILE_OPTIONS, *_ORDER, "normalized_actions"),
+)
+_COMPLETE = 0.9  # the share of rows with every value, below which they hold only changes
 
 
 def make_parser() -> Parser:
     parser = Parser("act", "Compute a policy's action for each row of a table.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
     parser.add_argument(
-        "table", metavar="TABLE", help="One table that has the observation columns."
+        "table", metavar="TABLE", help="One table that has the observations, or a folder of tags."
     )
     parser.add_argument(
         "--out", metavar="FILE", help="Write a .csv, .tsv or .parquet file instead of printing."
@@ -54,21 +65,14 @@ def run(arguments: list[str]) -> None:
         raise InputError(f"{out} exists. Give another name, or replace it with --overwrite.")
     policy = with_skill(load_policy(values["policy"]), RolloutSettings.pick(values).skill)
     check_is_fixed(policy)
-    # The order is settled once the columns are known, since the run may bring its --time.
-    options = _options(policy, {k: v for k, v in values.items() if k not in _ORDER})
     inputs = find_inputs(values["table"], as_table=True, notes=[])[0]
-    if len(inputs) > 1 or inputs[0].kind not in TABLES:
-        raise InputError(
-            f"{values['table']} is not one table. Give a CSV, Parquet, JSON lines or .xlsx file; "
-            "offbeat convert writes other logs as Parquet."
-        )
+    if policy.observation_names or "observations" in values:
+        inputs = with_named_arrays(inputs)
+    if inputs[0].kind not in TABLES:
+        raise _not_one_table(values["table"])
     with reading(values["table"]):
-        names = options.observations or policy.observation_names  # they help to find the header
-        reader = open_table(inputs[0], dataclasses.replace(options, observations=names))
-        options = _with_order(policy, options, reader.columns, values)
-        predictions = predict(policy, inputs[0], reader.columns, options)
-        output = OutputTable.of(reader, predictions)
-    notes = list(predictions.notes)
+        predictions, output = _act(policy, inputs, values)
+    notes = list(predictions.table.notes)
     if params_of(policy).ood and not (last := predictions.columns[-1]).all():
         notes.append(
             f"{(~last).sum():,} of {count(len(last), 'row')} are unlike the policy's training."
@@ -93,34 +97,79 @@ def run(arguments: list[str]) -> None:
         sys.stdout.buffer.write(output.text().encode())  # UTF-8, whatever the locale
 
 
-def _options(policy: Policy, values: dict[str, Any]) -> DataOptions:
+def _not_one_table(source: str) -> InputError:
+    return InputError(
+        f"{source} is not one table. Give a CSV, Parquet, JSON lines or .xlsx file, or tags with "
+        "--long or --file-per-tag; offbeat convert writes other logs as Parquet."
+    )
+
+
+def _act(
+    policy: Policy, inputs: list[Input], values: dict[str, Any]
+) -> tuple[Predictions, OutputTable]:
     saved, same = saved_options(policy, values["table"])
-    taken = ["missing", "decimal", *FILE_OPTIONS] if same else []
+    saved = saved if same else for_layout(policy, saved, inputs, values)
+    chosen = _file_options(policy, saved, same, values) | values
+    tagged = any(chosen.get(name, saved.get(name)) for name in ("long", "file_per_tag"))
+    if len(inputs) > 1 and not tagged:
+        raise _not_one_table(values["table"])
+    files = {name: chosen[name] for name in FILE_OPTIONS if name in chosen}
+    names = chosen.get("observations", policy.observation_names)  # they help to find the header
+    reader = open_table(inputs[0], DataOptions(observations=names, **files))
+    if tagged or "period" in chosen or "period" in saved or isinstance(policy, HistoryPolicy):
+        chosen = _saved_order(saved, same, reader.columns, values, tagged) | chosen
+    elif idle := [name for name in (*_ORDER, "normalized_actions") if name in values]:
+        raise InputError(
+            f"{flag(idle[0])} does nothing, since the policy has no history. Leave it out."
+        )
+    options = DataOptions.pick(chosen)
+    if "period" in saved and "period" not in values and options.time and not tagged:
+        # A table that has a row for each step already keeps its own rows.
+        with suppress(InputError):
+            plain = predict(policy, inputs, dataclasses.replace(options, period=None))
+            logged, complete = plain.table.logged_period, plain.whole.mean() > _COMPLETE
+            if (
+                logged
+                and same_period(logged, saved["period"])
+                and complete
+                and not plain.table.joined
+            ):
+                return plain, OutputTable.of(reader, plain)
+    predictions = predict(policy, inputs, options)
+    table = predictions.table
+    if options.period and "period" not in values and not same:
+        check_logged_period(policy, table.logged_period)
+    check_period(policy, table.period or table.logged_period)
+    if table.joined:
+        return predictions, OutputTable.of_steps(predictions, options.time_zone)
+    return predictions, OutputTable.of(reader, predictions)
+
+
+def _file_options(
+    policy: Policy, saved: dict[str, Any], same: bool, values: dict[str, Any]
+) -> dict[str, Any]:
+    """Most of those that the policy's run read its table with suit that table alone."""
+    taken = ["missing_values", "quality", *(["missing", "decimal", *FILE_OPTIONS] if same else [])]
     if isinstance(policy, HistoryPolicy) and same:
         taken.append("normalized_actions")
     elif isinstance(policy, HistoryPolicy):
         warn_of_unused(saved, values, "normalized_actions")
-    return DataOptions.pick({name: saved[name] for name in taken if name in saved} | values)
+    return {name: saved[name] for name in taken if name in saved}
 
 
-def _with_order(
-    policy: Policy, options: DataOptions, columns: list[str], values: dict[str, Any]
-) -> DataOptions:
-    """A history follows the times and episodes that the policy's run did, if the table has them."""
-    if not isinstance(policy, HistoryPolicy):
-        if idle := [name for name in (*_ORDER, "normalized_actions") if name in values]:
-            raise InputError(
-                f"{flag(idle[0])} does nothing, since the policy has no history. Leave it out."
-            )
-        return options
-    saved, same = saved_options(policy, values["table"])
-    taken = {name: values[name] for name in _ORDER if name in values}
-    for name in _ORDER:
-        if name in saved and name not in values:
-            if name in ("max_gap", "date_order"):
-                fits = "time" in taken and "time" not in values and (same or name == "max_gap")
-            else:
-                words = saved[name] if name == "time" else [saved[name]]
-                fits = all(index_of(word, columns) is not None for word in words)
-            taken |= {name: saved[name]} if fits else {}
-    return dataclasses.replace(options, **taken)
+def _saved_order(
+    saved: dict[str, Any], same: bool, columns: list[str], values: dict[str, Any], tagged: bool
+) -> dict[str, Any]:
+    """The times and episodes that the policy's run followed, if the table has them."""
+    taken: dict[str, Any] = {
+        name: saved[name] for name in ("long", "file_per_tag") if name in saved
+    }
+    for name in "episode", "terminated", "truncated", "time":
+        words = saved.get(name, ()) if name == "time" else [saved.get(name, "")]
+        if name in saved and (tagged or all(has_column(word, columns) for word in words)):
+            taken[name] = saved[name]
+    if tagged or "time" in taken or "time" in values:
+        timed = ["period", "time_zone"]
+        timed += [] if "time" in values else ["max_gap", *["date_order"] * same]
+        taken |= {name: saved[name] for name in timed if name in saved}
+    return taken

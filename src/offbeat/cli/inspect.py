@@ -10,15 +10,13 @@ from offbeat.cli.data_flags import DATA_HELP, add_data_flags, read_data
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_grid, print_json, print_paragraph, print_table, say
 from offbeat.data.episodes import Episodes
-from offbeat.data.formats.detect import TABLES
-from offbeat.data.load import find_inputs, name_of
-from offbeat.data.options import COLUMN_OPTIONS, DataOptions, UnknownRolesError
-from offbeat.data.read_errors import reading
+from offbeat.data.load import name_of
+from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.summary import summarize
 from offbeat.dynamics.advice import advise
 
 _COUNTS = "episodes", "steps", "transitions", "terminations", "return_mean"
-_MOST_SHOWN = 60
+_MOST_SHOWN, _ROLES = 60, ("observations", "actions")
 _EXCITATION = {True: "enough to identify the plant", False: "too little to identify the plant"}
 
 
@@ -75,6 +73,7 @@ def _print(data: Episodes, summary: dict[str, Any]) -> None:
             "return": returns,
             "observations": data.observation_space,
             "actions": data.action_space,
+            "period": data.period and f"{data.period:g}",
             "history": f"{data.history} steps back" if data.history else None,
             "recorded in": data.origin.env_id,
             "exogenous": listing(summary["exogenous"] or (), 12) or None,
@@ -114,34 +113,47 @@ def _remarks(column: dict[str, Any]) -> str:
 
 def _suggest_roles(values: dict[str, Any]) -> None:
     """List a table's columns, and print a command with a guess at their roles."""
-    from offbeat.data.tables.preview import preview  # Polars is slow to import
+    from offbeat.data.suggestion import suggest  # Polars is slow to import
 
-    options = DataOptions.pick(values)
-    inputs = find_inputs(values["data"], bool(options.changed(*COLUMN_OPTIONS)), [])[0]
-    table = next(one for one in inputs if one.kind in TABLES)
-    with reading(table.source):
-        found = preview(table, options)
-    chosen = found.guess | options.changes()
+    found, options, unknown, guessed, problem = suggest(values["data"], DataOptions.pick(values))
     words = ["offbeat", "inspect", *values["data"]]
-    for name, value in chosen.items():
-        if value:
-            listed = value if isinstance(value, list | tuple) else [] if value is True else [value]
-            words += [flag(name), *map(str, listed)]
-    command = quoted(*words)
-    warning = (
+    for name, value in options.items():
+        listed = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [
+                flag(name),
+                *(f"{x:.12g}" if isinstance(x, float) else str(x) for x in listed),
+            ]
+    blanks = (word for role in _ROLES if role not in options for word in (flag(role), "COLUMN..."))
+    command = quoted(*words, *blanks)
+    warnings = [
         "Nothing says which columns are observations and which are actions. The command is a guess "
         "from their names: check it, and add --reward with a column or a formula to learn from."
-    )
+    ]
+    if unknown:
+        roles = " and the ".join(unknown)
+        warnings = [f"offbeat cannot tell which columns are the {roles}. Fill them in: {command}"]
+    warnings += [f"Check {listing(guessed)}, which the data does not settle."] * bool(guessed)
+    warnings += [f"That command stops at this: {problem}"] * bool(problem)
     if values["json"]:
-        unknown = dict.fromkeys((*_COUNTS, "observation_shape", "action_shape"))
-        rest = {"warnings": [warning], "columns": found.columns, "command": command}
-        print_json({"format": found.format, **unknown, **rest})
+        nothing = dict.fromkeys((*_COUNTS, "observation_shape", "action_shape"))
+        rest = {
+            "warnings": warnings,
+            "columns": found.columns,
+            "command": None if unknown else command,
+        }
+        print_json({"format": found.format, **nothing, **rest})
     else:
-        rows = [["column", "holds", f"in the first {found.rows:,} rows"]]
+        tagged = options.keys() & {"long", "file_per_tag"}
+        rows = [["tag" if tagged else "column", "holds", f"in the first {found.rows:,} rows"]]
         for column in found.columns:
             span = f"{column['min']:.5g} to {column['max']:.5g}" if "min" in column else ""
             span += f"; {column['missing']:,} missing" if column.get("missing") else ""
             rows.append([column["name"], column["kind"], span or listing(column.get("labels", ()))])
         print_grid(rows, gap=False)
-        print(f"\nStart from:\n  {printable(command)}")
-    say("warning", warning)
+        if not unknown:
+            print(f"\nStart from:\n  {printable(command)}")
+    for warning in warnings:
+        say("warning", warning)

@@ -52,6 +52,12 @@ def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes
 
 def _apply_env_spaces(data: Episodes, env: EnvInfo, bounds_given: bool) -> Episodes:
     env.refuse_labels(data.labels, "the data")
+    if formulas := data.origin.formulas:
+        raise InputError(
+            f"the data's observations have the formula {next(iter(formulas))!r}, which "
+            f"{env.name} does not compute. Name the columns themselves, or leave --env out: "
+            "offbeat evaluate can still run the policy there."
+        )
     env.check_fit(data.observation_space, data.action_space, "the data")
     ours, theirs = data.action_space, env.action_space
     if bounds_given and isinstance(theirs, Discrete):

@@ -1,23 +1,25 @@
 """Warnings about data that can be used, but may not be what its owner thinks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from offbeat.base.chunks import chunks
+from offbeat.base.chunks import constant_columns
 from offbeat.base.errors import TypedWarning, count, listing
 from offbeat.data.episode_boundaries import find_jumps
 from offbeat.data.episodes import Episodes
 from offbeat.data.exploration import unexplained_variance
+from offbeat.data.sensor_faults import find_frozen, find_sentinels
 from offbeat.data.validation import logged_choices
-from offbeat.spaces.kinds import Box, Discrete, column_names, leaves
+from offbeat.spaces.kinds import Box, Discrete, column_choices, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
 # The unexplained share of an action's variance under which it counts as fixed: noise of about an
 # eighth of its standard deviation.
 LEAST_EXPLORATION = 0.015
+_FAINT = 1e-3  # a reward's range, as a share of its mean
 
 # The checks pass over all the data, and several callers ask.
 _found: WeakKeyDictionary[Episodes, list[str]] = WeakKeyDictionary()
@@ -36,7 +38,14 @@ class FixedRuleWarning(TypedWarning):
 
 
 def find_warnings(data: Episodes) -> list[str]:
-    checks = _assumed_spaces, _bounds, _constants, _episode_ends, _rewards, _jumps, _fixed_rule
+    checks: tuple[Callable[[Episodes], Iterator[str]], ...] = (
+        _assumed_spaces,
+        _bounds,
+        _constants,
+        _sentinels,
+        _frozen,
+    )
+    checks += _episode_ends, _rewards, _jumps, _fixed_rule
     if data not in _found:
         _found[data] = [*data.origin.notes, *(found for check in checks for found in check(data))]
     return list(_found[data])
@@ -98,7 +107,7 @@ def _constants(data: Episodes) -> Iterator[str]:
         ("observation", "The policy cannot learn what to do when it changes."),
         ("action", "The logs cannot show what another value would do."),
     ):
-        constant = _names(data, role)[_is_constant(getattr(data, f"{role}s"))]
+        constant = _names(data, role)[constant_columns(getattr(data, f"{role}s"))]
         if len(constant) and data.num_steps > 1:
             yield f"Constant in all of the data: {listing(constant)}. {effect}"
 
@@ -108,13 +117,37 @@ def _names(data: Episodes, role: str) -> np.ndarray:
     return np.array(given or column_names(space, f"{role}s"), object)
 
 
-def _is_constant(table: np.ndarray) -> np.ndarray:
-    constant = np.ones(table.shape[1], bool)
-    for rows in chunks(*table.shape):
-        constant &= (table[rows] == table[0]).all(axis=0)
-        if not constant.any():
-            break
-    return constant
+def _sentinels(data: Episodes) -> Iterator[str]:
+    """A table's surest ones have been refused already."""
+    found = []
+    for role in "observation", "action":
+        table, space = getattr(data, f"{role}s"), getattr(data, f"{role}_space")
+        names, choices = _names(data, role), column_choices(space)
+        for column, value, _ in find_sentinels(table):
+            if not choices[column]:
+                rows = table[:, column] == value
+                where = f"{count(int(rows.sum()), 'row')} (first at {data.place(rows.argmax())})"
+                found.append(f"{names[column]} is {value:.10g} in {where}")
+    if found:
+        yield (
+            f"A value lies far from all others, as a sentinel for no reading does: "
+            f"{listing(found, 3)}. If it is one, remove those rows, or for a table give "
+            "--missing-values COLUMN=VALUE."
+        )
+
+
+def _frozen(data: Episodes) -> Iterator[str]:
+    names = _names(data, "observation")
+    found = [
+        f"{names[column]} for {count(length, 'row')} from {data.place(start)}"
+        for column, start, length in find_frozen(data.observations)
+    ]
+    if found:
+        yield (
+            f"A sensor seems frozen, since it stays the same where it usually moves: "
+            f"{listing(found, 5)}. If so, empty those cells and give --missing split, or the "
+            "policy will learn that its actions do nothing there."
+        )
 
 
 def _episode_ends(data: Episodes) -> Iterator[str]:
@@ -144,8 +177,19 @@ def _rewards(data: Episodes) -> Iterator[str]:
         yield NoRewardsWarning(
             "The data has no rewards, so only bc and airl can learn from it without --reward-from."
         )
-    elif data.num_steps > 1 and np.ptp(data.rewards) == 0 and not data.episode_terminated.any():
-        yield "The reward is constant and no episode terminates, so every action is as good."
+        return
+    paid, terminates = data.rewards[data.paid_rows()], data.episode_terminated.any()
+    if len(paid) < 2:
+        return
+    if constant_columns(paid[:, None])[0]:
+        if not terminates:
+            yield "The reward is constant and no episode terminates, so every action is as good."
+    elif terminates and np.ptp(paid) < _FAINT * abs(mean := paid.mean(dtype=float)):
+        yield (
+            f"The reward varies by only {np.ptp(paid):.3g} around {mean:.3g}. Episodes terminate, "
+            "so that offset pays for going on and cannot be subtracted, and the rest is too small "
+            "beside it to be learned. Make the offset smaller."
+        )
 
 
 def _jumps(data: Episodes) -> Iterator[str]:
@@ -160,7 +204,7 @@ def _jumps(data: Episodes) -> Iterator[str]:
 
 def _fixed_rule(data: Episodes) -> Iterator[str]:
     unexplained = unexplained_variance(data)
-    varies = ~_is_constant(data.actions)
+    varies = ~constant_columns(data.actions)
     if unexplained is None or not (fixed := varies & (unexplained < LEAST_EXPLORATION)).any():
         return
     which = "" if (fixed == varies).all() else f" in {listing(_names(data, 'action')[fixed])}"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offbeat.base.errors import InputError
-from offbeat.data.episodes import UNKNOWN, Episodes, Origin
+from offbeat.data.episodes import UNKNOWN, Episodes, Origin, same_period
 from offbeat.data.row_origins import InputFile, RowOrigins
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, leaves, same_layout
 
@@ -67,6 +67,8 @@ def _mismatch(first: Episodes, second: Episodes) -> str | None:
         ours, theirs = getattr(first.origin, field), getattr(second.origin, field)
         if ours and theirs and ours != theirs:
             return f"their columns are {ours} and {theirs}. Give the same, in order."
+    if first.period and second.period and not same_period(first.period, second.period):
+        return f"their steps are {first.period:g} and {second.period:g} apart. Give one period."
     if first.origin.labels != second.origin.labels:
         return "their categories have different labels. Give the tables that they were read from."
     return None
@@ -103,6 +105,8 @@ def _origin(named: Sequence[tuple[str, Episodes]]) -> Origin:
     return dataclasses.replace(
         origins[0],
         **agreed,
+        period=next((origin.period for origin in origins if origin.period), None),
+        formulas={name: one for origin in origins for name, one in origin.formulas.items()},
         format="+".join(dict.fromkeys(origin.format for origin in origins)),
         notes=tuple(f"{name}: {note}" for name, data in named for note in data.origin.notes),
     )

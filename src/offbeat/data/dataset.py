@@ -49,7 +49,8 @@ class Dataset:
 
     The arrays are read-only, flat and in the plant's units, with one row for each logged action.
     `num_transitions` counts the steps that terminate or whose next observation is known. For each
-    column of a table that holds text, `labels` has those of its codes 0, 1, ...
+    column of a table that holds text, `labels` has those of its codes 0, 1, ... `period` is the
+    time from one step to the next, if a table's times show it.
     """
 
     observations: _ReadOnly[Float[np.ndarray, "steps columns"]] = _ReadOnly()
@@ -67,6 +68,7 @@ class Dataset:
     action_names: _ReadOnly[tuple[str, ...] | None] = _ReadOnly()
     labels: _ReadOnly[dict[str, tuple[str, ...]]] = _ReadOnly()
     time_limit: _ReadOnly[int | None] = _ReadOnly()
+    period: _ReadOnly[float | None] = _ReadOnly()
 
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
@@ -186,6 +188,13 @@ def load_dataset(
     encoding: str | None = None,
     header_row: int | None = None,
     sheet: str | None = None,
+    long: Sequence[str] | None = None,
+    file_per_tag: bool = False,
+    period: float | None = None,
+    time_zone: str | None = None,
+    missing_values: str | float | Sequence[str | float] | None = None,
+    quality: Names = None,
+    check_sentinels: bool = True,
     progress: bool = True,
 ) -> Dataset:
     """Load a dataset. Its format is detected from its content.
@@ -195,7 +204,8 @@ def load_dataset(
         env: gives the spaces, the action bounds and the time limit.
         action_bounds: one (low, high) pair, a list with a pair for each action dimension, or two
             NumPy arrays such as `(space.low, space.high)`.
-        observations: a table's columns, by name or with * and ?. So are `actions`.
+        observations: a table's columns, by name or with * and ?, or formulas of them.
+        actions: a table's columns, by name or with * and ?.
         reward: a table's column, or a formula such as "-abs(next(level) - target)".
         progress: show progress on standard error while a large table is read.
 

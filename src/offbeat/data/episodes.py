@@ -1,13 +1,15 @@
 """Logged steps in raw units, cut into episodes. `Dataset` is their public face."""
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from offbeat.base.errors import InputError
+from offbeat.base.formulas import Formula
 from offbeat.base.shapes import Bool, Float, Int, Real
 from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import RowOrigins
@@ -15,6 +17,11 @@ from offbeat.envs.make import EnvSource
 from offbeat.spaces.kinds import Box, Discrete, Space
 
 UNKNOWN = -1  # in `successors`: the next observation was not logged
+
+
+def same_period(first: float, second: float) -> bool:
+    """A logger's clock may run a little fast or slow."""
+    return math.isclose(first, second, rel_tol=0.05)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,11 @@ class Origin:
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     env_spec: str | None = None  # Gymnasium's JSON, kept for Minari and never acted on
     reward_formula: str | None = None  # what a table's rewards were computed with
+    period: float | None = None  # from one step to the next: --period, or else seconds
+    logged_period: float | None = None  # that of the table's own rows, if they are evenly spaced
+    # The observations that are computed, and the numbers that stood for no reading, by column.
+    formulas: Mapping[str, Formula] = field(default_factory=dict)
+    missing_values: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,10 @@ class Episodes:
     @property
     def action_names(self) -> tuple[str, ...] | None:
         return self.origin.action_names
+
+    @property
+    def period(self) -> float | None:
+        return self.origin.period
 
     def next_observations(
         self, rows: Int[np.ndarray, "rows"] | None = None

@@ -33,6 +33,15 @@ def check_size(rows: int, size: int, stored: int | None = None) -> None:
         )
 
 
+def check_grid(steps: float, size: float, mend: str) -> None:
+    """Refuse a resampled table before any of it is made."""
+    if steps > MOST_STEPS or size > _memory():
+        raise InputError(
+            f"it would be resampled to {steps:.3g} steps, over the limit of what this machine's "
+            f"memory holds. {mend}"
+        )
+
+
 def check_network(hidden: tuple[int, ...], batch_rows: int) -> None:
     """The least that one network takes: weights, gradients, Adam's moments and activations."""
     size = 16 * sum(a * b for a, b in itertools.pairwise(hidden)) + 4 * batch_rows * sum(hidden)

@@ -12,7 +12,14 @@ from offbeat.data.adapt import adapt
 from offbeat.data.combine import combine
 from offbeat.data.episodes import Episodes, LoadArguments
 from offbeat.data.formats import d3rlpy, d4rl, demonstrations, minari, rllib, stored
-from offbeat.data.formats.detect import TABLES, UNREADABLE, Input, find_paths, inputs_at
+from offbeat.data.formats.detect import (
+    TABLES,
+    UNREADABLE,
+    Input,
+    find_paths,
+    inputs_at,
+    with_named_arrays,
+)
 from offbeat.data.options import COLUMN_OPTIONS, FILE_OPTIONS, TABLE_OPTIONS, DataOptions
 from offbeat.data.raw_steps import RawSteps
 from offbeat.data.read_errors import reading
@@ -60,6 +67,7 @@ def load(
     """Read any source. It logs no warning."""
     notes: list[str] = []
     inputs, paths = find_inputs(source, bool(options.changed(*COLUMN_OPTIONS)), notes)
+    inputs = with_named_arrays(inputs) if options.observations or options.actions else inputs
     with about(name_of(source)):
         _refuse_unused_options(options, {kind for _, kind in inputs})
     # Tables are read as one, since they share labels and may share episodes. So are RLlib's logs.
@@ -85,8 +93,8 @@ def _load_group(
     if kind in TABLES:
         # Polars is slow to import, and most formats do not need it.
         from offbeat.data.formats.parquet import with_stored_roles
+        from offbeat.data.tables.reading import read_table
         from offbeat.data.tables.steps import to_raw_steps
-        from offbeat.data.tables.table import read_table
 
         options = with_stored_roles(path, options) if kind == "parquet" else options
         limit = env.time_limit if env else None
@@ -132,7 +140,11 @@ def _refuse_unused_options(options: DataOptions, kinds: set[str]) -> None:
         return
     for name in options.changed(*TABLE_OPTIONS):
         if kinds.isdisjoint(FILE_OPTIONS.get(name, TABLES)):
-            raise InputError(f"{flag(name)} does nothing for a file of this kind. Leave it out.")
+            arrays = "npz" in kinds and name not in FILE_OPTIONS
+            mend = ", or name its arrays with --observations and --actions" * arrays
+            raise InputError(
+                f"{flag(name)} does nothing for a file of this kind. Leave it out{mend}."
+            )
 
 
 def _from_oldest_d3rlpy(data: Episodes, options: DataOptions) -> Episodes:

@@ -1,5 +1,6 @@
 """The options that say how to read a dataset."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -11,15 +12,25 @@ from offbeat.base.settings import Settings, setting
 # Any of these makes a Parquet or JSON file a plain table, whoever wrote it.
 COLUMN_OPTIONS = (
     *("observations", "actions", "reward", "episode", "terminated", "truncated", "time"),
-    *("categorical", "missing"),
+    *("categorical", "missing", "missing_values", "quality", "long", "file_per_tag", "period"),
+    *("time_zone", "check_sentinels"),
 )
 # Those that only some kinds of table have a use for.
 FILE_OPTIONS = {"encoding": ("text", "json"), "header_row": ("text", "xlsx"), "sheet": ("xlsx",)}
+TIMED_OPTIONS = "long", "period", "max_gap", "date_order", "time_zone"  # they need times
 TABLE_OPTIONS = (*COLUMN_OPTIONS, *FILE_OPTIONS, "max_gap", "decimal", "date_order")
 
 
 class UnknownRolesError(InputError):
     """Nothing says which of a table's columns are the observations and the actions."""
+
+
+class NeedsOptionsError(InputError):
+    """An error that some `options` are likely to mend, which `inspect` then suggests."""
+
+    def __init__(self, message: str, **options: Any) -> None:
+        super().__init__(message)
+        self.options = options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +66,9 @@ class DataOptions(Settings):
     )
 
     observations: tuple[str, ...] | None = setting(
-        None, "A table's observation columns. * and ? are wildcards. By default obs_0, obs_1, ..."
+        None,
+        "A table's observation columns, or formulas such as 'SP - Level'. * and ? are wildcards. "
+        "By default obs_0, obs_1, ...",
     )
     actions: tuple[str, ...] | None = setting(
         None, "A table's action columns. By default action, or action_0, action_1, ..."
@@ -75,10 +88,28 @@ class DataOptions(Settings):
     time: tuple[str, ...] | None = setting(
         None, "The time column, or a date and a time column. It sorts the rows and reveals gaps."
     )
+    time_zone: str | None = setting(
+        None, "The zone of times that have no offset, such as Europe/Berlin."
+    )
+    long: tuple[str, ...] | None = setting(
+        None,
+        "The tag column and the value column of a table that has a row for each reading. The tags "
+        "become the columns that the other flags name.",
+    )
+    file_per_tag: bool = setting(
+        False, "Join the files on time. Each is a column, with its name less the suffix."
+    )
+    period: float | None = setting(
+        None,
+        "Resample to a step every this many seconds, each with the latest logged values. If the "
+        "time column holds plain numbers, it is in their unit.",
+        above=0,
+    )
     max_gap: float | None = setting(
         None,
-        "A longer interval between two rows ends the episode. It is in seconds for dates, and "
-        "otherwise in the time column's unit. By default it is 1.5 times the median interval.",
+        "A longer interval between two rows ends the episode, and with --period so does an older "
+        "reading. It is in seconds for dates, and otherwise in the time column's unit. By default "
+        "it follows from the usual interval.",
         above=0,
     )
     categorical: tuple[str, ...] | None = setting(
@@ -86,6 +117,19 @@ class DataOptions(Settings):
     )
     missing: Literal["error", "split", "hold"] = setting(
         "error", "At a missing value: stop, split the episode, or hold the previous value."
+    )
+    missing_values: tuple[str, ...] | None = setting(
+        None,
+        "Numbers and words that stand for no reading, such as -9999. COLUMN=VALUE is for one "
+        "column. They split the episode, or follow --missing hold.",
+    )
+    quality: tuple[str, ...] | None = setting(
+        None,
+        "Quality columns. A value that one does not mark as good is missing. COLUMN=CODE says "
+        "which code is good.",
+    )
+    check_sentinels: bool = setting(
+        True, "Refuse a table in which a value such as -9999 lies far from all the others."
     )
     decimal: Literal["point", "comma"] | None = setting(
         None, "The decimal mark. By default it is detected from the numbers."
@@ -97,7 +141,10 @@ class DataOptions(Settings):
         None, "A text file's encoding, if it is not UTF-8, UTF-16 or Windows-1252."
     )
     header_row: int | None = setting(
-        None, "The row of column names, from 1. By default it is detected.", at_least=1, at_most=200
+        None,
+        "The row of column names, from 1, or 0 if there is none. By default it is detected.",
+        at_least=0,
+        at_most=200,
     )
     sheet: str | None = setting(None, "The sheet to read, in a workbook that has several.")
 
@@ -105,8 +152,16 @@ class DataOptions(Settings):
         if _is_low_and_high(self.action_bounds):
             lows, highs = (np.ravel(bound) for bound in cast(Any, self.action_bounds))
             object.__setattr__(self, "action_bounds", list(zip(lows, highs, strict=True)))
+        if self.missing_values is not None:  # numbers are welcome too
+            given: Any = self.missing_values
+            values = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+            object.__setattr__(self, "missing_values", [str(value) for value in values])
         super().__post_init__()
-        self.require(bool(self.time), "--time", "max_gap", "date_order")
+        self.require(bool(self.time) or self.file_per_tag, "--time", *TIMED_OPTIONS)
+        if self.long and len(self.long) != 2:
+            raise InputError("--long takes two columns: that of the tags, and that of the values.")
+        if self.long and self.file_per_tag:
+            raise InputError("give either --long or --file-per-tag. --long takes several files.")
         if len(self.time or ()) > 2:
             raise InputError("--time takes one column, or two for the date and the time of day.")
         try:

@@ -18,7 +18,8 @@ def reading(name: object) -> Iterator[None]:
         yield
     except InputError as error:
         named = str(error).startswith(f"{name}")
-        raise type(error)(str(error) if named else f"{name}: {error}") from error.__cause__
+        error.args = (str(error) if named else f"{name}: {error}",)
+        raise
     except PermissionError:
         raise InputError(f"{name}: permission denied. Make it readable.") from None
     except MemoryError:

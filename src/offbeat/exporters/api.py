@@ -76,10 +76,13 @@ def export(
     names = names or tuple(column_names(params.own_observation.space, "observation"))
     if not double:
         _warn_if_coarse(params.own_observation, names)
+    space = params.own_observation.space
+    if isinstance(params, PolicyParams) and params.formulas:
+        names, space = params.input_names or (), params.input_space
 
     metadata |= {
         "observation_names": names,
-        "observation_space": params.own_observation.space.to_json(),
+        "observation_space": space.to_json(),
         "action_space": params.action.space.to_json(),
     }
     results, contents = [], {}
@@ -128,4 +131,5 @@ def _metadata(params: PolicyParams) -> dict[str, Any]:
         "labels": params.labels,
         "provenance": params.provenance,
         **({"skill_hold": held} if held else {}),
+        **({"period": params.period} if params.period else {}),
     }

@@ -18,6 +18,14 @@ from offbeat.policy.step import Arrays
 
 # Old enough for the runtimes on controllers, and new enough for layer norm.
 OPSET, IR_VERSION = 17, 8
+# The functions of formulas that are one operator.
+_OPERATORS = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow",
+    "negative": "Neg", "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater",
+    "greater_equal": "GreaterOrEqual", "equal": "Equal", "minimum": "Min", "maximum": "Max",
+    "absolute": "Abs", "sqrt": "Sqrt", "exp": "Exp", "log": "Log", "sign": "Sign",
+    "floor": "Floor", "sin": "Sin", "cos": "Cos", "tanh": "Tanh",
+}  # fmt: skip
 
 
 def to_onnx(signature: Signature, metadata: Mapping[str, str]) -> onnx.ModelProto:
@@ -184,6 +192,36 @@ class OnnxOps(Ops):
     def unstandardize(self, x: Tensor, mean: Any, scale: Any) -> Tensor:
         rounded = np.asarray(mean, np.float32)
         return x * scale + (mean - rounded) + rounded
+
+    def apply(self, function: str, *values: Any) -> Tensor:
+        """In the observations' own type, where the runtime has that."""
+        graph, dtype = self._graph, next(x.dtype for x in values if isinstance(x, Tensor))
+        x, *others = (v if isinstance(v, Tensor) else self._like(v, values) for v in values)
+        y = others[0] if others else x
+        if function in _OPERATORS:
+            return graph.add(_OPERATORS[function], x, *others).astype(dtype)
+        if function == "arctan2":
+            turn = self.where(x < 0, x * 0 - math.pi, math.pi)
+            angle = graph.add("Atan", self.where(x == 0, x, x / y).astype(np.float32)).astype(dtype)
+            return self.where(y < 0, angle + turn, angle)
+        formulas: dict[str, Callable[[], Tensor]] = {
+            "positive": lambda: x,
+            "square": lambda: x * x,
+            "tan": lambda: graph.add("Sin", x) / graph.add("Cos", x),
+            "remainder": lambda: x - y * graph.add("Floor", x / y),
+            "not_equal": lambda: graph.add("Not", x == y),
+            "logical_not": lambda: x == 0,
+            "logical_and": lambda: graph.add("Not", graph.add("Or", x == 0, y == 0)),
+            "logical_or": lambda: graph.add("Not", (x == 0) & (y == 0)),
+            "where": lambda: self.where(x == 0, others[1], y),
+            "clip": lambda: self.clip(x, *others),
+        }
+        return formulas[function]().astype(dtype)
+
+    @staticmethod
+    def _like(number: float, values: Sequence[Any]) -> Tensor:
+        tensor = next(x for x in values if isinstance(x, Tensor))
+        return tensor.graph.add("Identity", np.array([[number]], tensor.dtype))
 
     def take(self, values: np.ndarray, indices: Tensor) -> Tensor:
         return self._graph.add("Gather", values, indices)

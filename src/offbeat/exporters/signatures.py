@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offbeat.base.ops import Ops
+from offbeat.policy.inputs import inputs_are_familiar, observations_of
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import RewardParams, reward_step
-from offbeat.policy.step import Arrays, is_familiar, observe, step
+from offbeat.policy.step import Arrays, observe, step
 
 
 class Port(NamedTuple):
@@ -30,7 +31,8 @@ class Signature:
 def policy_signature(params: PolicyParams, dtype: Any, familiar: bool) -> Signature:
     """`dtype` is that of the observations. `action` is always the first output."""
     observations, actions = params.own_observation.space, params.action.space
-    inputs, shapes = {"observation": Port(dtype, observations.shape)}, {"action": actions.shape}
+    inputs = {"observation": Port(dtype, params.input_space.shape)}
+    shapes = {"action": actions.shape}
     if params.history:
         shapes["next_history"] = (params.history.steps * (observations.size + actions.size),)
         inputs |= {"history": Port(dtype, shapes["next_history"]), "reset": Port(bool)}
@@ -46,9 +48,11 @@ def policy_signature(params: PolicyParams, dtype: Any, familiar: bool) -> Signat
         shapes["familiar"] = ()
 
     def run(ops: Ops, values: Arrays) -> Arrays:
-        outputs, state = step(ops, params, values, values)
+        computed = {**values, "observation": observations_of(ops, params, values["observation"])}
+        outputs, state = step(ops, params, values, computed)
         if familiar:
-            outputs = {**outputs, "familiar": is_familiar(ops, params, values["observation"])}
+            known = inputs_are_familiar(ops, params, values["observation"])
+            outputs = {**outputs, "familiar": known}
         return {**outputs, **_following(state)}
 
     return Signature("policy", inputs, shapes, run)

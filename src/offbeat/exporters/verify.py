@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from offbeat.base.formulas import columns_of
 from offbeat.base.ops import NUMPY, NumpyOps
 from offbeat.exporters.signatures import Signature
+from offbeat.policy.inputs import observations_of
 from offbeat.policy.ood import OODDetector
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import RewardParams
@@ -15,7 +17,7 @@ from offbeat.spaces.kinds import Box, Discrete, column_choices
 from offbeat.spaces.transforms import ObservationTransform
 
 TOLERANCE = 1e-5  # of the action's range, or of another output's size
-ROWS = 512
+ROWS, _TRIES = 512, 20
 _TIE = 1e-4  # choices whose scores are this close may fall either way
 
 
@@ -102,6 +104,8 @@ def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator
             )
         ]
         inputs |= {"history": np.hstack(steps), "reset": ends}
+    if params.formulas:
+        inputs["observation"] = _formula_inputs(params, inputs["observation"], rng)
     if adaptation:  # beliefs after 0, 1 and 2 transitions
         belief = np.zeros((ROWS, adaptation.encoder.memory_size))
         for _ in range(2):
@@ -112,6 +116,25 @@ def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator
     if skills := (params.skills or params).num_skills:
         inputs["skill"] = rng.integers(-8 if params.skills else 0, skills, (ROWS, 1))
     return inputs
+
+
+def _formula_inputs(
+    params: PolicyParams, observations: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows from the logged ranges, of which those with the most usual results are kept."""
+    own = dict(zip(params.observation_names or (), observations.T, strict=True))
+    ranges = {n: ends for formula in params.formulas.values() for n, ends in columns_of(formula)}
+    rows = np.column_stack(
+        [
+            np.tile(own[name], _TRIES)
+            if name in own
+            else rng.uniform(ranges[name][0], ranges[name][1], _TRIES * ROWS)
+            for name in params.input_names or ()
+        ]
+    )
+    transform, computed = params.own_observation, observations_of(NUMPY, params, rows)
+    distances = np.abs((computed - transform.mean) / transform.scale).max(axis=1)
+    return rows[np.argsort(np.maximum(distances, 3), kind="stable")[:ROWS]]
 
 
 def _observations(

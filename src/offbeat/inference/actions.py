@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -10,20 +11,23 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
 from offbeat.data.formats.detect import Input
 from offbeat.data.options import DataOptions
+from offbeat.data.tables.intervals import even_interval
+from offbeat.data.tables.literals import DOUBTFUL
 from offbeat.data.tables.missing import forward_fill, missing_error
+from offbeat.data.tables.names import index_of, named_columns, quoted
+from offbeat.data.tables.observation_formulas import add_formulas
 from offbeat.data.tables.ordering import sort_rows
-from offbeat.data.tables.reader import Decimal
+from offbeat.data.tables.reading import read_table
 from offbeat.data.tables.roles import (
     Roles,
-    index_of,
-    named_columns,
-    quoted,
+    find_observations,
     usual_columns,
     usual_role,
 )
-from offbeat.data.tables.table import Table, read_table
+from offbeat.data.tables.table import TIMES, Table
 from offbeat.policy.batch import actions_at, familiar_at
 from offbeat.policy.history import HistoryPolicy
+from offbeat.policy.load import without_formulas
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import Policy, params_of
 from offbeat.spaces.kinds import Box, column_choices, column_names
@@ -31,20 +35,33 @@ from offbeat.spaces.kinds import Box, column_choices, column_names
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    rows: np.ndarray  # the table's rows that have one, as its user numbers them
+    table: Table
+    labels: dict[str, list[str]]  # of the codes in its columns
+    whole: np.ndarray  # the rows that have one
     columns: list[pl.Series]  # the actions, and `familiar` if the policy can tell
-    notes: list[str]
-    decimal: Decimal | None
 
 
-def predict(policy: Policy, file: Input, columns: list[str], options: DataOptions) -> Predictions:
-    roles = _roles(policy, columns, options)
-    # The names help to find the header again.
-    hinted = dataclasses.replace(options, observations=tuple(roles.observations))
-    table = read_table([file], hinted, True, roles)
+def predict(policy: Policy, inputs: Sequence[Input], options: DataOptions) -> Predictions:
+    # The names help to find the header again. A sentinel is unfamiliar, and no error.
+    names = options.observations or policy.observation_names
+    hinted = dataclasses.replace(options, observations=names, check_sentinels=False)
+    table = read_table(
+        inputs, hinted, True, lambda c, _, settled: _roles(policy, c, options, settled)
+    )
+    policy, roles = without_formulas(policy), table.roles
+    for name in table.roles.observed if options.missing == "error" else ():
+        if (lacking := table.undeclared(name)).any():
+            raise missing_error(table, name, lacking)
     starts = np.arange(len(table)) == 0
-    if isinstance(policy, HistoryPolicy):  # the order of the rows matters only then
+    # The order of the rows matters only then.
+    if isinstance(policy, HistoryPolicy) or table.joined:
         starts = np.roll(sort_rows(table, options) | table.flagged(), 1)
+    elif TIMES in table.values:
+        table.logged_period = even_interval(np.sort(table.values[TIMES]))
+    for name in table.roles.observed if options.missing == "hold" else ():
+        table.values[name] = forward_fill(table.values[name], starts)
+    add_formulas(table)
+    labels = {name: list(column.labels) for name, column in table.columns.items() if column.labels}
     space, notes = policy.observation_space, table.notes
     rows = _encode(table, policy, "observation", options.missing, starts)
     if rows.shape[1] != space.size:
@@ -75,12 +92,14 @@ def predict(policy: Policy, file: Input, columns: list[str], options: DataOption
         )
     else:
         actions = actions_at(params_of(policy), rows[whole])
-    return Predictions(
-        table.origins.rows[whole], _columns(policy, rows[whole], actions), notes, table.decimal
-    )
+    return Predictions(table, labels, whole, _columns(policy, rows[whole], actions))
 
 
-def _roles(policy: Policy, columns: list[str], options: DataOptions) -> Roles:
+def _roles(
+    policy: Policy, columns: list[str], options: DataOptions, settled: Collection[str]
+) -> Roles:
+    params = params_of(policy)
+
     def own(names: tuple[str, ...] | None, role: str) -> list[str]:
         """The columns of these names, where each entry of a list has the list's."""
         found = []
@@ -99,15 +118,29 @@ def _roles(policy: Policy, columns: list[str], options: DataOptions) -> Roles:
         return list(dict.fromkeys(found)) if names else usual_columns(role, columns)
 
     def one(role: str) -> str | None:
+        if role in settled:
+            return None
         word = getattr(options, role)
         usual = [column for column in columns if usual_role(column) == role]
         return next(iter(named_columns(role, [word], columns) if word else usual), None)
 
-    observations = named_columns("observations", options.observations, columns)
+    observations, formulas = find_observations(options.observations or (), columns)
     # The policy may hold its own columns in another order than its run's flag had them.
-    stems = _stems(policy.observation_names)
-    if not observations or set(map(name_key, observations)) == set(map(name_key, stems)):
-        observations = own(policy.observation_names, "observations")
+    stems, given = (
+        _stems(params.observation_names, params.formulas),
+        set(map(name_key, observations)),
+    )
+    if not given or given in (
+        set(map(name_key, names)) for names in (stems, _stems(params.input_names))
+    ):
+        observations = own(params.input_names, "observations")
+        if params.formulas:
+            observations, formulas = find_observations(stems, columns)
+    elif len(formulas) < len(params.formulas):
+        raise InputError(
+            f"the policy's observations are {listing(map(repr, stems))}. Give --observations "
+            "those formulas too, with this table's names."
+        )
     if not observations:
         raise InputError(
             "nothing says which columns are the observations. Give --observations COLUMN... The "
@@ -117,15 +150,17 @@ def _roles(policy: Policy, columns: list[str], options: DataOptions) -> Roles:
     if isinstance(policy, HistoryPolicy):
         actions = own(policy.action_names, "actions")
         episode, terminated, truncated = map(one, ("episode", "terminated", "truncated"))
-    time = named_columns("time", options.time, columns)
+    time = [] if "time" in settled else named_columns("time", options.time, columns)
     pairs = [*zip(observations, stems, strict=False)]
     pairs += zip(actions, _stems(policy.action_names), strict=False)
     labelled = [column for column, name in pairs if name in policy.labels]
-    return Roles(observations, actions, episode, terminated, truncated, time, labelled=labelled)
+    singles = episode, terminated, truncated
+    return Roles(observations, actions, *singles, time, labelled=labelled, formulas=formulas)
 
 
-def _stems(names: tuple[str, ...] | None) -> list[str]:
-    return list(dict.fromkeys(re.sub(r"\[[0-9]+\]$", "", name) for name in names or ()))
+def _stems(names: Sequence[str] | None, formulas: Collection[str] = ()) -> list[str]:
+    stems = (n if n in formulas else re.sub(r"\[[0-9]+\]$", "", n) for n in names or ())
+    return list(dict.fromkeys(stems))
 
 
 def _encode(
@@ -134,18 +169,17 @@ def _encode(
     """A role's columns side by side, with the policy's codes for labels and NaN where missing."""
     parts, stems = [], iter(_stems(getattr(policy, f"{role}_names")))
     for name in getattr(table.roles, f"{role}s"):
-        values, column = table.values[name], table.columns[name]
+        values, labels = table.values[name], table.labels(name)
         known = policy.labels.get(next(stems, ""), ())
-        for label, code in (column.labels or {}).items():
-            if label not in known and (wrong := values == code).any():
+        for label, code in (labels or {}).items():
+            excused = missing != "error" and label.lower() in DOUBTFUL
+            if label not in known and not excused and (wrong := values == code).any():
                 wanted = f"one of {listing(map(repr, known))}" if known else "a number"
                 raise InputError(
                     f"{table.locate_first(wrong)}, column {name!r}: {label!r:.60} is not {wanted}. "
                     "Mend it."
                 )
-        if missing == "error" and (lacking := table.missing(name)).any():
-            raise missing_error(table, name, lacking)
-        values = values if column.labels is None else column.relabel(values, known)
+        values = values if labels is None else table.columns[name].relabel(values, known)
         parts.append(forward_fill(values, starts) if missing == "hold" else values)
     return np.column_stack(parts)
 

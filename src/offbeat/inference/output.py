@@ -11,6 +11,7 @@ from offbeat.base.files import replacing
 from offbeat.base.names import unique_name
 from offbeat.data.tables import numbers
 from offbeat.data.tables.reader import Decimal, TableReader
+from offbeat.data.tables.table import TIMES
 from offbeat.inference.actions import Predictions
 
 
@@ -33,13 +34,37 @@ class OutputTable:
             for index, name in enumerate(reader.columns)
         ]
         rows = np.concatenate([chunk.rows for chunk in chunks])
-        order = pl.repeat(None, len(rows), dtype=pl.Int64, eager=True)
-        order.scatter(np.searchsorted(rows, predictions.rows), np.arange(len(predictions.rows)))
+        acted = predictions.table.origins.rows[predictions.whole]
+        return cls._with(own, np.searchsorted(rows, acted), predictions, taken)
+
+    @classmethod
+    def of_steps(cls, predictions: Predictions, zone: str | None) -> "OutputTable":
+        """A joined table's rows are not the user's, so it has the columns that were read."""
+        table, taken = predictions.table, set[str]()
+        times = pl.Series(table.values[TIMES])
+        if table.clock == "dates":
+            times = (times * 1e3).round().cast(pl.Int64).cast(pl.Datetime("ms"))
+            if zone or table.in_utc:
+                times = times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or "UTC")
+        own = {" ".join(table.roles.time): times}
+        for name in *table.roles.observed, *table.roles.actions:
+            own[name] = pl.Series(table.values[name], nan_to_null=True)
+            if name in predictions.labels:
+                own[name] = pl.Series(predictions.labels[name]).gather(own[name].cast(pl.Int64))
+        named = [cells.alias(unique_name(name, taken, "other_{}")) for name, cells in own.items()]
+        return cls._with(named, np.flatnonzero(predictions.whole), predictions, taken)
+
+    @classmethod
+    def _with(
+        cls, own: list[pl.Series], places: np.ndarray, predictions: Predictions, taken: set[str]
+    ) -> "OutputTable":
+        order = pl.repeat(None, len(own[0]), dtype=pl.Int64, eager=True)
+        order.scatter(places, np.arange(len(places)))
         added = [
             c.gather(order).alias(unique_name(c.name, taken, "policy_{}"))
             for c in predictions.columns
         ]
-        return cls(pl.DataFrame(own + added), [c.name for c in added], predictions.decimal)
+        return cls(pl.DataFrame(own + added), [c.name for c in added], predictions.table.decimal)
 
     def text(self, separator: str | None = None) -> str:
         """New numbers take the table's own decimal mark."""

@@ -29,7 +29,7 @@ class HistoryPolicy(Policy):
         actions = finite_rows(self.action_space, self._names.action_codes(action), "action")
         if actions.shape[:-1] != self._history.shape[:-1]:
             raise InputError("give one action for each observation of the last call.")
-        history, start = self._history.copy(), self.observation_space.size
+        history, start = self._history.copy(), self._params.own_observation.space.size
         history[..., start : start + actions.shape[-1]] = self._params.action.nearest(actions)
         self._history = history
 

@@ -35,6 +35,9 @@ def pack(params: PolicyParams) -> store.Stored:
     optional = {
         "labels": params.labels,
         "num_skills": params.num_skills,
+        "period": params.period,
+        "formulas": params.formulas,
+        "missing_values": params.missing_values,
         "history": params.history and dataclasses.asdict(params.history),
     }
     info |= {key: value for key, value in optional.items() if value}
@@ -77,6 +80,9 @@ def unpack(stored: store.Stored) -> PolicyParams:
         action_names=info["action_names"] and tuple(info["action_names"]),
         labels={name: tuple(labels) for name, labels in info.get("labels", {}).items()},
         provenance=info["provenance"],
+        period=info.get("period"),
+        formulas=info.get("formulas", {}),
+        missing_values=info.get("missing_values", {}),
     )
 
 

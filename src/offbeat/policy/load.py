@@ -1,5 +1,6 @@
 """Opening a stored policy of any kind."""
 
+import dataclasses
 import logging
 import os
 
@@ -11,7 +12,7 @@ from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.io import POLICY_FILE, unpack
 from offbeat.policy.params import PolicyParams
-from offbeat.policy.policy import Policy
+from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,13 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
     if caution := policy.provenance.get("caution"):
         logger.warning(f"{file}: {caution}")
     return policy
+
+
+def without_formulas(policy: Policy) -> Policy:
+    """The policy over its own observations, for logs in which they are already computed."""
+    if not (params := params_of(policy)).formulas:
+        return policy
+    return make_policy(dataclasses.replace(params, formulas={}))
 
 
 def make_policy(params: PolicyParams) -> Policy:

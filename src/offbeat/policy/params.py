@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from offbeat.base.formulas import Formula, columns_of
 from offbeat.policy.actors import ContinuousActor, DiscreteActor
 from offbeat.policy.encoder import Encoder
 from offbeat.policy.ood import OODDetector
 from offbeat.policy.residual import IncrementalActor
 from offbeat.spaces.history import History
+from offbeat.spaces.kinds import Box, Discrete, Space, column_choices, group
 from offbeat.spaces.transforms import ActionTransform, ObservationTransform, first_part
 
 Actor = ContinuousActor | DiscreteActor | IncrementalActor
@@ -43,6 +45,32 @@ class PolicyParams:
     # For each column of categories, the labels of its codes 0, 1, ...
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    period: float | None = None  # from one step to the next
+    formulas: Mapping[str, Formula] = field(default_factory=dict)  # of computed observations
+    missing_values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by input
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...] | None:
+        """The columns that it is given: its observations, or those that they are computed from."""
+        if not self.formulas:
+            return self.observation_names
+        names = dict.fromkeys(
+            name
+            for own in self.observation_names or ()
+            for name in (dict(columns_of(self.formulas[own])) if own in self.formulas else [own])
+        )
+        # With categories among them they are a dict, whose keys are sorted.
+        return tuple(sorted(names) if any(self.own_observation.widths) else names)
+
+    @cached_property
+    def input_space(self) -> Space:
+        space, names = self.own_observation.space, self.input_names or ()
+        if not self.formulas:
+            return space
+        if not any(self.own_observation.widths):
+            return Box((len(names),))
+        choices = dict(zip(self.observation_names or (), column_choices(space), strict=True))
+        return group({n: Discrete((), (choices[n],)) if choices.get(n) else Box(()) for n in names})
 
     @cached_property
     def own_observation(self) -> ObservationTransform:

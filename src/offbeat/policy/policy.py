@@ -13,10 +13,11 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.base.ops import NUMPY
 from offbeat.base.shapes import Real
+from offbeat.policy.inputs import inputs_are_familiar, observations_of
 from offbeat.policy.io import pack
 from offbeat.policy.names import Names, is_named
 from offbeat.policy.params import PolicyParams
-from offbeat.policy.step import Arrays, is_familiar, step
+from offbeat.policy.step import Arrays, step
 from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names
 
 NO_OOD_DETECTOR = (
@@ -30,7 +31,7 @@ class Policy:
 
     def __init__(self, params: PolicyParams) -> None:
         self._params = params
-        self.observation_names = params.observation_names
+        self.observation_names = params.input_names
         self.action_names = params.action_names
         self.provenance = dict(params.provenance)
         self.labels = dict(params.labels)  # for each column of words, those that it may hold
@@ -38,7 +39,12 @@ class Policy:
 
     @property
     def observation_space(self) -> Space:
-        return self._params.own_observation.space
+        return self._params.input_space
+
+    @property
+    def period(self) -> float | None:
+        """The time between the steps that it learned from, if known. Call it that often."""
+        return self._params.period
 
     @property
     def action_space(self) -> Box | Discrete:
@@ -64,8 +70,10 @@ class Policy:
         """
         if self._params.ood is None:
             raise InputError(NO_OOD_DETECTOR)
-        with np.errstate(over="ignore"):
-            familiar = is_familiar(NUMPY, self._params, self._flat(observation, False))[..., 0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            familiar = inputs_are_familiar(NUMPY, self._params, self._flat(observation, False))[
+                ..., 0
+            ]
         return familiar if familiar.ndim else bool(familiar)
 
     def reset(self) -> None:
@@ -96,6 +104,9 @@ class Policy:
         rows = self._flat(observation, strict=True)
         if b"\0" in np.isfinite(rows).tobytes():  # the quickest test of one row
             _check_finite(rows, self.observation_space, "observation", self.observation_names)
+        if (params := self._params).formulas:
+            rows = observations_of(NUMPY, params, rows)
+            _check_finite(rows, params.own_observation.space, "", params.observation_names)
         return rows
 
     def _flat(self, observation: Any, strict: bool) -> Real[np.ndarray, "*batch columns"]:
@@ -104,7 +115,7 @@ class Policy:
             return self._names.rows(observation, strict)
         if names and len(names) == 1 and names[0] in self.labels:
             return self._names.rows({names[0]: observation}, strict)
-        return self._params.own_observation.space.flatten(observation, "observation")
+        return self._params.input_space.flatten(observation, "observation")
 
     @cached_property
     def _takes_names(self) -> bool:
@@ -124,7 +135,9 @@ class Policy:
 
 def params_of(policy: Policy) -> PolicyParams:
     """With the public attributes as they are now, since a program may have set them."""
-    names = "observation_names", "action_names", "labels", "provenance"
+    # Formulas know their inputs by name.
+    names = ["action_names", "labels", "provenance"]
+    names += [] if policy._params.formulas else ["observation_names"]
     return dataclasses.replace(policy._params, **{name: getattr(policy, name) for name in names})
 
 

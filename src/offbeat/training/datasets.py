@@ -162,6 +162,7 @@ def facts(data: Episodes, config: Config) -> dict[str, Any]:
         "env": data.origin.env_id,
         "reference_scores": scores and list(scores),
         "time_limit": data.time_limit and int(data.time_limit),
+        **({"logged_period": logged} if (logged := data.origin.logged_period) else {}),
         "files": [Path(name).name for name in config.run.data or ()],
         "options": {name: options[name] for name in config.data.changed(*options)},
     }

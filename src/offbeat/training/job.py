@@ -50,6 +50,9 @@ class Job:
             observation_names=self.origin.observation_names,
             action_names=self.origin.action_names,
             labels=self.origin.labels,
+            period=self.origin.period,
+            formulas=self.origin.formulas,
+            missing_values=self.origin.missing_values,
             provenance={
                 "offbeat_version": __version__,
                 "algorithm": self.algorithm.name,

@@ -14,6 +14,7 @@ import numpy as np
 from offbeat.algorithms.registry import reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.store import under
+from offbeat.data.episodes import same_period
 from offbeat.data.validation import check_choices
 from offbeat.importers.corl_checkpoint import CORL_ALGORITHM, read_corl_checkpoint
 from offbeat.importers.torch_file import is_torch_file
@@ -168,8 +169,18 @@ def _check_observations(checkpoint: Checkpoint, problem: Problem) -> None:
             f"its categories are {policy.labels}, and those of {problem.owner} are {labels}. "
             "Give logs with the same; the old ones can be among them."
         )
+    if policy.formulas and not data:
+        raise InputError(
+            f"its observations have the formula {next(iter(policy.formulas))!r}, which "
+            f"{problem.owner} does not compute. Train on the columns themselves."
+        )
     if not data:
         return
+    if policy.period and data.period and not same_period(policy.period, data.period):
+        raise InputError(
+            f"its period is {policy.period:g}, and that of the data is {data.period:g}. Resample "
+            f"them with --period {policy.period:g}."
+        )
     for table in data.observations, data.extra_observations:
         check_choices(table, policy.own_observation.space, "observations", _row_of_the_data)
     for saved_names, names in (

@@ -71,7 +71,10 @@ def test_a_minari_id_is_downloaded_once(tmp_path, cli, monkeypatch):
             finish(spawn("inspect", name, "--json", **hub))
             for name in ("lab/tank-v0", "lab/pump-v0")
         )
+        elsewhere = hub | {"MINARI_DATASETS_PATH": str(tmp_path / "other")}
+        hosted = finish(spawn("inspect", "hf://farama-minari/lab/tank-v0", "--json", **elsewhere))
         server.shutdown()
+    assert hosted.json["episodes"] == 2 and (tmp_path / "other/lab/tank-v0").is_dir()
     assert fetched.json["episodes"] == 2 and "Downloading" in fetched.err
     assert absent.status == 2 and "Downloading failed" in absent.err
     assert not [path for path in (tmp_path / "home").rglob("*") if "pump" in path.name]

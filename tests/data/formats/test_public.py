@@ -96,6 +96,9 @@ def test_the_oldest_d3rlpy_layout_pays_each_action_its_own_reward(public_data):
         ("tclab-csv/steps.csv", 599, 2),
         ("tclab-csv/random-heaters.csv", 201, 2),
         ("qube-csv", 10_000, 1),
+        ("sysid/quarter_drone.csv", 17_537, 1),
+        ("sysid/ball_hoop_closedLoop.mat", 2150, 1),
+        ("metasys-csv", 8640, 2),
     ],
 )
 def test_real_plants_logs_load_with_the_command_that_inspect_offers(
@@ -103,8 +106,30 @@ def test_real_plants_logs_load_with_the_command_that_inspect_offers(
 ):
     command = shlex.split(cli("inspect", public_data / name, "--json").json["command"])
     summary = cli(*command[1:], "--json").json
-    assert "--time" in command and summary["action_shape"] == [actions]
+    assert {"--time", "--file-per-tag"} & set(command) and summary["action_shape"] == [actions]
     assert (summary["episodes"], summary["steps"], summary["transitions"]) == (1, steps, steps - 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "steps", "means"),
+    [
+        (
+            "metasys-csv --file-per-tag --observations *DA-T --actions *CLG-O",
+            8639,
+            [72.869, 24.328],
+        ),
+        ("labview/short.lvm --observations Resp* --actions Exc*", 10, [1.21387, 0.69171]),
+        ("tennessee-eastman/d00_te.dat --observations 1 --actions 42", 960, [0.25025, 63.021]),
+        ("sysid/ball_hoop_closedLoop.mat --observations y --actions u", 2150, [0.00084064]),
+        ("neorl2/DMSD-high-100000-train.npz", 100_000, [4.9445]),
+        ("neorl2/Simglucose-high-20000-val.npz", 20_018, [316.16 * 62 / 20_018]),
+    ],
+)
+def test_real_exports(public_data, cli, command, steps, means):
+    name, *flags = command.split()
+    summary = cli("inspect", public_data / name, *flags, "--json").json
+    found = [column["mean"] for column in summary["columns"][-len(means) :]]
+    assert summary["steps"] == steps and found == pytest.approx(means, rel=1e-4)
 
 
 MEDIUM = "rllib-pendulum-zip/pendulum_medium_sac_50eps.zip"

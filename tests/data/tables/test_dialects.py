@@ -271,7 +271,7 @@ def test_a_parquet_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_large_table_shows_its_progress(load, monkeypatch, capsys):
-    monkeypatch.setattr("offbeat.data.tables.table._SHOWN_FROM", 0)
+    monkeypatch.setattr("offbeat.data.tables.files._SHOWN_FROM", 0)
     load(csv(), progress=False)
     assert capsys.readouterr().err == ""
     load(csv())

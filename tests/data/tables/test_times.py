@@ -13,7 +13,7 @@ NOON = 1_706_702_400  # on 31 January 2024, UTC
 def seconds(*cells, order=None):
     parser = TimeParser("t", pl.Series(cells), None)
     parser.add(pl.Series(cells), None, str)
-    return parser.finish(order, str)
+    return parser.finish(order, str).values
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,17 @@ def seconds(*cells, order=None):
         ("1/31/24 1:45 PM", 6300),
         ("Wednesday, January 31, 2024 12:00", 0),
         ("Jan 31 24 12:00 GMT", 0),
+        ("31/01/2024 11:00:00 PM AEDT", 0),
+        ("2024-01-31 17:30 IST", 0),
+        ("Wed Jan 31 06:00:00 CST 2024", 0),
+        ("2024-01-31T13:00:00+01:00[Europe/Berlin]", 0),
+        ("31.01.2024 12:00:00", 0),
+        ("20240131120000", 0),
+        (20240131120000, 0),
+        ("202401311200", 0),
+        ("20240131120000250", 0.25),
+        ("20240131T120000Z", 0),
+        ("20240131 12:00:00", 0),
     ],
 )
 def test_dates(cell, after_noon):

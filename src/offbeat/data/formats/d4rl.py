@@ -4,7 +4,7 @@ import dataclasses
 import math
 import tokenize
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +23,22 @@ from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
 
 # D4RL's own name first. Overlooking a flag under another usual name would be a silent misreading.
 _ALIASES = {
-    "observations": ("observations",),
-    "actions": ("actions",),
+    "observations": ("observations", "obs", "observation"),
+    "actions": ("actions", "action"),
     "rewards": ("rewards", "reward"),
-    "next_observations": ("next_observations", "next_obs"),
+    "next_observations": ("next_observations", "next_obs", "next_observation"),
     "terminals": ("terminals", "terminations", "terminated", "dones", "terminal", "done"),
     "timeouts": ("timeouts", "truncations", "truncated", "timeout"),
     "episode_ids": ("episode_ids", "episode_id", "episode"),
 }
-_EXTRAS = "infos", "metadata"
+_EXTRAS, _DONE = ("infos", "metadata"), ("dones", "done")
+
+
+def has_usual_names(names: Iterable[str]) -> bool:
+    """Whether arrays of these names are steps as some library stores them."""
+    stems = {name.partition("/")[0] for name in names}
+    both = {"observations", "actions"} <= match_fields(_ALIASES, stems).keys()
+    return both or bool(stems & {"observations", "actions", "acts"})
 
 
 def read_hdf5(path: Path) -> RawSteps:
@@ -62,12 +69,39 @@ def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: st
                 "layout is observations, actions, rewards and terminals, and optionally timeouts "
                 "and next_observations."
             )
+    # Beside a flag of terminations, `done` marks every end.
+    done = next((name for name in _DONE if name in present and name != names["terminals"]), None)
+    names |= {"timeouts": done} if done and "timeouts" not in names else {}
     unused = [name for name in present if name not in (*names.values(), *_EXTRAS, metadata.KEY)]
+    fields, notes = {field: read_tree(name) for field, name in names.items()}, unused_note(unused)
+    if names.get("timeouts") in _DONE and names["terminals"] in ("terminal", "terminals"):
+        notes += (
+            f"{names['terminals']} is read as terminations, and other ends in {done} as time "
+            f"limits. If it is the other way round, as in SCOPE-RL, rename it to timeouts.",
+        )
+    if metadata.KEY not in present and (filled := _filled_rows(fields)):
+        fields = {name: array[:filled] for name, array in fields.items()}
+        notes += (f"Only {filled:,} rows are read. The rest is all zeros: an unfilled buffer.",)
     return RawSteps(
-        **{field: read_tree(name) for field, name in names.items()},
-        terminals_include_timeouts=names.get("terminals") in ("dones", "done"),
-        origin=Origin(format, notes=unused_note(unused)),
+        **fields,
+        terminals_include_timeouts=names.get("terminals") in _DONE,
+        origin=Origin(format, notes=notes),
     )
+
+
+def _filled_rows(fields: dict[str, Any]) -> int | None:
+    """How many rows come before a tail that was allocated and never written, if there is one."""
+    arrays = list(fields.values())
+    if not all(
+        isinstance(a, np.ndarray) and a.ndim and a.size and a.dtype.kind in "biuf" for a in arrays
+    ):
+        return None
+    if len({len(array) for array in arrays}) > 1 or any(array[-2:].any() for array in arrays):
+        return None
+    written = np.any([array.reshape(len(array), -1).any(axis=1) for array in arrays], axis=0)
+    filled = len(written) - int(written[::-1].argmax())
+    # Where a step of all zeros is possible, the tail may be real.
+    return filled if written[:filled].all() else None
 
 
 def unused_note(names: list[str]) -> tuple[str, ...]:
@@ -86,11 +120,13 @@ def _with_metadata(raw: RawSteps, text: Any) -> RawSteps:
     return metadata.apply(raw, info, info["unknown_next"])
 
 
-def check_npz(path: Path) -> None:
+def check_npz(path: Path, every: bool = False) -> None:
     """Check each array by its header, which NumPy trusts when it allocates."""
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            if member.filename.endswith(".npy") and not member.filename.startswith(_EXTRAS):
+            if member.filename.endswith(".npy") and (
+                every or not member.filename.startswith(_EXTRAS)
+            ):
                 with archive.open(member) as file:
                     old = read_magic(file) == (1, 0)
                     read_header = read_array_header_1_0 if old else read_array_header_2_0

@@ -13,28 +13,31 @@ import h5py
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import as_path, in_number_order
 from offbeat.base.text import detect_encoding
-from offbeat.data.formats import demonstrations, minari, minari_download
+from offbeat.data.formats import d4rl, demonstrations, minari, minari_download
 from offbeat.data.formats.compression import unpacked
 from offbeat.data.limits import LONGEST_ROW, check_archive
 from offbeat.data.read_errors import polars_errors, reading
 
 KNOWN = (
-    "tables (CSV, TSV, Parquet, JSON lines, .xlsx), Minari datasets, D4RL HDF5 and .npz files, "
-    "d3rlpy's HDF5, RLlib logs, and demonstrations (imitation, Stable-Baselines, pickled paths, "
-    "expert_traj.npy)"
+    "tables (CSV, TSV, Parquet, JSON lines, .xlsx, .npz, .mat), Minari datasets, D4RL HDF5 and "
+    ".npz files, d3rlpy's HDF5, RLlib logs, and demonstrations (imitation, Stable-Baselines, "
+    "pickled paths, expert_traj.npy)"
 )
-TABLES = "text", "json", "parquet", "xlsx", "frame"
+TABLES = "text", "json", "parquet", "xlsx", "frame", "npz-table", "mat"
 UNREADABLE = {
     "empty": "the file is empty. Check that the logs were written.",
     "image": "it is an image. offbeat learns from vectors: encode images first.",
     "spreadsheet": "it is an .xls or .ods file, or is locked. Save it as .xlsx or CSV.",
     "json-array": "it is one JSON array. Write an object on each line instead, as pandas does "
     'with to_json(orient="records", lines=True).',
+    "rllib-episodes": "it holds RLlib's packed episodes, which only RLlib can unpack. Record them "
+    "as columns, with output_write_episodes=False.",
     "unknown": f"unknown format. offbeat reads {KNOWN}. For arrays, use Dataset.from_arrays.",
 }
 # How binary files begin.
 _SIGNATURES = {
     "parquet": rb"PAR1",
+    "mat": rb"MATLAB [57]\.[0-9] MAT-file",
     "zip": rb"PK[\x01-\x08]",
     "safetensors": rb'(?s:.{4})\0\0\0\0\{"',
     "npy": rb"\x93NUMPY",
@@ -70,14 +73,16 @@ def find_paths(source: str | os.PathLike[str]) -> list[Path]:
                 paths = sorted(map(Path, found), key=in_number_order)
                 return [p for p in paths if p.is_file()] if "**" in pattern else paths
         raise InputError(f"{source}: no file matches that pattern. Check it.")
-    name = path.as_posix()
+    name, remote = path.as_posix(), ""
+    if hosted := minari_download.HOSTED.fullmatch(name):
+        name, remote = hosted["id"], f"hf://{hosted['owner']}/"
     is_id = bool(minari_download.ID.fullmatch(name))
-    if minari.data_folder(minari.root() / path) and not (
+    if minari.data_folder(minari.root() / name) and not (
         is_id and minari_download.mark_of(name).exists()
     ):
-        return [minari.root() / path]
+        return [minari.root() / name]
     if is_id:
-        return [minari_download.download(name)]
+        return [minari_download.download(name, remote)]
     raise InputError(
         f"{source}: no such file or folder, and no Minari dataset with that id in "
         f"{minari.root()}. Check the path."
@@ -94,6 +99,9 @@ def inputs_at(path: Path, as_table: bool, notes: list[str]) -> list[Input]:
             return [Input(path, _kind(path, as_table))]
         if minari.data_folder(path) or demonstrations.is_imitation_folder(path):
             return [Input(path, "folder")]
+        if (path / "meta").is_dir() and any((path / "data").rglob("*.parquet")):
+            notes.append("It is a LeRobot dataset, so only the tables in its data folder are read.")
+            return inputs_at(path / "data", as_table, notes)
         # Names that start with these are markers and locks, such as Spark's _SUCCESS.
         files = [
             file
@@ -107,7 +115,10 @@ def inputs_at(path: Path, as_table: bool, notes: list[str]) -> list[Input]:
             held = f"has no logs, only {listing(f.name for f in beside)}" if beside else "is empty"
             raise InputError(f"the folder {held}. offbeat reads {KNOWN}.")
         for file, kind in found:
-            if kind not in TABLES and not kind.startswith(("rllib", "offbeat-parquet")):
+            if kind == "rllib-episodes":
+                raise InputError(f"{file.relative_to(path)}: {UNREADABLE[kind]}")
+            is_table = kind in TABLES or (kind == "npz" and as_table)
+            if not is_table and not kind.startswith(("rllib", "offbeat-parquet")):
                 raise InputError(
                     f"a folder must be a Minari dataset, or hold only tables or RLlib logs, and "
                     f"{file.relative_to(path)} is {'empty' if kind == 'empty' else 'neither'}. "
@@ -118,15 +129,24 @@ def inputs_at(path: Path, as_table: bool, notes: list[str]) -> list[Input]:
         return found
 
 
+def with_named_arrays(inputs: list[Input]) -> list[Input]:
+    """Where the user names the columns, even an .npz file with the usual names is a table."""
+    return [Input(source, "npz-table" if kind == "npz" else kind) for source, kind in inputs]
+
+
 def _kind(path: Path, as_table: bool) -> str:
     if not path.is_file():
         return "unknown"
     with path.open("rb") as file, unpacked(file) as content:
         start, binary = content.read(4096), None
         if content is file:  # only text may be gzipped
-            if start.startswith(b"\x89HDF") or (start and h5py.is_hdf5(path)):
-                return "hdf5"
             binary = next((k for k, magic in _SIGNATURES.items() if re.match(magic, start)), None)
+            if binary != "mat" and (start.startswith(b"\x89HDF") or (start and h5py.is_hdf5(path))):
+                return "hdf5"
+            if (
+                path.suffix.lower() == ".mat" and b"\0\0" in start[:20]
+            ):  # version 4 has no signature
+                binary = binary or "mat"
         kind = binary or _kind_of_text(start)
         if kind == "json" and not as_table:
             content.seek(0)
@@ -143,7 +163,9 @@ def _kind_of_zip(path: Path) -> str:
         names = archive.namelist()
     if any(name.startswith("xl/") for name in names) or "content.xml" in names:
         return "spreadsheet" if "content.xml" in names else "xlsx"
-    return "npz" if any(name.endswith(".npy") for name in names) else "rllib-zip"
+    if not (arrays := [name.removesuffix(".npy") for name in names if name.endswith(".npy")]):
+        return "rllib-zip"
+    return "npz" if d4rl.has_usual_names(arrays) else "npz-table"
 
 
 def _kind_of_text(start: bytes) -> str:
@@ -159,7 +181,9 @@ def _kind_of_parquet(path: Path) -> str:
     from offbeat.data.formats import arrow, parquet  # Polars is slow to import
 
     with polars_errors():
-        names = set(arrow.scan_parquet(path)[0].collect_schema())
+        schema = arrow.scan_parquet(path)[0].collect_schema()
+    if (names := set(schema)) == {"item"} and str(schema["item"]) == "Binary":
+        return "rllib-episodes"
     if parquet.own_metadata(path):
         return "offbeat-parquet"
     return "rllib-parquet" if {"obs", "actions"} <= names and not names & _NOT_RLLIB else "parquet"

@@ -21,21 +21,23 @@ from offbeat.spaces.kinds import Group, Space, from_json
 KEY, VERSION = "offbeat", 1
 _PLAIN = "observation_source", "action_source", "has_ids", "has_timeouts", "time_limit"
 _SPACES = "observation_space", "action_space"
+# These have keys of their own, which readers that do not know them pass over.
+_BESIDE_ORIGIN = "reward_formula", "period", "logged_period", "formulas", "missing_values"
 
 
 def to_dict(data: Episodes) -> dict[str, Any]:
     info = {name: getattr(data, name) for name in _PLAIN}
     info |= {name: getattr(data, name).to_json() for name in _SPACES}
     origin = dataclasses.asdict(data.origin)
-    # A key of its own, which readers that do not know it pass over.
-    return info | {"reward_formula": origin.pop("reward_formula"), "origin": origin}
+    return info | {name: origin.pop(name) for name in _BESIDE_ORIGIN} | {"origin": origin}
 
 
 def from_dict(info: Mapping[str, Any], format: str) -> dict[str, Any]:
     """The fields of `Episodes` that `to_dict` stored."""
     origin: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in info["origin"].items()}
     labels = {name: tuple(map(str, texts)) for name, texts in origin.get("labels", {}).items()}
-    origin.update(format=format, labels=labels, reward_formula=info.get("reward_formula"))
+    origin.update(format=format, labels=labels)
+    origin |= {name: info[name] for name in _BESIDE_ORIGIN if name in info}
     spaces = {name: from_json(info[name]) for name in _SPACES}
     return {name: info[name] for name in _PLAIN} | spaces | {"origin": Origin(**origin)}
 

@@ -15,6 +15,8 @@ from offbeat.data.formats import minari
 logger = logging.getLogger(__name__)
 
 ID = re.compile(r"([-\w]+/)*[-\w]+-v[0-9]+", re.ASCII)
+# A path keeps only one of the two slashes.
+HOSTED = re.compile(rf"hf://?(?P<owner>[-\w.]+)/(?P<id>{ID.pattern})", re.ASCII)
 
 
 def mark_of(dataset_id: str) -> Path:
@@ -23,7 +25,8 @@ def mark_of(dataset_id: str) -> Path:
     return folder.with_name(f".{folder.name}.downloading")
 
 
-def download(dataset_id: str) -> Path:
+def download(dataset_id: str, remote: str = "") -> Path:
+    """`remote` is an owner on Hugging Face, as hf://OWNER/. By default it is Minari's own."""
     folder, mark = minari.root() / dataset_id, mark_of(dataset_id)
     absent = f"{dataset_id}: no such file or folder, and no Minari dataset with that id in "
     absent += str(minari.root())
@@ -43,7 +46,8 @@ def download(dataset_id: str) -> Path:
         mark.touch()
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             # Forced, because offbeat reads the layouts of Minari versions that Minari has dropped.
-            importlib.import_module("minari").download_dataset(dataset_id, force_download=True)
+            client = importlib.import_module("minari")
+            client.download_dataset(remote + dataset_id, force_download=True)
         if not minari.data_folder(folder):
             raise ValueError("the server has no such dataset")
     except BaseException as error:

@@ -1,9 +1,10 @@
 """Parsing one column's cells into numbers, chunk by chunk and file by file."""
 
+import enum
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -14,7 +15,8 @@ from offbeat.base.files import in_number_order
 from offbeat.data import limits
 from offbeat.data.builders import ArrayBuilder
 from offbeat.data.tables import numbers
-from offbeat.data.tables.literals import BOOLEANS, FLAGS, MISSING, NO_LABEL
+from offbeat.data.tables.literals import BLANKS, BOOLEANS, DOUBTFUL, FLAGS, MISSING, NO_LABEL
+from offbeat.data.tables.missing_values import MissingValues
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
 
@@ -23,15 +25,38 @@ from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
 Use = Literal["value", "category", "flag", "id"]
 _NO_FLAG = "is no flag. Write 1 or 0, or true or false."
 _LIST_ENTRY = r"[^\[\](),;\s]+"
+# Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
+MOST_SWITCH_VALUES = 20
+_NONE_DECLARED = MissingValues()
+
+
+class Cause(enum.IntEnum):
+    """Why a value is missing."""
+
+    BLANK = 0  # nothing was written, as where a value has not changed
+    OUTAGE = 1  # a word says so
+    DECLARED = 2  # by --missing-values or a quality column, so it is no error
 
 
 class ColumnParser:
     """A missing value becomes NaN, a label its index in `labels`, and a list a row of values."""
 
     def __init__(
-        self, name: str, use: Use, sample: pl.Series, decimal: Decimal | None, lenient: bool = False
+        self,
+        name: str,
+        use: Use,
+        sample: pl.Series,
+        decimal: Decimal | None,
+        lenient: bool = False,
+        declared: MissingValues = _NONE_DECLARED,
+        outages: Collection[str] = (),
     ) -> None:
-        """If `lenient`, a word among measurements is missing, and is kept in `statuses`."""
+        """If `lenient`, a word among measurements is missing, and is kept in `statuses`.
+
+        `outages` are the words that are missing even among labels.
+        """
+        self.declared, self._outages = declared, outages
+        self._causes: list[tuple[int, np.ndarray]] = []  # a chunk's first row, and its Causes
         self.name, self.use, self._lenient, self._decimal = name, use, lenient, decimal
         self.statuses: dict[str, None] = {}
         self._inferred = use in ("id", "flag")
@@ -39,6 +64,8 @@ class ColumnParser:
         self.width: int | None = None  # of a list
         self._literals: dict[str, float] = FLAGS if use == "flag" else {}
         self._builder = ArrayBuilder(name)
+        self._first_places: list[str] = []  # of the first few labels
+        self._many = False  # it has more different values than a switch
         self.whole = sample.dtype.is_integer() or sample.dtype == pl.Boolean  # by type or spelling
         self._is_list = sample.dtype.is_nested()
         self._infer_type(sample, decimal)
@@ -48,8 +75,13 @@ class ColumnParser:
         if self._inferred or not _is_text(cells):
             self._inferred |= cells.null_count() < len(cells)
             return
+        if self.use == "value" and _are_decimals(cells, decimal):  # the most usual, and quick
+            self._inferred = True
+            return
         text = cells.cast(pl.String).str.strip_chars()
-        text = text.filter(~numbers.is_missing(text))
+        text = text.filter(~text.str.to_lowercase().is_in({*MISSING, *self._outages}))
+        if self.declared.words:
+            text = text.filter(~text.is_in([*filter(self.declared.spells, text.unique())]))
         if not len(text):
             return
         self._inferred = True
@@ -66,31 +98,67 @@ class ColumnParser:
         elif max(_share(numeric), _share(numeric.filter(text.is_first_distinct()))) < 0.5:
             self.labels = {}
             return
-        spelled = text.filter(text.str.contains("[0-9]"))
-        self.whole |= bool(spelled.str.contains(r"^[-+]?[0-9]+$").all())
+        self.whole |= _are_whole(text)
+        self._many = text.n_unique() > MOST_SWITCH_VALUES
+
+    def _reconsider(self, cells: pl.Series, decimal: Decimal | None) -> None:
+        """Take labels for an outage at the top of the file, if numbers follow them."""
+        if self.use != "value" or self.labels is None or len(self.labels) > MOST_SWITCH_VALUES:
+            return
+        earlier = pl.Series(list(self.labels), dtype=pl.String)
+        text = pl.concat([earlier, cells.cast(pl.String, strict=False).drop_nulls()]).unique()
+        values = numbers.parse(text, decimal or "point")
+        if self.declared.numbers:
+            values = values.filter(~self.declared.among(values.to_numpy()))
+        if 2 * values.count() <= len(text):
+            return
+        codes, self.labels = self._builder.build(), None
+        self.whole, self._many = _are_whole(text), len(text) > MOST_SWITCH_VALUES
+        if codes is None:
+            return
+        values = self._parse(earlier, decimal, self._first_places.__getitem__)[0]
+        self._builder = ArrayBuilder(self.name)
+        self._builder.append(_recode(codes, values.to_numpy()))
+        self._note_causes(0, np.isin(codes, values.is_null().arg_true()), Cause.OUTAGE)
 
     @property
     def is_plain(self) -> bool:
         """Whether a reader may parse it as ordinary numbers."""
-        return self.labels is None and not self._is_list and not self._literals
+        return self._inferred and self.labels is None and not (self._is_list or self._literals)
 
     @property
     def _is_measurement(self) -> bool:
-        """Whether its numbers have decimals, and so are no codes of a switch."""
-        return self.use == "value" and self.is_plain and not self.whole
+        """Whether its numbers have decimals or are many, and so are no codes of a switch."""
+        return self.use == "value" and self.is_plain and (self._many or not self.whole)
 
     def add(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> None:
-        self._infer_type(cells, decimal)
+        if not self._inferred:
+            self._infer_type(cells, decimal)
         self._decimal = self._decimal or decimal
+        self._reconsider(cells, decimal)
         if self.labels is not None:
             values = self._codes(cells, self.labels, locate)
         elif self._is_list:
             values = self._lists(cells, locate)
         else:
-            values = self._numbers(cells, decimal, locate)
+            values, causes = self._numbers(cells, decimal, locate)
+            self._note_causes(self._builder.rows, causes)
         if self.use == "flag" and (wrong := (values != 0) & (np.abs(values - 1) > 0)).any():
             self._refuse(cells, int(wrong.argmax()), locate, _NO_FLAG)
         self._builder.append(values)
+
+    def _note_causes(self, first: int, causes: np.ndarray | None, cause: int = 1) -> None:
+        if causes is not None and causes.any():
+            self._causes.append((first, (causes * cause).astype(np.uint8)))
+
+    def causes(self, rows: int) -> np.ndarray | None:
+        """The Cause of each row's missing value, unless all of them are blanks."""
+        causes = np.zeros(rows, np.uint8) if self._causes else None
+        for first, part in self._causes:
+            assert causes is not None
+            own = causes[first : first + len(part)]
+            np.maximum(own, part, out=own)
+        return causes
 
     def finish(self) -> np.ndarray:
         """All the values. Labels are numbered in their natural order, whichever came first."""
@@ -101,7 +169,10 @@ class ColumnParser:
         if self.use == "category":
             text = pl.Series(list(self.labels), dtype=pl.String)
             parsed = numbers.parse(text, self._decimal)
-            if (parsed.is_not_null() | numbers.is_missing(text)).all():
+            # 1 and 1.0 are one code from two programs, but 1.1 and 1.10 are two versions.
+            codes = text.filter(parsed.is_not_null()).str.replace(r"[.,]0+$", "")
+            merged = codes.n_unique() > parsed.drop_nulls().n_unique()
+            if (parsed.is_not_null() | numbers.is_missing(text)).all() and not merged:
                 self.labels = None
                 return _recode(values, parsed)
         ordered = sorted(self.labels, key=lambda label: (in_number_order(label.casefold()), label))
@@ -120,35 +191,49 @@ class ColumnParser:
             groups.setdefault(key, []).append(label)
         return next((group for group in groups.values() if len(group) > 1), [])
 
-    def _numbers(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> np.ndarray:
+    def _numbers(
+        self, cells: pl.Series, decimal: Decimal | None, locate: Locate
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """With each row's Cause, if any is more than a blank."""
+        causes = None
         if _is_text(cells):
-            values = self._parse(cells.cast(pl.String), decimal, locate).to_numpy()
+            parsed, causes = self._parse(cells.cast(pl.String), decimal, locate)
+            values = parsed.to_numpy()
         elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
             values = cells.cast(pl.Float64).to_numpy()
         else:
             raise self._wrong_type(cells.dtype)
+        if self.declared.numbers and (declared := self.declared.among(values)).any():
+            values = np.where(declared, np.nan, values)
+            causes = np.where(declared, Cause.DECLARED, 0 if causes is None else causes)
         if (wrong := np.isinf(values)).any():
             self._refuse(cells, int(wrong.argmax()), locate, "is infinite. Mend it, or empty it.")
-        return values
+        return values, causes
 
-    def _parse(self, text: pl.Series, decimal: Decimal | None, locate: Locate) -> pl.Series:
+    def _parse(
+        self, text: pl.Series, decimal: Decimal | None, locate: Locate
+    ) -> tuple[pl.Series, np.ndarray | None]:
         if self._literals:  # most such columns hold two plain words
             values = _look_up(text.str.to_lowercase(), self._literals)
             if values.null_count() == text.null_count():
-                return values
+                return values, None
         values = numbers.parse(text, decimal)
         if values.null_count() == text.null_count():
-            return values
+            return values, None
         words = numbers.normalize(text).str.to_lowercase()
         values = values.fill_null(_look_up(words, self._literals))
-        wrong = (values.is_null() & ~words.is_in(MISSING)).fill_null(False)
-        if self._lenient and self._is_measurement:
-            status = wrong & ~words.str.contains("[0-9]").fill_null(True)
+        declared = words.is_in(pl.Series(self.declared.words, dtype=pl.String).implode())
+        declared = (declared & values.is_null()).fill_null(False)
+        outage = (values.is_null() & ~words.is_in(BLANKS)).fill_null(False)
+        wrong = outage & ~declared & ~words.is_in(MISSING).fill_null(False)
+        if self._lenient and self.use == "value":
+            status = ~words.str.contains("[0-9]") if self._is_measurement else words.is_in(DOUBTFUL)
+            status = wrong & status.fill_null(False)
             self.statuses |= dict.fromkeys(text.filter(status).unique(maintain_order=True))
             wrong &= ~status
         if (row := wrong.index_of(True)) is not None:
             self._refuse(text, row, locate, self._advice(text[row], decimal))
-        return values
+        return values, np.where(declared, Cause.DECLARED, outage.to_numpy() * Cause.OUTAGE)
 
     def _advice(self, cell: str, decimal: Decimal | None) -> str:
         if self.use == "flag":
@@ -162,7 +247,10 @@ class ColumnParser:
             return "is not a number. If it has a unit, move that to the column's name."
         if self._is_measurement and not re.search("[0-9]", cell):
             return "is not a number. Mend it, or read it as missing with --missing split or hold."
-        return "is not a number. Mend it, or give --categorical if the column holds labels."
+        return (
+            "is not a number. Mend it, or give --categorical if the column holds labels, or "
+            "--missing-values if it marks an outage."
+        )
 
     def _lists(self, cells: pl.Series, locate: Locate) -> np.ndarray:
         if _is_text(cells):
@@ -194,7 +282,11 @@ class ColumnParser:
             flat.dtype == pl.String and bool(flat.str.contains(r"^-?[0-9]+$").all())
         )
         values = np.full((len(cells), self.width), np.nan)
-        entries = self._numbers(flat, "point", lambda index: locate(int(owners[index])))
+        entries, causes = self._numbers(flat, "point", lambda index: locate(int(owners[index])))
+        if causes is not None:
+            own = np.zeros(len(cells), np.uint8)
+            own[present] = causes.reshape(-1, self.width).max(axis=1)
+            self._note_causes(self._builder.rows, own)
         values[present] = entries.reshape(-1, self.width)
         return values
 
@@ -207,9 +299,20 @@ class ColumnParser:
             raise self._wrong_type(cells.dtype)
         text = (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
         codes: dict[str, float] = {}
+        causes: dict[str, float] = {}
         for spelling in text.drop_nulls().unique(maintain_order=True).to_list():
             label = unicodedata.normalize("NFC", spelling.replace("\0", "").strip())
-            if label.lower() not in NO_LABEL:
+            if self.declared.words and self.declared.spells(label):
+                causes[spelling] = Cause.DECLARED
+            elif label.lower() in self._outages and label.lower() not in BLANKS:
+                causes[spelling] = Cause.OUTAGE
+            elif label.lower() not in NO_LABEL and label.lower() not in self._outages:
+                if (
+                    self.use == "value"
+                    and label not in labels
+                    and len(labels) <= MOST_SWITCH_VALUES
+                ):
+                    self._first_places.append(locate(text.index_of(spelling) or 0))
                 codes[spelling] = float(labels.setdefault(label, len(labels)))
             if len(labels) > MOST_INFERRED_CHOICES and self.use != "id":
                 raise InputError(
@@ -218,6 +321,8 @@ class ColumnParser:
                     f"{listing(map(repr, labels), 3)}, which is too many for categories. Leave the "
                     "column out."
                 )
+        if causes:
+            self._note_causes(self._builder.rows, _look_up(text, causes).fill_null(0).to_numpy())
         return _look_up(text, codes).to_numpy()
 
     def _wrong_type(self, dtype: pl.DataType) -> InputError:
@@ -241,6 +346,21 @@ def _look_up(text: pl.Series, values: dict[str, float]) -> pl.Series:
     if not values:
         return text.clear(len(text)).cast(pl.Float64)
     return text.replace_strict(values, default=None, return_dtype=pl.Float64)
+
+
+def _are_decimals(cells: pl.Series, decimal: Decimal | None) -> bool:
+    """Whether all the cells are plain numbers, and some of them not whole."""
+    if decimal != "point" or cells.dtype != pl.String:
+        return False
+    values = cells.cast(pl.Float64, strict=False)
+    return values.null_count() == cells.null_count() and bool(
+        (np.modf(values.to_numpy())[0] > 0).any()
+    )
+
+
+def _are_whole(text: pl.Series) -> bool:
+    spelled = text.filter(text.str.contains("[0-9]")).str.strip_chars()
+    return bool(spelled.str.contains(r"^[-+]?[0-9]+$").all())
 
 
 def _is_text(cells: pl.Series) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +21,10 @@ from offbeat.data.formats.detect import KNOWN
 from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import InputFile
 from offbeat.data.tables import layout as layouts
-from offbeat.data.tables.layout import HEADER_WITHIN, TOTALS, Layout, Row, RowFilter
+from offbeat.data.tables.layout import HEADER_WITHIN, LABVIEW, TOTALS, Layout, Row, RowFilter
+from offbeat.data.tables.literals import is_numeric
 from offbeat.data.tables.reader import SAMPLE_ROWS, Chunk, Projection, TableReader
-from offbeat.data.tables.text import TextFile
+from offbeat.data.tables.text import Tabulate, TextFile
 
 # Commas come last, since they are also decimal marks.
 _SEPARATORS = "\t;|,"
@@ -31,7 +33,8 @@ _SEPARATORS = "\t;|,"
 def open_delimited(path: Path, options: DataOptions) -> TableReader:
     file = TextFile(path, options.encoding)
     text, _, last = next(file.chunks(), ("", 1.0, True))
-    separator = _separator(text, options)
+    separator, file.tabulate = _separator(text, options)
+    text = file.tabulate(text) if file.tabulate else text
     rows = _first_rows(text, separator, HEADER_WITHIN + SAMPLE_ROWS)
     whole = last and len(rows) < HEADER_WITHIN + SAMPLE_ROWS
     layout = layouts.find_layout(rows, options)
@@ -70,10 +73,12 @@ def _first_rows(text: str, separator: str, most: int) -> list[Row]:
     return rows
 
 
-def _separator(text: str, options: DataOptions) -> str:
-    """The one under which most rows are as wide as a header."""
+def _separator(text: str, options: DataOptions) -> tuple[str, Tabulate | None]:
+    """The one under which most rows are as wide as a header. Spaces are turned into tabs."""
+    if text.startswith(LABVIEW):
+        return "," if text.startswith(f"{LABVIEW},") else "\t", None
 
-    def fit(separator: str) -> float:
+    def fit(separator: str, text: str = text) -> float:
         rows = _first_rows(text, separator, 2 * HEADER_WITHIN)
         if rows:
             limits.check_width("the table", max(map(len, rows)))
@@ -85,13 +90,50 @@ def _separator(text: str, options: DataOptions) -> str:
             return 0.1 * (width > 1 and times > max(1, len(body) / 2))
         # One more is a separator at the end of each row.
         width = len(rows[header])
+        width -= widths[width - 1] > widths[width] and layouts.is_remarks(rows[header][-1])
         return round(0.2 + (widths[width] + widths[width + 1]) / max(len(body), 1), 1)
 
     fits = {separator: fit(separator) for separator in _SEPARATORS if separator in text}
+    # In 1,5 2,5 the commas are decimal marks.
+    if not any(fits.values()) or (max(fits, key=fits.__getitem__) == "," and _COMMAS.search(text)):
+        start = "\n".join(text.split("\n", 2 * HEADER_WITHIN)[: 2 * HEADER_WITHIN])
+        tables = {way: way(start) for way in _SPACED}
+        spaced = {way: fit("\t", table) for way, table in tables.items() if _has_numbers(table)}
+        if any(spaced.values()) and max(spaced.values()) >= max(fits.values(), default=0):
+            return "\t", max(spaced, key=spaced.__getitem__)
     if not any(fits.values()):
-        problem = "no commas, semicolons or tabs make columns of it"
+        problem = "no commas, semicolons, tabs or spaces make columns of it"
         raise InputError(f"unknown format: {problem}. offbeat reads {KNOWN}.")
-    return max(fits, key=fits.__getitem__)
+    return max(fits, key=fits.__getitem__), None
+
+
+def _spaces_to_tabs(between: str, whole: str = "(?!)") -> Tabulate:
+    """`between` matches what separates two cells, and `whole` a cell that has spaces."""
+    pattern = re.compile(rf'("[^"\n]*"|^# |{whole})|{between}', re.MULTILINE)
+
+    def tabulate(text: str) -> str:
+        text = "\n".join(map(str.strip, text.split("\n")))
+        if any(sign in text for sign in '"#:'):
+            return pattern.sub(lambda found: found[1] or "\t", text)
+        return re.sub(between, "\t", text)
+
+    return tabulate
+
+
+# Any spaces but that between a date and its time; any at all; and two or more, as names have one.
+_SPACED = [
+    _spaces_to_tabs(r"[ \t]+", r"\b[0-9]{1,4}[-/.]\w{1,3}[-/.][0-9]{1,4} [0-9]+:\S+(?: [AP]M\b)?"),
+    _spaces_to_tabs(r"[ \t]+"),
+    _spaces_to_tabs(r"[ \t]{2,}|\t"),
+]
+_COMMAS = re.compile(r"[0-9],[0-9]+ +-?[0-9]+,[0-9]")
+
+
+def _has_numbers(table: str) -> bool:
+    """Prose has spaces too."""
+    rows = [line.split("\t") for line in table.splitlines() if line]
+    cells = [cell for row in rows[len(rows) // 2 :] for cell in row]
+    return 2 * sum(map(is_numeric, cells)) >= len(cells) > 0
 
 
 @dataclass
@@ -142,7 +184,8 @@ class _Parser:
             return None
         final = lines[lines.rfind(b"\n", 0, -1) + 1 :].decode().strip(f'{separator} "')
         has_totals = last and TOTALS.fullmatch(final.split(separator)[0])
-        if has_totals or np.isin(starts, list(b"#/")).any():
+        has_footer = last and self._row_filter.is_footer(final.split(separator))
+        if has_totals or has_footer or self._layout.segmented or np.isin(starts, list(b"#/")).any():
             return None
         if b'"' in lines and (b' "' in lines or b'" ' in lines or lines.count(b'"') % 2):
             return None
@@ -164,17 +207,18 @@ class _Parser:
 
     def _all_data(self, frame: pl.DataFrame) -> bool:
         """Whether no row can be an empty one, or one of those from above the data again."""
-        doubts = []
-        for name, dtype in frame.schema.items():
-            doubt = pl.col(name).is_null()
-            if dtype == pl.String:
-                above = [row[int(name)] for row in self._layout.above if int(name) < len(row)]
-                texts = ["", *(text.strip().lower() for text in above)]
-                doubt |= pl.col(name).str.strip_chars().str.to_lowercase().is_in(texts)
-            elif not frame[name].null_count():
+        if any(cells.dtype != pl.String and not cells.null_count() for cells in frame):
+            return True
+        doubted = pl.repeat(True, len(frame), eager=True)
+        for cells in frame:
+            doubt, at = cells.is_null(), int(cells.name)
+            if cells.dtype == pl.String:
+                above = [row[at].strip() for row in self._layout.above if at < len(row)]
+                texts = "|".join(pl.escape_regex(text) for text in above)
+                doubt |= cells.str.contains(rf"(?i)^\s*({texts})?\s*$")
+            if not (doubted := doubted & doubt).any():
                 return True
-            doubts.append(doubt)
-        return not frame.select(pl.all_horizontal(doubts).any()).item()
+        return False
 
     def _irregular(self, lines: str, first: int, last: bool) -> tuple[list[Row], str]:
         """The whole rows, and the lines of one whose quote is still open."""

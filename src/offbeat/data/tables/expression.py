@@ -1,4 +1,4 @@
-"""A reward as a formula over columns.
+"""A reward or an observation as a formula over columns.
 
 Python's parser gives the syntax tree, and nothing is ever compiled or run: the few kinds of node
 that arithmetic needs are evaluated here on arrays, and all others are refused.
@@ -16,6 +16,7 @@ import numpy as np
 from offbeat.base.errors import InputError, listing, suggest
 from offbeat.base.names import name_key
 from offbeat.data.tables.literals import BOOLEANS
+from offbeat.data.tables.names import numbered
 
 LONGEST, _DEEPEST = 2000, 100
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -52,12 +53,13 @@ class Variables(Protocol):
 
 
 class Expression:
-    def __init__(self, text: str, columns: Sequence[str]) -> None:
+    def __init__(self, text: str, columns: Sequence[str], flag: str = "--reward") -> None:
         self.text, self._known = text, [column for column in columns if column]
+        self._flag = flag
         self.columns: list[str] = []  # those that it reads
         self.looks_ahead = self.looks_back = False
         if len(text) > LONGEST:
-            raise InputError(f"--reward is over the limit of {LONGEST:,} characters. Shorten it.")
+            raise InputError(f"{flag} is over the limit of {LONGEST:,} characters. Shorten it.")
         plain = self._find(text)
         self.is_column = plain is not None
         source = self._placeholder(plain) if plain else self._rewrite(text)
@@ -69,14 +71,15 @@ class Expression:
         self._evaluate(self._tree, None, 0, 0)
 
     def __call__(self, rows: Variables) -> Any:
-        """An array of rewards, or one number for all."""
+        """An array of values, or one number for all."""
         with np.errstate(all="ignore"):
             return self._evaluate(self._tree, rows, 0, 0)
 
     def _find(self, name: str) -> str | None:
         if name.strip() in self._known:
             return name.strip()
-        return next((column for column in self._known if name_key(column) == name_key(name)), None)
+        keys = name_key(name), numbered(name.strip())
+        return next((c for key in keys for c in self._known if name_key(c) == key), None)
 
     def _placeholder(self, column: str) -> str:
         if column not in self.columns:
@@ -224,7 +227,7 @@ class Expression:
         raise self._error(f"{label!r} is no column, and only a column can be compared with a label")
 
     def _error(self, problem: str) -> InputError:
-        return InputError(f"--reward {self.text!r:.100}: {problem}.")
+        return InputError(f"{self._flag} {self.text!r:.100}: {problem}.")
 
 
 def propagating_nan(function: Callable[..., Any], *values: Any) -> Any:

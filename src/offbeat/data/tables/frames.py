@@ -19,7 +19,7 @@ _VALUES_A_CHUNK = 1 << 23
 
 def open_parquet(path: Path) -> TableReader:
     with polars_errors():
-        return _open(*scan_parquet(path), InputFile(str(path), "frame"), "parquet")
+        return open_typed(*scan_parquet(path), InputFile(str(path), "frame"), "parquet")
 
 
 def open_frame(frame: Any) -> TableReader:
@@ -28,7 +28,7 @@ def open_frame(frame: Any) -> TableReader:
     names = None
     if not isinstance(frame, pl.DataFrame):
         frame, names = _from_pandas(frame)
-    return _open(frame.lazy(), len(frame), InputFile("the frame", "frame"), "frame", names)
+    return open_typed(frame.lazy(), len(frame), InputFile("the frame", "frame"), "frame", names)
 
 
 def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
@@ -43,6 +43,8 @@ def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
             values = pl.Series(column.to_numpy())
         elif column.dtype.kind in "mM":
             values = pl.Series(column.to_numpy(f"{column.dtype.kind}8[us]"))
+            if getattr(column.dtype, "tz", None):  # NumPy has been given UTC
+                values = values.dt.replace_time_zone("UTC")
         else:
             missing = np.asarray(column.isna())
             values = as_series([None if m else v for v, m in zip(column, missing, strict=True)])
@@ -51,9 +53,15 @@ def _from_pandas(frame: Any) -> tuple[pl.DataFrame, list[str]]:
     return pl.DataFrame(series), names
 
 
-def _open(
-    table: pl.LazyFrame, rows: int, file: InputFile, format: str, names: list[str] | None = None
+def open_typed(
+    table: pl.LazyFrame,
+    rows: int,
+    file: InputFile,
+    format: str,
+    names: list[str] | None = None,
+    top: int = 2,
 ) -> TableReader:
+    """`top` is the number of the first row."""
     leaves = [
         leaf
         for index, (name, dtype) in enumerate(table.collect_schema().items())
@@ -69,10 +77,10 @@ def _open(
         for start in range(0, rows, size):
             with polars_errors():
                 frame = table.slice(start, size).select(columns[i] for i in wanted).collect()
-            yield Chunk(frame, start + 2 + np.arange(len(frame)), min((start + size) / rows, 1))
+            yield Chunk(frame, start + top + np.arange(len(frame)), min((start + size) / rows, 1))
 
     names = [" ".join(name.split()) for name in names or (name for name, _ in leaves)]
-    return TableReader(file, format, names, Chunk(first, 2 + np.arange(len(first))), chunks)
+    return TableReader(file, format, names, Chunk(first, top + np.arange(len(first))), chunks)
 
 
 def _leaves(name: str, column: pl.Expr, dtype: Any, depth: int) -> Iterator[tuple[str, pl.Expr]]:

@@ -13,12 +13,18 @@ from offbeat.base.names import name_key
 from offbeat.data import limits
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.literals import MISSING, is_numeric, is_word
+from offbeat.data.tables.names import numbered
 from offbeat.data.tables.reader import INDEX, Chunk
 from offbeat.data.tables.roles import has_role
 
 Row = Sequence[str]
 HEADER_WITHIN = 200  # rows
-_MOST_UNIT_ROWS = 3
+_MOST_UNIT_ROWS, _MOST_FOOTER_ROWS = 3, 20
+LABVIEW = "LabVIEW Measurement"
+# InfluxDB puts these rows above each of its tables.
+_ANNOTATIONS = "#group", "#datatype", "#default"
+# A last column that rows leave off while it is empty.
+_REMARKS = re.compile(r"(comment|remark|note|annotation|kommentar|bemerkung)(s|en)?", re.IGNORECASE)
 TOTALS = re.compile(r"\W*((grand )?totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
 # These could be labels, so they count only where the first column has numbers or times.
 _SUMMARY = re.compile(
@@ -34,6 +40,7 @@ class Layout:
     above: list[Row]  # all the rows before the data, the header among them
     notes: list[str]
     numeric_first: bool  # whether the rows begin with a number or a time
+    segmented: bool = False  # blocks of details like those above may come again
 
 
 def _filled(row: Row) -> list[str]:
@@ -42,6 +49,8 @@ def _filled(row: Row) -> list[str]:
 
 def _is_comment(row: Row, width: int) -> bool:
     first = row[0].strip() if row else ""
+    if first in _ANNOTATIONS:
+        return True
     if not first.startswith(("#", "//")) or first.lower() in MISSING:
         return False
     return len(row) != width or first[:2] in ("# ", "//") or not _filled(row[1:])
@@ -67,8 +76,12 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 def find_header(rows: Sequence[Row], options: DataOptions) -> int | None:
     """The row of names, of which titles, groups and units are near rivals."""
+    if _is_labview(rows):
+        return next((i for i, row in enumerate(rows) if row[:1] == ["X_Value"]), None)
     usual, scores = _usual_width(rows[: 2 * HEADER_WITHIN]), {}
     for index, row in enumerate(rows[:HEADER_WITHIN]):
+        if row and row[0] in _ANNOTATIONS:
+            continue
         cells = _filled(row)
         data = sum(map(is_numeric, cells))
         if len(cells) >= max(2, usual / 2) and 2 * data < len(cells):
@@ -81,20 +94,73 @@ def find_header(rows: Sequence[Row], options: DataOptions) -> int | None:
     return max(scores, key=scores.__getitem__, default=None)
 
 
+def is_remarks(name: str) -> bool:
+    return bool(_REMARKS.fullmatch(name.strip()))
+
+
+def _is_labview(rows: Sequence[Row]) -> bool:
+    return bool(rows and rows[0] and rows[0][0] == LABVIEW)
+
+
+def _no_header(given: int | None) -> InputError:
+    return InputError(
+        f"{'--header-row names no' if given else 'it has no'} row of column names. Put the names "
+        "above the data, or give their row with --header-row N, or 0 to number the columns."
+    )
+
+
+def _first_of_data(rows: Sequence[Row], usual: int) -> int | None:
+    """The first row that is as full as the rest."""
+    full = (
+        index
+        for index, row in enumerate(rows[:HEADER_WITHIN])
+        if len(_filled(row)) >= max(2, usual / 2) and not _is_comment(row, usual)
+    )
+    return next(full, None)
+
+
+def _without_header(rows: Sequence[Row], given: int | None) -> Layout:
+    """The columns are numbered, unless the first row may be names after all."""
+    start = _first_of_data(rows, _usual_width(rows[: 2 * HEADER_WITHIN]))
+    if start is None:
+        raise _no_header(given)
+    width = len(rows[start]) - (not rows[start][-1].strip())
+    limits.check_width("the table", width)
+    body = [row for row in rows[start : start + HEADER_WITHIN] if len(row) >= width]
+    if given is None and _may_be_names(body[0], body[1:]):
+        raise _no_header(given)
+    note = "It has no header, so its columns are column_1, column_2 and so on, or just 1, 2."
+    numeric_first = 2 * sum(is_numeric(row[0]) for row in body) > len(body)
+    names = [numbered(number + 1) for number in range(width)]
+    return Layout(names, list(rows[:start]), [note], numeric_first)
+
+
+def _may_be_names(row: Row, later: Sequence[Row]) -> bool:
+    """Numbers can be names: pandas' 0, 1, 2, or those of channels."""
+    cells = _filled(row)
+    if not later or any(
+        is_word(c) and all(map(is_numeric, own)) for c, *own in zip(row, *later, strict=False)
+    ):
+        return True
+    if len(set(cells)) < len(cells) or not all(cell.isdigit() for cell in cells):
+        return False
+    counted = cells in ([str(n + first) for n in range(len(cells))] for first in (0, 1))
+    return counted or not any(cell.strip().isdigit() for own in later for cell in own)
+
+
 def find_layout(rows: Sequence[Row], options: DataOptions) -> Layout:
     given = options.header_row
-    header = given - 1 if given else find_header(rows, options)
-    if header is None or header >= len(rows) or not _filled(rows[header]):
-        raise InputError(
-            f"{'--header-row names no' if given else 'it has no'} row of column names. Put the "
-            "names above the data, or give their row with --header-row N."
-        )
+    header = find_header(rows, options) if given is None else given - 1 if given else None
+    if header is None:
+        return _without_header(rows, given)
+    if header >= len(rows) or not _filled(rows[header]):
+        raise _no_header(given)
     names, start, notes = _names(rows[header]), header + 1, []
     limits.check_width("the table", len(names))
     body = [row for row in rows[start:] if _filled(row) and not _is_comment(row, len(names))]
     if titles := [row for row in rows[:header] if _filled(row)]:
         width = _usual_width(body[:20])
-        if not given and any(_is_all_data(row, width) for row in titles):
+        if not (given or _is_labview(rows)) and any(_is_all_data(row, width) for row in titles):
             raise InputError(
                 f"its column names seem to be in row {header + 1}, but there is data above them. "
                 f"Put the names first, or skip that data with --header-row {header + 1}."
@@ -115,19 +181,19 @@ def find_layout(rows: Sequence[Row], options: DataOptions) -> Layout:
             "stray separator. If it is the first column that has no name, give it one."
         )
     numeric_first = 2 * sum(map(is_numeric, firsts)) > len(firsts)
-    return Layout(names, list(rows[:start]), notes, numeric_first)
+    return Layout(names, list(rows[:start]), notes, numeric_first, _is_labview(rows))
 
 
 def _is_units(row: Row, later: Sequence[Row]) -> bool:
     """Whether the columns of numbers have only words here, or the units "-" and 1."""
-    cells = [
-        cell.strip()
-        for index, cell in enumerate(row)
-        if 2 * sum(is_numeric(r[index]) for r in later if index < len(r)) > len(later)
-    ]
+    cells = []
+    for index, cell in enumerate(map(str.strip, row)):
+        if 2 * sum(is_numeric(r[index]) for r in later if index < len(r)) > len(later):
+            if is_numeric(cell) and cell != "1":
+                return False
+            cells.append(cell)
     words = sum(is_word(cell) and not re.search(r"\d[.,]\d", cell) for cell in cells)
-    has_numbers = any(is_numeric(cell) and cell != "1" for cell in cells)
-    return words + cells.count("-") > cells.count("1") and not has_numbers
+    return words + cells.count("-") > cells.count("1")
 
 
 class RowFilter:
@@ -139,12 +205,15 @@ class RowFilter:
         self._numeric_first = layout.numeric_first
         self._noted: set[str] = set()
         self._named = max((i + 1 for i, name in enumerate(layout.names) if name), default=0)
+        self._named -= self._named > 2 and is_remarks(layout.names[self._named - 1])
+        self._segmented = layout.segmented
         above = [row for row in layout.above if not _is_all_data(row, self._named)]
         self._above = {tuple(map(name_key, _filled(row))) for row in above}
         self._firsts = {name_key(row[0]) for row in layout.above if row} | {""}
 
     def chunk(self, rows: Sequence[Row], first: int, wanted: Collection[int], last: bool) -> Chunk:
         """The rows of data, which are numbered from `first`. The file may end with them."""
+        rows = self._without_footer(rows, first) if last else rows
         kept = [index for index, row in enumerate(rows) if self._is_data(row, first + index)]
         if last and kept and TOTALS.fullmatch(_filled(rows[kept[-1]])[0]):
             self._note("totals", f"Row {first + kept.pop()} holds totals, and is skipped.")
@@ -156,8 +225,44 @@ class RowFilter:
             pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), first + np.array(kept, np.int64)
         )
 
+    def _without_footer(self, rows: Sequence[Row], first: int) -> Sequence[Row]:
+        end = len(rows)
+        for index in range(len(rows) - 1, max(len(rows) - 1 - _MOST_FOOTER_ROWS, -1), -1):
+            if self.is_footer(rows[index]):
+                end = index
+            elif _filled(rows[index]) and not _is_comment(rows[index], self._width):
+                break
+        if end < len(rows):
+            text = _filled(rows[end])[0]
+            self._note("footer", f"The footer from row {first + end} is skipped: {text!r:.40}.")
+        return rows[:end]
+
+    def is_footer(self, row: Row) -> bool:
+        """Whether a row at the end is words about the table. One that is cut off is still data."""
+        cells = _filled(row)
+        if (
+            not cells
+            or _is_comment(row, self._width)
+            or not is_word(cells[0])
+            or not row[0].strip()
+        ):
+            return False
+        if TOTALS.fullmatch(cells[0]) or _SUMMARY.fullmatch(cells[0]):
+            return len(row) < self._named
+        if tuple(map(name_key, cells)) in self._above:
+            return False
+        remark = bool(re.search(r"^\W\W|\w\W* \W*\w|:$|^end\b", cells[0], re.IGNORECASE))
+        if self._numeric_first:
+            whole = len(cells) == self._named and all(map(is_numeric, cells[1:]))
+            begins_as_data = re.match(r"[-+]?[0-9]\S*$|[0-9]+[-/.:]", cells[0])
+            return not begins_as_data and (not whole or cells[0].endswith(":"))
+        return remark and (len(cells) == 1 or cells[0].endswith(":")) and len(cells) < self._named
+
     def _is_data(self, row: Row, number: int) -> bool:
         start = row[0].strip().casefold() if row else ""
+        if self._segmented and start and start in self._firsts:
+            self._note("segments", "It has several segments, which are read as one.")
+            return False
         usual = len(row) == self._width and start.isascii() and not start.startswith(("#", "/"))
         if usual and start not in self._firsts:
             return True

@@ -5,9 +5,18 @@ import re
 # What programs and spreadsheets write where they have no value, and no one would use as a label.
 NO_LABEL = {"", "nan", "-nan", "nat", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
 NO_LABEL |= {"#name?", "#null!", "#nv", "#wert!"}
-# For columns of numbers. The last are plant historians'.
-MISSING = NO_LABEL | {"-", "--", "?", "na", "n/a", "null", "none", "missing"}
-MISSING |= {"bad", "bad input", "no data", "i/o timeout", "comm fail", "shutdown"}
+# What historians write during an outage, in a column of any type.
+OUTAGES = {"no data", "nodata", "no value", "no result", "no sample", "no good data", "data loss"}
+OUTAGES |= {"bad input", "bad data", "bad value", "bad quality", "bad total", "invalid data"}
+OUTAGES |= {"i/o timeout", "comm fail", "comm failure", "comm error", "comm loss", "comms fail"}
+OUTAGES |= {"unavailable", "not available", "not connect", "calc failed", "scan off", "intf shut"}
+OUTAGES |= {"pt created", "arc off-line", "tag not found", "???", "????", "???.?"}
+OUTAGES |= {"[-11059] no good data for calculation", "keine daten", "kein wert"}
+# These may also be a plant's states, but are never a choice of its controller's.
+DOUBTFUL = {"bad", "unknown", "offline", "invalid", "missing", "null", "n/a", "?"}
+# For columns of numbers. A blank only says that nothing was written.
+BLANKS = NO_LABEL | {"-", "--", "na", "n/a", "null", "none"}
+MISSING = BLANKS | OUTAGES | {"bad", "unknown", "missing", "?", "shutdown"}
 
 BOOLEANS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # A flag has no labels, so it can take more words.

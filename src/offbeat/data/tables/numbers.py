@@ -33,7 +33,9 @@ def parse(text: pl.Series, decimal: Decimal | None) -> pl.Series:
     """Float64, with null for all that is no number. With no `decimal`, only whole ones are."""
     if decimal == "point" or (decimal and not text.str.contains(".", literal=True).any()):
         pointed = text if decimal == "point" else text.str.replace(",", ".", literal=True)
-        values = pointed.str.strip_chars().cast(pl.Float64, strict=False)
+        values = pointed.cast(pl.Float64, strict=False)
+        if values.null_count() > text.null_count():
+            values = pointed.str.strip_chars().cast(pl.Float64, strict=False)
         if values.null_count() == text.null_count():
             return values
     cell = pl.first()
@@ -52,8 +54,8 @@ def find_decimal(columns: Iterable[pl.Series], trusts_points: bool) -> Decimal |
 
     An error, which the caller must locate, if all that have one could be read both ways.
     """
-    texts = [column.drop_nulls().rename("") for column in columns if column.dtype == pl.String]
-    cells = normalize(pl.concat(texts)) if texts else pl.Series(dtype=pl.String)
+    cells = _joined(columns)
+    cells = normalize(cells.filter(cells.str.contains("[.,．，]")))
     ambiguous = cells.str.contains(_AMBIGUOUS)
     sure = cells.filter(~ambiguous & cells.str.contains("[.,]"))
     votes: dict[Decimal, int] = {}
@@ -72,12 +74,15 @@ def find_decimal(columns: Iterable[pl.Series], trusts_points: bool) -> Decimal |
 
 def with_thousands(columns: Iterable[pl.Series], decimal: Decimal) -> str | None:
     """The first cell that has a point or comma between its thousands."""
-    for column in columns:
-        if column.dtype == pl.String:
-            cells = column.filter(column.str.contains(_MARKS[decimal][1]))
-            if len(cells := cells.filter(normalize(cells).str.contains(_grouped(decimal)))):
-                return cells[0].strip()
-    return None
+    cells = _joined(columns)
+    cells = cells.filter(cells.str.contains(_MARKS[decimal][1]))
+    cells = cells.filter(normalize(cells).str.contains(_grouped(decimal)))
+    return cells[0].strip() if len(cells) else None
+
+
+def _joined(columns: Iterable[pl.Series]) -> pl.Series:
+    texts = [column for column in columns if column.dtype == pl.String]
+    return pl.concat(texts, rechunk=True).drop_nulls() if texts else pl.Series(dtype=pl.String)
 
 
 class AmbiguousNumberError(InputError):

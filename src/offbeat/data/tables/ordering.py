@@ -4,6 +4,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, count
 from offbeat.data.options import DataOptions
+from offbeat.data.tables.intervals import even_interval
 from offbeat.data.tables.missing import forward_fill, missing_error
 from offbeat.data.tables.table import IDS, TIMES, Table
 
@@ -16,15 +17,9 @@ _CUT = "\0cut"
 
 def sort_rows(table: Table, options: DataOptions) -> np.ndarray:
     """Sort the table's rows. Returns those that are the last of an unbroken series."""
-    _drop_unassigned(table, options.missing)
-    series = _episode_numbers(table)
-    seconds = table.values.get(TIMES)
-    if seconds is not None and IDS not in table.values:
-        series = _split_at_restarts(table, series)
-    # Number the episodes in the order of their start.
-    starts = np.full(series.max() + 1, np.inf)
-    np.minimum.at(starts, series, np.arange(float(len(series))) if seconds is None else seconds)
-    series = np.argsort(np.argsort(starts, kind="stable"))[series]
+    if table.ends is not None:
+        return table.ends
+    series, seconds = number_series(table, options), table.values.get(TIMES)
     steps = np.diff(series)
     mixed = (steps < 0).any() and len(np.unique(series)) <= np.count_nonzero(steps)
     back = seconds is not None and ((steps == 0) & (np.diff(seconds) < 0)).any()
@@ -38,6 +33,18 @@ def sort_rows(table: Table, options: DataOptions) -> np.ndarray:
     if seconds is not None:
         ends = _cut_at_gaps(table, _drop_duplicates(table, ends), options.max_gap)
     return ends | table.values.pop(_CUT, False)
+
+
+def number_series(table: Table, options: DataOptions) -> np.ndarray:
+    """For each row, the number of its episode or file, in the order of their starts."""
+    _drop_unassigned(table, options.missing)
+    series = _episode_numbers(table)
+    seconds = table.values.get(TIMES)
+    if seconds is not None and IDS not in table.values:
+        series = _split_at_restarts(table, series)
+    starts = np.full(series.max() + 1, np.inf)
+    np.minimum.at(starts, series, np.arange(float(len(series))) if seconds is None else seconds)
+    return np.argsort(np.argsort(starts, kind="stable"))[series]
 
 
 def _drop_unassigned(table: Table, missing: str) -> None:
@@ -73,7 +80,7 @@ def _episode_numbers(table: Table) -> np.ndarray:
     if IDS not in table.values:
         return files
     ids = table.values[IDS].astype(np.int64)
-    if files[0] == files[-1]:
+    if files[0] == files[-1] or table.joined:
         return ids
     pairs, parts = np.unique(ids * (files[-1] + 1) + files, return_inverse=True)
     owners = pairs // (files[-1] + 1)
@@ -128,8 +135,8 @@ def _drop_duplicates(table: Table, ends: np.ndarray) -> np.ndarray:
             raise InputError(
                 f"{locate(row)} and {locate(row + 1)} have a duplicate time in "
                 f"{' '.join(table.roles.time)!r}, but differ in {name!r}. Remove one. If they are "
-                "of different episodes, give --episode; if the clock is coarse or was put back, "
-                "leave --time out."
+                "of different episodes, give --episode; if the clocks went back, --time-zone; and "
+                "if each row is one tag's, --long. If the clock is coarse, leave --time out."
             )
     table.notes.append(
         f"Dropped {count(len(pairs), 'duplicate row')} with the time and values of another (first "
@@ -144,6 +151,8 @@ def _cut_at_gaps(table: Table, ends: np.ndarray, longest: float | None) -> np.nd
     if not inside.any():
         return ends
     usual = float(np.quantile(intervals[inside], 0.5, method="lower"))
+    table.logged_period = even_interval(table.values[TIMES])
+    table.period = None if table.clock == "numbers" else table.logged_period
     longest = longest or USUAL_GAP * usual
     gaps = inside & (intervals > longest)
     if gaps.any():
@@ -155,6 +164,6 @@ def _cut_at_gaps(table: Table, ends: np.ndarray, longest: float | None) -> np.nd
     if (short := inside & (intervals < usual / 2)).mean() > 0.05:
         table.notes.append(
             f"The rows are unevenly spaced: {short.mean():.0%} follow in under half the usual "
-            "time. A step is a row, however long it took, so resample the table at one rate."
+            "time. A step is a row, however long it took, so resample the table with --period."
         )
     return ends | np.append(gaps, False)

@@ -1,32 +1,43 @@
 """Which column is what: by the user's names and patterns, or else by convention."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from offbeat.base.errors import InputError, listing, suggest
+from offbeat.base.errors import InputError, listing
 from offbeat.base.files import in_number_order
 from offbeat.base.names import name_key
 from offbeat.base.settings import flag
 from offbeat.data.options import DataOptions, UnknownRolesError
 from offbeat.data.tables.expression import Expression
+from offbeat.data.tables.names import index_of, named_columns, one_column, pattern_of, quoted
 
-_SUFFIX = r"([ _.\[/-]*[0-9]+\]?|[_./](?!.*(next|prob|logp|dist_|mask|space)).+)?"
+_SUFFIX = (
+    r"([ _.\[/-]*[0-9]+\]?|[_./](?!.*(next|prob|logp|dist_|mask|space))(?!(?<=\.)images?\b).+)?"
+)
 # For observations and actions, the first spelling that the table has gives them all.
 _VECTOR_NAMES = {
     "observations": [re.compile(stem + _SUFFIX) for stem in ("obs", "observations?", "states?")],
     "actions": [re.compile(stem + _SUFFIX) for stem in ("actions?", "acts?")],
 }
+# These flags are set at a truncation too.
+DONE = "done", "dones", "next.done", "is_last"
 _SCALAR_NAMES = {
-    "reward": ("reward", "rewards", "rew", "rews"),
+    "reward": ("reward", "rewards", "rew", "rews", "next.reward"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id", "trajectory_id"),
     "terminated": (
         *("terminated", "terminateds", "terminal", "terminals", "termination", "terminations"),
-        *("done", "dones"),
+        *("is_terminal", "next.terminated", *DONE[:-1]),
     ),
-    "truncated": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
+    "truncated": (
+        *("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
+        *("next.truncated", "is_last"),
+    ),
 }
+# What tells a faulty formula from a misspelt name.
+_FORMULA = re.compile(r" [-+*/^<>=]+ |^[a-z0-9]+\(")
 
 
 @dataclass(frozen=True)
@@ -45,45 +56,50 @@ class Roles:
     categorical: Sequence[str] = ()
     notes: Sequence[str] = ()
     labelled: Sequence[str] = ()  # those known to hold labels, whatever their cells look like
+    formulas: Mapping[str, Expression] = field(default_factory=dict)  # of computed observations
+
+    @property
+    def observed(self) -> list[str]:
+        """The columns that the observations are, or are computed from."""
+        return _inputs(self.observations, self.formulas)
 
     @property
     def values(self) -> list[str]:
         """The columns that every step needs a value in."""
         inputs = self.reward.columns if self.reward else []
-        return list(dict.fromkeys([*self.observations, *self.actions, *inputs]))
+        return list(dict.fromkeys([*self.observed, *self.actions, *inputs]))
 
     @property
     def flags(self) -> list[str]:
         return [name for name in (self.terminated, self.truncated) if name]
 
 
-def quoted(columns: Sequence[str]) -> str:
-    """A table's column names, for a message."""
-    return listing(map(repr, filter(None, columns)), 30)
-
-
-def _pattern(word: str) -> re.Pattern[str]:
-    """Only * and ? are special, since units come in brackets."""
-    first, *rest = (re.escape(part).replace(r"\?", ".") for part in name_key(word).split("*"))
-    # Atomic groups, so that many stars cannot make it slow.
-    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
-    return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""))
-
-
 def _convention(name: str) -> str:
     return re.sub(r"[ -]", "_", name_key(name))
 
 
+# It takes the columns' names, the options, and those of them that are settled.
+FindRoles = Callable[[list[str], DataOptions, Collection[str]], Roles]
+
+
 def has_role(name: str, options: DataOptions) -> bool:
     """Whether a cell with this text would name a column that has a role."""
-    given = [*(options.observations or ()), *(options.actions or ()), *(options.time or ())]
-    patterns = itertools.chain(map(_pattern, given), *_VECTOR_NAMES.values())
-    return any(p.fullmatch(name_key(name)) for p in patterns) or usual_role(name) is not None
+    key, (names, patterns) = name_key(name), _given(options.observations, options.actions)
+    names_it = key in names or key in map(name_key, (*(options.time or ()), *(options.long or ())))
+    return names_it or any(p.fullmatch(key) for p in patterns) or usual_role(name) is not None
+
+
+@functools.lru_cache(maxsize=4)
+def _given(*roles: tuple[str, ...] | None) -> tuple[set[str], list[re.Pattern[str]]]:
+    words = [word for role in roles for word in role or ()]
+    patterns = [pattern_of(word) for word in words if "*" in word or "?" in word]
+    return set(map(name_key, words)), [*patterns, *itertools.chain(*_VECTOR_NAMES.values())]
 
 
 def usual_role(name: str) -> str | None:
     """The role that a single column has by its name alone."""
-    return next((role for role, names in _SCALAR_NAMES.items() if _convention(name) in names), None)
+    key = _convention(name)
+    return next((role for role, names in _SCALAR_NAMES.items() if key in names), None)
 
 
 def refuse_late(names: Iterable[str], first: Iterable[str], options: DataOptions) -> None:
@@ -96,40 +112,6 @@ def refuse_late(names: Iterable[str], first: Iterable[str], options: DataOptions
         )
 
 
-def index_of(name: str, columns: Sequence[str]) -> int | None:
-    """The one column with this name. Its case counts only where two differ in nothing else."""
-    key = name_key(name)
-    found = [i for i, column in enumerate(columns) if column == name.strip()]
-    found = found or [i for i, column in enumerate(columns) if name_key(column) == key]
-    if len(found) > 1 and key:
-        raise InputError(
-            f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}. Rename one."
-        )
-    return found[0] if found and key else None
-
-
-def named_columns(
-    option: str, words: Sequence[str] | None, columns: list[str], taken: Sequence[str] = ()
-) -> list[str]:
-    """A pattern gives its columns in the table's order, without those that are `taken`."""
-    chosen: list[str] = []
-    for word in words or ():
-        if (index := index_of(word, columns)) is not None:
-            found = [columns[index]]
-        else:
-            pattern = _pattern(word)
-            found = [c for c in columns if c and pattern.fullmatch(name_key(c)) and c not in taken]
-        if not found and len(parts := [part for part in word.split(",") if part.strip()]) > 1:
-            found = named_columns(option, parts, columns, taken)
-        if not found:
-            raise InputError(
-                f"{flag(option)} {word!r} names no column.{suggest(word, map(str, columns))} "
-                f"The columns are {quoted(columns)}."
-            )
-        chosen += found
-    return list(dict.fromkeys(chosen))
-
-
 def usual_columns(role: str, columns: Sequence[str]) -> list[str]:
     """The observations or the actions, by their names alone."""
     spellings = ([c for c in columns if p.fullmatch(name_key(c))] for p in _VECTOR_NAMES[role])
@@ -138,45 +120,54 @@ def usual_columns(role: str, columns: Sequence[str]) -> list[str]:
     return sorted(found, key=lambda c: in_number_order(name_key(c))) if numbered else found
 
 
-def find_roles(columns: list[str], options: DataOptions) -> Roles:
-    usual, one = {}, {}
+def find_roles(columns: list[str], options: DataOptions, settled: Collection[str] = ()) -> Roles:
+    """The options that are `settled` name no column among these, as a long table's time."""
+    usual, one = {}, dict[str, str | None]()
+    by_name = {_convention(column): column for column in reversed(columns)}
     for role, names in _SCALAR_NAMES.items():
         word = getattr(options, role)
-        if word is None:
-            found = [c for name in names for c in columns if _convention(c) == name][:1]
-            usual[role] = found
+        if word is None and role not in settled:
+            usual[role] = [by_name[name] for name in names if name in by_name][:1]
+            one[role] = next(iter(usual[role]), None)
         else:
-            found = [] if role == "reward" else named_columns(role, [word], columns)
-        if len(found) > 1:
-            raise InputError(f"{flag(role)} {word!r} names {listing(found)}. Name one of them.")
-        one[role] = found[0] if found else None
-    time = named_columns("time", options.time, columns)
+            one[role] = None if role in ("reward", *settled) else one_column(role, word, columns)
+    if usual.get("terminated") and not one["truncated"]:
+        # Beside a flag of terminations, `done` marks every end.
+        others = (by_name.get(name) for name in DONE)
+        usual["truncated"] = [name for name in others if name and name != one["terminated"]][:1]
+        one["truncated"] = next(iter(usual["truncated"]), None)
+    time = [] if "time" in settled else named_columns("time", options.time, columns)
 
-    many, taken = {}, [*time, *filter(None, one.values())]
-    for role in "actions", "observations":
-        many[role] = named_columns(role, getattr(options, role), columns, taken)
-        if not many[role]:
-            usual[role] = many[role] = usual_columns(role, [c for c in columns if c not in taken])
-        taken += many[role]
-    if lacking := [role for role in ("observations", "actions") if not many[role]]:
+    taken = {*time, *filter(None, one.values())}
+    actions = named_columns("actions", options.actions, columns, taken)
+    if not actions:
+        actions = usual["actions"] = usual_columns("actions", _without(columns, taken))
+    taken.update(actions)
+    observations, formulas = find_observations(options.observations or (), columns, taken)
+    if not observations:
+        observations = usual_columns("observations", _without(columns, taken))
+        usual["observations"] = observations
+    if lacking := ["observations"] * (not observations) + ["actions"] * (not actions):
         raise UnknownRolesError(
             f"nothing says which columns are the {' and the '.join(lacking)}. Give "
             f"{' and '.join(f'{flag(role)} COLUMN...' for role in lacking)}; offbeat inspect "
             f"suggests them. The columns are {quoted(columns)}."
         )
-    observations, actions = many["observations"], many["actions"]
-    if both := [name for name in actions if name in observations]:
+    observed = _inputs(observations, formulas)
+    taken.update(observed)
+    if both := sorted(set(actions) & set(observed)):
         raise InputError(
             f"{both[0]!r} is both an observation and an action, so the policy would be shown its "
             "own answer. To show it the actions before, give --history 1."
         )
     for role in "episode", "terminated", "truncated":
-        if one[role] in (*observations, *actions) and usual.get(role):
+        if one[role] in (*observed, *actions) and usual.get(role):
             one[role], usual[role] = None, []  # the user has given it another use
 
     formula = one["reward"] if options.reward is None else options.reward
     reward = None if formula is None else Expression(formula, columns)
-    following = _next_columns(observations, [c for c in columns if c not in taken])
+    # A logged next value is one row ahead, however long a step is.
+    following = {} if options.period else _next_columns(observed, _without(columns, taken))
     categorical = named_columns("categorical", options.categorical, columns)
     used = {*taken, *following.values(), *(reward.columns if reward else ())}
     if idle := [name for name in categorical if name not in used]:
@@ -187,10 +178,46 @@ def find_roles(columns: list[str], options: DataOptions) -> Roles:
     # A table that follows the conventions throughout needs no word about them.
     if assumed := [f"{r}: {listing(c)}" for r, c in usual.items() if c and options.observations]:
         notes.append(f"Taken by their names, {'; '.join(assumed)}.")
-    if unused := [column for column in columns if column and column not in used]:
-        notes.append(f"Columns that are not used: {listing(unused)}.")
+    if formulas:
+        notes.append(f"Computed as formulas: {listing(map(repr, formulas))}.")
     singles = one["episode"], one["terminated"], one["truncated"]
-    return Roles(observations, actions, *singles, time, reward, following, categorical, notes)
+    return Roles(
+        observations, actions, *singles, time, reward, following, categorical, notes, (), formulas
+    )
+
+
+def find_observations(
+    words: Sequence[str], columns: Sequence[str], taken: Collection[str] = ()
+) -> tuple[list[str], dict[str, Expression]]:
+    """Their names, and the formulas of those that are no column."""
+    names, formulas = [], {}
+    for word in words:
+        index_of(word, columns)  # which refuses a name that two columns have
+        try:
+            names += named_columns("observations", [word], columns, taken)
+        except InputError as no_column:
+            names.append(name := " ".join(word.split()))
+            try:
+                formula = formulas[name] = Expression(name, columns, "--observations")
+            except InputError as no_formula:
+                raise (no_formula if _FORMULA.search(word) else no_column) from None
+            if not formula.columns:
+                raise
+            if formula.looks_ahead or formula.looks_back:
+                raise InputError(
+                    f"--observations {word!r}: an observation is computed from its own row, so it "
+                    "cannot have next or prev. To show the policy earlier rows, give --history."
+                ) from None
+    return list(dict.fromkeys(names)), formulas
+
+
+def _inputs(observations: Sequence[str], formulas: Mapping[str, Expression]) -> list[str]:
+    columns = (formulas[name].columns if name in formulas else [name] for name in observations)
+    return list(dict.fromkeys(itertools.chain.from_iterable(columns)))
+
+
+def _without(columns: Sequence[str], taken: Collection[str]) -> list[str]:
+    return [column for column in columns if column not in taken]
 
 
 def _next_columns(observations: list[str], columns: list[str]) -> dict[str, str]:

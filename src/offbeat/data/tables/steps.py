@@ -1,5 +1,7 @@
 """From a table to raw steps, with their episode ends, next observations and spaces."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,16 +13,18 @@ from offbeat.data import limits
 from offbeat.data.episodes import Origin
 from offbeat.data.options import DataOptions
 from offbeat.data.raw_steps import RawSteps
+from offbeat.data.tables.columns import MOST_SWITCH_VALUES
+from offbeat.data.tables.end_flags import drop_padding, end_flags
+from offbeat.data.tables.literals import BLANKS, DOUBTFUL, MISSING
 from offbeat.data.tables.missing import fill_missing, refuse_missing
+from offbeat.data.tables.observation_formulas import add_formulas
 from offbeat.data.tables.ordering import sort_rows
 from offbeat.data.tables.rewards import compute_rewards
+from offbeat.data.tables.roles import DONE
 from offbeat.data.tables.table import Table
 from offbeat.data.validation import MOST_INFERRED_CHOICES, logged_choices
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Space
-
-# Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
-MOST_SWITCH_VALUES = 20
 
 
 def to_raw_steps(table: Table, options: DataOptions, env_limit: int | None = None) -> RawSteps:
@@ -30,10 +34,12 @@ def to_raw_steps(table: Table, options: DataOptions, env_limit: int | None = Non
     if options.missing == "error":
         refuse_missing(table)
     ends = sort_rows(table, options)
-    terminals, timeouts = (_flags(table, name) for name in (roles.terminated, roles.truncated))
+    terminals, timeouts = end_flags(table, options)
     stops = ends | terminals | timeouts
     if options.missing == "hold":
         fill_missing(table, np.roll(stops, 1))
+    drop_padding(table, terminals | timeouts)
+    declared, formulas = _declared_numbers(table), add_formulas(table)
     incomplete = table.missing(*roles.values)
     rewards, no_reward = compute_rewards(table, stops, terminals, incomplete)
     marked = bool(ends[:-1].any() or roles.episode or timeouts.any() or incomplete.any())
@@ -74,7 +80,8 @@ def to_raw_steps(table: Table, options: DataOptions, env_limit: int | None = Non
     observations = _stack(table, observed)
     table.values.clear()
     several, text = ends[:-1].any() or roles.episode, roles.reward.text if roles.reward else None
-    notes = tuple(table.notes)
+    origin = Origin(table.format, None, None, *names, tuple(table.notes), labels, None, text)
+    origin = dataclasses.replace(origin, period=table.period, logged_period=table.logged_period)
     return RawSteps(
         observations=kinds.unflatten(space, observations),
         actions=actions,
@@ -85,10 +92,10 @@ def to_raw_steps(table: Table, options: DataOptions, env_limit: int | None = Non
         timeouts=timeouts,
         step_numbers=step_numbers,
         episode_ids=np.cumsum(np.roll(ends, 1), dtype=np.int32) if several else None,
-        terminals_include_timeouts=name_key(roles.terminated or "") in ("done", "dones"),
+        terminals_include_timeouts=name_key(roles.terminated or "") in DONE,
         observation_space=space,
         action_space=action_space,
-        origin=Origin(table.format, None, None, *names, notes, labels, reward_formula=text),
+        origin=dataclasses.replace(origin, formulas=formulas, missing_values=declared),
         row_origins=table.origins,
         overrides={"action_source": "flag" if action_space else "data"},
     )
@@ -114,12 +121,15 @@ def _check_formula(table: Table, options: DataOptions, cut_at_limit: bool) -> No
         )
 
 
-def _flags(table: Table, name: str | None) -> np.ndarray:
-    if name is None:
-        return np.zeros(len(table), bool)
-    if empty := int(table.missing(name).sum()):
-        table.notes.append(f"Read {count(empty, 'empty cell')} in {name!r} as false.")
-    return table.values[name] == 1
+def _declared_numbers(table: Table) -> dict[str, list[float]]:
+    """The observed columns' sentinels, which a policy is never to find familiar."""
+    return {
+        entry: numbers
+        for name in table.roles.observed
+        if table.labels(name) is None
+        and (numbers := [*filter(math.isfinite, table.columns[name].declared.numbers)])
+        for entry in _flat_names(table, [name])
+    }
 
 
 def _match_next_labels(table: Table) -> None:
@@ -134,11 +144,11 @@ def _match_next_labels(table: Table) -> None:
 
 
 def _is_category(table: Table, name: str) -> bool:
-    return table.columns[name].labels is not None or name in table.roles.categorical
+    return table.labels(name) is not None or name in table.roles.categorical
 
 
 def _flat_names(table: Table, names: Sequence[str]) -> tuple[str, ...]:
-    widths = {name: table.columns[name].width for name in names}
+    widths = {name: table.width(name) for name in names}
     return tuple(
         f"{n}[{i}]" if width else n for n, width in widths.items() for i in range(width or 1)
     )
@@ -159,9 +169,17 @@ def _stack(
 def _labels(table: Table) -> dict[str, tuple[str, ...]]:
     labels = {}
     for name in *table.roles.observations, *table.roles.actions:
-        if (column := table.columns[name]).labels:
+        if table.labels(name):
+            column = table.columns[name]
             labels[name] = tuple(column.labels or ())
             table.notes.append(f"{name!r} holds categories: {listing(map(repr, labels[name]))}.")
+            if doubtful := [
+                label for label in labels[name] if label.lower() in (MISSING | DOUBTFUL) - BLANKS
+            ]:
+                table.notes.append(
+                    f"In {name!r}, {doubtful[0]!r} is a category. If it marks an outage, give "
+                    f"--missing-values {doubtful[0]!r}."
+                )
             if alike := column.near_duplicates():
                 table.notes.append(
                     f"In {name!r}, {' and '.join(map(repr, alike[:2]))} are different categories. "

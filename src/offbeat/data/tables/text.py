@@ -1,7 +1,7 @@
 """A text file as chunks of whole lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from offbeat.base.errors import InputError
@@ -11,12 +11,14 @@ from offbeat.data.limits import LONGEST_ROW
 
 # The first chunk is small, because it is also read just to see the header.
 FIRST_CHUNK, CHUNK = 1 << 20, 8 << 20
+Tabulate = Callable[[str], str]  # it puts tabs between the cells of lines
 _NOT_UTF8 = "It is not UTF-8, so it was read as Windows-1252. If it is another, give --encoding."
 
 
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self._path, self.notes = path, list[str]()
+        self.tabulate: Tabulate | None = None
         with path.open("rb") as file, unpacked(file) as content:
             # To save memory, ASCII is left out after the start: it is the same in every encoding.
             parts = enumerate(iter(lambda: content.read(1 << 16), b""))
@@ -37,6 +39,7 @@ class TextFile:
                     # Joined files have a byte-order mark at the start of each.
                     lines = lines.replace("\ufeff", "").replace("ï»¿", "")
                     self.notes += [_NOT_UTF8] * (self._assumed and _NOT_UTF8 not in self.notes)
+                lines = self.tabulate(lines) if self.tabulate else lines
                 yield lines if lines.endswith("\n") else lines + "\n", progress, not following
                 lines = following
 

@@ -1,33 +1,45 @@
 """A column of times as seconds: numbers, typed times, or dates in the usual spellings."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import polars as pl
 
 from offbeat.base.errors import InputError
+from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables import numbers
 from offbeat.data.tables.reader import Decimal
+from offbeat.data.tables.zones import repeats_hour, zone_offsets
 from offbeat.data.validation import Locate
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
+Clock = Literal["numbers", "elapsed", "dates"]
 TIME_NAME = re.compile(
     r"(t|ts|(date)?[ _]?time([ _]?stamp)?|date|zeit|seconds?|step|index)( ?[(\[].*)?"
 )
-# Only intervals matter, so a name that several zones share does no harm.
-_ZONES = {"cet": 1, "cest": 2, "mez": 1, "mesz": 2, "bst": 1, "eet": 2, "eest": 3, "jst": 9}
-_ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _DAY = 86_400.0
-_ISO = r"^[0-9]{4}-..-..[ T]..:..:..(\.[0-9]+)?$"
+_PROBED = 1000  # rows
+_ISO = r"^[0-9]{4}-..-..[ T]..:..:..(\.[0-9]+)?(?P<zone>Z|[-+]..:..)?$"
+_DOTTED = r"^[0-9]{2}\.[0-9]{2}\.[0-9]{4} ..:..:..(\.[0-9]+)?$"
+_COMPACT = (
+    r"^(19[7-9][0-9]|20[0-9]{2})([0-9]{2})([0-9]{2})"
+    r"(?:[Tt_ -]?([0-9]{2})(?::?([0-9]{2})(?::?([0-9]{2})(?:[.,]?([0-9]+))?)?)?)?"
+    r"( ?[A-Za-z]+| ?[-+][0-9:]+)?$"
+)
+_JAVA = (
+    r"^([a-z]{3} [a-z]{3} +[0-9]{1,2}) ([0-9:.]{8,}(?: [a-z]+)?) ([0-9]{4})$"  # the year is last
+)
 # A weekday, a date, a time of day and a zone, each of which may be absent.
 _SPELLING = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?<date>(?:[0-9]{1,4}|[a-z]{3,9})(?<mark>[-/. ]) ?(?:[0-9]{1,2}|[a-z]{3,9})[-/., ]+"
     r"[0-9]{1,4})?[t_, ]*"
     r"(?:(?<hour>[0-9]{1,4}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:[.,][0-9]+|:[0-9]{3})?))?"
-    r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<east>[0-9]{2}):?(?<past>[0-9]{2})?)?)?$"
+    r" ?(?<half>[ap]m)? ?(?<zone>[a-z]{1,5})?"
+    r"(?:(?<sign>[-+])(?<east>[0-9]{2}):?(?<past>[0-9]{2})?(?: ?\[.*\]| [a-z_/]+)?)?)?$"
 )
 # A Y stands before a year that is written in full, since Polars' %Y would also take 31 for one.
 _UNAMBIGUOUS = "Y%Y %m %d", "Y%Y %b %d", "%b %d Y%Y", "%b %d %y"
@@ -38,49 +50,110 @@ _FORMATS = {
 }
 
 
+class Times(NamedTuple):
+    """`values` are seconds, except on a clock of plain numbers, whose unit is not known."""
+
+    values: np.ndarray
+    clock: Clock
+    local: np.ndarray  # the rows with a date and no zone, which are counted as if they were UTC
+
+
 class TimeParser:
     """Dates stay text until all are read, because a late one may settle what the first meant."""
 
-    def __init__(self, name: str, sample: pl.Series, decimal: Decimal | None) -> None:
-        self.name = name
+    def __init__(
+        self, name: str, sample: pl.Series, decimal: Decimal | None, zone: str | None = None
+    ) -> None:
+        self.name, self._zone = name, zone
         self._chunks: list[pl.DataFrame] = []  # each has seconds or text
+        self._clock: Clock = "numbers"
+        self.zone_names: set[str] = set()
+        self._is_compact = _is_compact(sample)
         self.is_plain = sample.dtype.is_numeric()
         if sample.dtype == pl.String and len(filled := sample.filter(sample != "")):
             self.is_plain = 2 * numbers.parse(filled, decimal).null_count() < len(filled)
+        self.is_plain &= not self._is_compact
 
     def add(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> None:
+        local = False
         if cells.dtype in (pl.Datetime, pl.Date):
+            local, self._clock = not getattr(cells.dtype, "time_zone", None), "dates"
             cells = cells.dt.epoch("us") / 1e6
         elif cells.dtype == pl.Duration:
-            cells = cells.dt.total_microseconds() / 1e6
+            cells, self._clock = cells.dt.total_microseconds() / 1e6, "elapsed"
         elif cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"the column {self.name!r} holds no times. Give another --time.")
+        elif self._is_compact:
+            cells = _spelled_out(cells)
         cells = cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String)
         if cells.dtype == pl.String and self.is_plain:
             text, cells = cells, numbers.parse(cells, decimal)
             self._refuse_any(cells.is_null() & ~numbers.is_missing(text), text, locate)
         if cells.dtype == pl.Float64:
             self._refuse_any(cells.is_infinite(), cells, locate)
-        self._chunks.append(cells.to_frame("text" if cells.dtype == pl.String else "seconds"))
+        chunk = cells.to_frame("text" if cells.dtype == pl.String else "seconds")
+        self._chunks.append(chunk.with_columns(local=local))
 
-    def finish(self, order: DateOrder | None, locate: Locate) -> np.ndarray:
-        empty = pl.DataFrame(schema={"seconds": pl.Float64, "text": pl.String})
-        times = pl.concat([empty, *self._chunks], how="diagonal")
-        seconds = times["seconds"].to_numpy(writable=True)
-        if len(rows := np.flatnonzero(times["text"].is_not_null())):
-            text = times["text"].drop_nulls()
-            seconds[rows] = self._parse(text, order, lambda row: locate(int(rows[row])))
-        return seconds
+    def finish(
+        self, order: DateOrder | None, locate: Locate, series: np.ndarray | None = None
+    ) -> Times:
+        """Where the rows are of several `series`, each has a clock that may start again."""
+        empty = pl.DataFrame(schema={"seconds": pl.Float64, "text": pl.String, "local": pl.Boolean})
+        times, self._chunks = pl.concat([empty, *self._chunks], how="diagonal"), []
+        seconds, local = (times[name].to_numpy(writable=True) for name in ("seconds", "local"))
+        if not len(text := times["text"].drop_nulls()):
+            return Times(seconds, self._clock, local)
+        rows = (
+            slice(None) if len(text) == len(times) else np.flatnonzero(times["text"].is_not_null())
+        )
+        parsed = self._parse(text, order, lambda row: locate(int(np.arange(len(times))[rows][row])))
+        seconds[rows], local[rows] = parsed.values, parsed.local
+        if parsed.clock == "elapsed":
+            back = np.diff(seconds) < -_DAY / 2
+            if (back := back if series is None else back & (np.diff(series) == 0)).any():
+                raise InputError(
+                    f"{locate(int(back.argmax()) + 1)}, column {self.name!r}: the time of day "
+                    "starts again, and there is no date. Give the date's column too: --time DATE "
+                    "TIME."
+                )
+        return Times(seconds, parsed.clock, local)
 
-    def _parse(self, text: pl.Series, order: DateOrder | None, locate: Locate) -> np.ndarray:
-        if re.match(_ISO, text[0]):  # the most usual spelling, and far quicker to read
-            iso = text.str.to_datetime(f"%F{text[0][10]}%T%.f", strict=False, cache=False)
-            if not iso.null_count():
-                return (iso.dt.epoch("us") / 1e6).to_numpy()
+    def _parse(self, text: pl.Series, order: DateOrder | None, locate: Locate) -> Times:
+        """A long table has each time once for each tag, so that is parsed only once."""
+        start = text[:_PROBED]
+        if len(text) > _PROBED and 2 * len(start.rle()) < _PROBED:
+            runs = text.rle().struct.unnest()
+            distinct, codes = runs["value"], np.repeat(np.arange(len(runs)), runs["len"].to_numpy())
+        elif quick := _in_usual_spelling(text, order):
+            return quick
+        else:
+            distinct = text.unique(maintain_order=True)
+            codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        if quick := _in_usual_spelling(distinct, order):
+            return Times(quick.values[codes], quick.clock, quick.local[codes])
+        readings = self._in_any_spelling(
+            distinct, order, lambda code: locate(int((codes == code).argmax()))
+        )
+        times = [Times(one.values[codes], one.clock, one.local[codes]) for one in readings]
+        # Within one day, only a repeated hour can show which date is meant.
+        return max(times, key=lambda one: len(times) > 1 and repeats_hour(one.values, self._zone))
+
+    def _in_any_spelling(
+        self, text: pl.Series, order: DateOrder | None, locate: Locate
+    ) -> list[Times]:
+        """Each reading that the dates allow. They all have the same intervals."""
         missing = numbers.is_missing(text).to_numpy()
-        zones = {f" {name}": f"{hours:+03}" for name, hours in _ZONES.items()}
-        spelled = numbers.normalize(text).str.to_lowercase().str.replace_many(zones)
+        spelled = numbers.normalize(text).str.to_lowercase().str.replace(_JAVA, "$1 $3 $2")
         fields = spelled.str.extract_groups(_SPELLING).struct.unnest()
+        self.zone_names = set(fields["zone"].drop_nulls().unique())
+        offsets = zone_offsets(self.zone_names, self._zone)
+        named = fields["zone"].replace_strict(offsets, default=None, return_dtype=pl.Float64)
+        if (row := (named.is_null() & fields["zone"].is_not_null()).index_of(True)) is not None:
+            raise InputError(
+                f"{locate(row)}, column {self.name!r}: {text[row]!r:.60} is not a time in a zone "
+                "that offbeat knows. Give the zone with --time-zone, or write its offset."
+            )
+        fields = fields.with_columns(named=named)
         # 31.01.2024 is day first wherever it is written so.
         dotted = (fields["mark"].drop_nulls() == ".").all()
         short = spelled.str.contains(r"^[0-9]{2}-[0-9]{2}-[0-9]{2}([^0-9]|$)").all()  # 24-01-31
@@ -88,21 +161,22 @@ class TimeParser:
         readings = (_seconds(fields, order) for order in orders)
         seconds, *others = sorted(readings, key=lambda reading: np.isnan(reading).sum())
         self._refuse_any(pl.Series(np.isnan(seconds) & ~missing), text, locate)
-        if fields["date"].is_null().all() and (back := np.diff(seconds) < -_DAY / 2).any():
-            raise InputError(
-                f"{locate(int(back.argmax()) + 1)}, column {self.name!r}: the time of day starts "
-                "again, and there is no date. Give the date's column too: --time DATE TIME."
-            )
         # Only the intervals matter, and within one day both orders give the same.
         for other in others:
             shifts = (other - seconds)[~missing]
             if (moved := np.abs(shifts - shifts[:1]) > 1).any() and not np.isnan(shifts).any():
                 row = int(np.flatnonzero(~missing)[moved.argmax()])
-                raise InputError(
+                raise NeedsOptionsError(
                     f"{locate(row)}, column {self.name!r}: {text[row]!r} may have the day, the "
-                    f"month or the year first. Give --date-order {' or '.join(orders)}."
+                    f"month or the year first. Give --date-order {' or '.join(orders)}.",
+                    date_order=_likeliest(fields, orders),
                 )
-        return seconds
+        dated = fields["date"].is_not_null()
+        local = (dated & fields["zone"].is_null() & fields["sign"].is_null()).to_numpy()
+        rivals = (o for o in others if not np.isnan(o[~missing]).any() and (o != seconds).any())
+        return [
+            Times(one, "dates" if dated.any() else "elapsed", local) for one in (seconds, *rivals)
+        ]
 
     def _refuse_any(self, wrong: pl.Series, cells: pl.Series, locate: Locate) -> None:
         if (row := wrong.index_of(True)) is not None:
@@ -112,11 +186,64 @@ class TimeParser:
             )
 
 
+def _in_usual_spelling(text: pl.Series, order: DateOrder | None) -> Times | None:
+    """These need no search, and are far quicker to read."""
+    if found := re.match(_ISO, text[0]):
+        zone = {None: "", "Z": "Z"}.get(found["zone"], "%:z")
+        spelling = f"%Y-%m-%d{text[0][10]}%H:%M:%S"
+    elif order in (None, "day-first") and re.match(_DOTTED, text[0]):
+        spelling, zone = "%d.%m.%Y %H:%M:%S", ""
+        if text.str.len_bytes().min() != len(text[0]):  # %Y would take 24 for a year
+            return None
+    else:
+        return None
+    for fraction in "", "%.f":
+        if (fraction or "." not in text[0][11:]) and not (
+            parsed := text.str.to_datetime(spelling + fraction + zone, strict=False, cache=False)
+        ).null_count():
+            seconds = parsed.dt.epoch("us").to_numpy() / 1e6
+            return Times(seconds, "dates", np.full(len(text), not zone))
+    return None
+
+
+def _is_compact(sample: pl.Series) -> bool:
+    """Whether the cells are dates without separators, such as 20240321230000."""
+    if not (sample.dtype.is_numeric() or sample.dtype == pl.String):
+        return False
+    text = _as_digits(sample).drop_nulls()
+    if not len(text) or not re.fullmatch(_COMPACT, text[0]):
+        return False
+    text = text.filter(~numbers.is_missing(text))
+    iso = _spelled_out(text).str.slice(0, 19).str.to_datetime("%F %T", strict=False)
+    # A counter passes through such numbers too, but not through those alone.
+    return iso.null_count() <= len(text) // 100
+
+
+def _as_digits(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.strip_chars().str.replace(r"\.0+$", "")
+
+
+def _spelled_out(cells: pl.Series) -> pl.Series:
+    text = _as_digits(cells)
+    year, month, day, *clock, fraction, zone = text.str.extract_groups(_COMPACT).struct.unnest()
+    hour, minute, second = (part.fill_null("00") for part in clock)
+    iso = year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
+    return (iso + ("." + fraction).fill_null("") + zone.fill_null("")).fill_null(text)
+
+
+def _likeliest(fields: pl.DataFrame, orders: Sequence[DateOrder]) -> DateOrder:
+    """The order under which the log is the shortest: days apart, and not months."""
+    spans = [np.nanmax(s) - np.nanmin(s) for s in (_seconds(fields, o) for o in orders[:2])]
+    return orders[int(np.argmin(spans))]
+
+
 def _seconds(fields: pl.DataFrame, order: DateOrder) -> np.ndarray:
     """NaN where the fields make no time."""
     date = pl.col("date").str.replace_all(r"([a-z]{3})[a-z]+", "$1")
     date = date.str.replace_all("[-/., ]+", " ").str.replace("[0-9]{4}", "Y$0")
     dates = pl.coalesce(date.str.to_date(f, strict=False) for f in _UNAMBIGUOUS + _FORMATS[order])
+    calendar = fields.select(pl.col("date").unique()).with_columns(days=dates.dt.epoch("d"))
+    fields = fields.join(calendar, on="date", how="left", maintain_order="left")
     # The clock is added up, not parsed, because 24:00 and elapsed times such as 100:30 are none.
     hour, minute, second, east, past = (
         pl.col(name).str.replace("[,:]", ".").cast(pl.Float64).fill_null(0)
@@ -127,9 +254,10 @@ def _seconds(fields: pl.DataFrame, order: DateOrder) -> np.ndarray:
     if fields["date"].is_null().all():
         days, valid = pl.lit(0), valid & pl.col("hour").is_not_null()
     else:
-        days, valid = dates.dt.epoch("d"), valid & (hour <= 24)
+        days, valid = pl.col("days"), valid & (hour <= 24)
     hour = pl.coalesce(hour % 12 + 12 * (pl.col("half") == "pm"), hour)
     zone = pl.when(pl.col("sign") == "-").then(-1).otherwise(1) * (60 * east + past)
+    zone = pl.when(pl.col("sign").is_null()).then(60 * pl.col("named").fill_null(0)).otherwise(zone)
     seconds = days * _DAY + 3600 * hour + 60 * (minute - zone) + second
     return fields.select(pl.when(valid).then(seconds)).to_series().to_numpy()
 
@@ -143,6 +271,11 @@ def combine_date_and_time(columns: list[pl.Series]) -> pl.Series:
             column = column.dt.total_nanoseconds().cast(pl.Time, strict=False)
         # A spreadsheet's dates come with a midnight of their own.
         texts.append(column.cast(pl.String).str.strip_chars().str.replace(r" 00:00:00(\.0+)?$", ""))
+    # Stored as a number, a compact time of day loses its leading zeros.
+    digits = texts[1].str.contains("^[0-9]{1,6}$") & texts[0].str.contains("^[0-9]{8}$")
+    if digits.any():
+        width = 6 if columns[1].dtype.is_numeric() or (texts[1].str.len_bytes() != 4).any() else 4
+        texts[1] = texts[1].str.zfill(width).zip_with(digits.fill_null(False), texts[1])
     return texts[0] + " " + texts[1]
 
 
@@ -162,5 +295,5 @@ def try_parse(
         with suppress(InputError):
             times = TimeParser("", cells, decimal)
             times.add(cells, decimal, str)
-            return times.finish(order, str)
+            return times.finish(order, str).values
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
 from offbeat.base.shapes import Real
-from offbeat.data.episodes import Episodes
+from offbeat.data.episodes import Episodes, same_period
 from offbeat.data.history import stacked
 from offbeat.data.validation import check_choices
 from offbeat.policy.adaptive import AdaptivePolicy
@@ -29,6 +29,15 @@ def check_is_fixed(policy: Policy) -> None:
     if isinstance(policy, SkillPolicy):
         raise InputError(
             f"the policy has skills. Name one with --skill, from 0 to {policy.num_skills - 1}."
+        )
+
+
+def check_period(policy: Policy, period: float | None) -> None:
+    """A policy's actions suit only steps of the length that it learned from."""
+    if policy.period and period and not same_period(policy.period, period):
+        raise InputError(
+            f"the policy's period is {policy.period:g}, and that of the data is {period:g}. Give "
+            f"logs with the same, or resample them with --period {policy.period:g}."
         )
 
 

@@ -17,12 +17,13 @@ from offbeat.dynamics.identification import fit
 from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.settings import FitSettings
 from offbeat.dynamics.structure import can_diagnose
-from offbeat.evaluation.ope.alignment import aligned, matched
+from offbeat.evaluation.ope.alignment import aligned, check_period, matched
 from offbeat.evaluation.ope.fqe import FQEEstimator, check_has_rewards
 from offbeat.evaluation.ope.model_based import Forecast, ModelBasedEstimator
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
 from offbeat.evaluation.ope.support import Neighbourhoods
 from offbeat.policy.batch import actions_at
+from offbeat.policy.load import without_formulas
 from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.residual import IncrementalActor
 
@@ -55,6 +56,8 @@ class Estimator:
     ) -> None:
         """No policy was trained on the episodes `held_out`. Without a `model`, one is fitted."""
         check_has_rewards(data)
+        check_period(policy, data.period or data.origin.logged_period)
+        policy = without_formulas(policy)
         self._data, self._settings, self._seed, self._progress = data, settings, seed, progress
         self._held_out = None if held_out is None else np.array(held_out)
         logs = aligned(policy, data)
@@ -65,7 +68,7 @@ class Estimator:
         self._fqe: dict[int, FQEEstimator] = {}
 
     def __call__(self, policy: Policy) -> Evidence:
-        forecast = self._forecast(policy)
+        forecast = self._forecast(policy := without_formulas(policy))
         if forecast is None:
             return Evidence(self._by_fqe(policy), {})
         assert self.model is not None

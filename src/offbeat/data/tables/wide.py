@@ -1,0 +1,235 @@
+"""Reading tables that have a column for each variable."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from offbeat.base.errors import InputError
+from offbeat.base.formatting import quoted
+from offbeat.base.names import name_key, unique_name
+from offbeat.data import limits
+from offbeat.data.formats.detect import Input
+from offbeat.data.options import DataOptions, NeedsOptionsError
+from offbeat.data.row_origins import InputFile
+from offbeat.data.tables.clocks import ORDERS, find_clock, holds_dates, is_time_name, own_clocks
+from offbeat.data.tables.columns import ColumnParser
+from offbeat.data.tables.files import (
+    FilesRead,
+    decimal_of,
+    indices_in_file,
+    number_notes,
+    open_table,
+    read_each,
+)
+from offbeat.data.tables.long import long_columns
+from offbeat.data.tables.names import index_of, numbered
+from offbeat.data.tables.parsers import Parsers, parsing_notes
+from offbeat.data.tables.quality import bad_rows, find_quality, is_quality_name
+from offbeat.data.tables.reader import Chunk, TableReader
+from offbeat.data.tables.roles import FindRoles, Roles, refuse_late
+from offbeat.data.tables.table import IDS, TIMES, Table
+from offbeat.data.tables.times import TIME_NAME, TimeParser, combine_date_and_time, trend, try_parse
+from offbeat.data.tables.zones import refuse_mixed, to_utc
+
+_WIDEST_LONG = 20  # columns
+
+
+def read_wide(
+    tables: Sequence[Input], options: DataOptions, progress: bool, find_roles: FindRoles
+) -> Table:
+    """A column NAME that has a clock of its own has its times under the key TIMES + NAME."""
+    builders: list[_TableBuilder] = []
+
+    def read(table: Input) -> Iterator[float]:
+        reader = named_apart(open_table(table, options))
+        if not builders:
+            builders.append(_TableBuilder(reader, options, find_roles))
+        return builders[0].read(reader)
+
+    read_each(tables, progress, read)
+    return builders[0].build()
+
+
+def named_apart(reader: TableReader) -> TableReader:
+    """Some exports repeat `Time` before each column, or `Quality` after it."""
+    names, times = list(reader.columns), Counter(reader.columns)
+    if len(times) == len(names):
+        return reader
+    taken = set(map(name_key, names))
+    for index, name in enumerate(reader.columns):
+        if times[name] > 1 and index and is_quality_name(name):
+            names[index] = unique_name(f"{names[index - 1]} {name}", taken, "{}_")
+        elif times[name] > 1 and is_time_name(name) and name in names[:index]:
+            names[index] = unique_name(f"{name}.{index + 1}", taken, "{}0")
+    return dataclasses.replace(reader, columns=names)
+
+
+def _roles(reader: TableReader, options: DataOptions, find_roles: FindRoles) -> Roles:
+    """A long table that is read as a wide one mixes its tags, so say where one seems to be."""
+    hint, long = "", list[str]()
+    if len(reader.columns) < _WIDEST_LONG and (
+        long := long_columns(reader, find_clock(reader, "point"))
+    ):
+        hint = f"If each row is one reading of a tag, give --long {quoted(*long)}."
+    elif reader.columns[0] == numbered(1):
+        hint = "They are numbered, since it has no row of column names."
+    try:
+        roles = find_roles(reader.columns, options, ())
+    except InputError as error:
+        error.args = (f"{error.args[0]} {hint}".strip(),)
+        raise
+    mixed = long and long[1] in roles.actions
+    return dataclasses.replace(roles, notes=[*roles.notes, hint]) if mixed else roles
+
+
+class _TableBuilder:
+    def __init__(self, first: TableReader, options: DataOptions, find_roles: FindRoles) -> None:
+        self._options, self._format, self._names = options, first.format, first.columns
+        roles = self._roles = _roles(first, options, find_roles)
+        self._parsers, self._files = Parsers(roles, options), FilesRead()
+        self._columns: dict[str, ColumnParser] = {}
+        self._times: dict[tuple[str, ...], TimeParser] = {}
+        self._used = {*self._parsers.uses, *roles.time, roles.episode}
+        found = find_quality(first, options.quality or (), roles.values)
+        self._quality = [one for one in found if one.given or one.name not in self._used]
+        main = index_of(roles.time[-1], first.columns) if roles.time else None
+        own = own_clocks(first, set(roles.values), main, options.decimal or "point")
+        self._own_clocks = {name: first.columns[index] for name, index in own.items()}
+        if not roles.time:
+            _refuse_unlike_clocks(first, own)
+            self._own_clocks = {}
+        clocks = [tuple(roles.time), *((name,) for name in self._own_clocks.values())]
+        self._clocks = list(dict.fromkeys(filter(None, clocks)))
+
+    def read(self, reader: TableReader) -> Iterator[float]:
+        """Add a file's rows, and give the share of it that is done as that goes."""
+        roles = self._roles
+        # A quality column that was not asked for need not be in every file.
+        codes = [q.name for q in self._quality if q.given or reader.columns.count(q.name) == 1]
+        codes += filter(None, [roles.episode])
+        names = [*self._parsers.uses, *(name for clock in self._clocks for name in clock)]
+        at = self._at = indices_in_file([*names, *codes], reader)
+        refuse_late(reader.columns, self._names, self._options)
+        numeric = [at[name] for name in names]
+        self._decimal = self._options.decimal or decimal_of(reader, reader.sample, numeric)
+        if len(reader.sample.rows):
+            self._make_parsers(reader.sample)
+        plain = {column.name for column in self._columns.values() if column.is_plain}
+        plain |= {clock[0] for clock, times in self._times.items() if times.is_plain}
+        plain -= set(codes)
+        # Where a point can only be a decimal one, whole numbers too can take the quick way.
+        mark = self._decimal or ("point" if reader.trusts_points else None)
+        for chunk in reader.chunks({i: mark if name in plain else None for name, i in at.items()}):
+            if len(chunk.rows):
+                self._decimal = self._decimal or decimal_of(reader, chunk, numeric)
+                self._make_parsers(chunk)
+                self._add(reader.file, chunk)
+            yield chunk.progress
+        self._files.end_file(reader.file, [*reader.notes, *self._assumptions(reader, numeric)])
+
+    def _assumptions(self, reader: TableReader, numeric: list[int]) -> Iterator[str]:
+        sample, decimal = reader.sample, self._decimal
+        if not self._options.decimal:
+            yield from number_notes(reader, numeric, decimal)
+        for index, name in enumerate(() if self._roles.time else reader.columns):
+            if TIME_NAME.fullmatch(name_key(name)) and trend(sample.column(index), decimal) < 0:
+                yield (
+                    f"{name!r} runs backwards, and the rows are taken in their order. If the "
+                    f"newest come first, give --time {name!r}."
+                )
+
+    def _make_parsers(self, sample: Chunk) -> None:
+        """The first rows of all decide what each column holds."""
+        if self._columns:
+            return
+        for name in self._parsers.uses:
+            self._columns[name] = self._parsers.make(name, self._cells(sample, name), self._decimal)
+        codes = {one.name: one.name for one in self._quality}
+        for key, name in (
+            codes | ({IDS: self._roles.episode} if self._roles.episode else {})
+        ).items():
+            self._columns[key] = ColumnParser(name, "id", self._cells(sample, name), None)
+        for clock in self._clocks:
+            cells, zone = self._cells(sample, *clock), self._options.time_zone
+            self._times[clock] = TimeParser(" ".join(clock), cells, self._decimal, zone)
+
+    def _cells(self, chunk: Chunk, *names: str) -> pl.Series:
+        if names[0] not in self._at:
+            return pl.Series(dtype=pl.String).clear(len(chunk.rows))
+        return combine_date_and_time([chunk.column(self._at[name]) for name in names])
+
+    def _add(self, file: InputFile, chunk: Chunk) -> None:
+        def locate(row: int) -> str:
+            return file.locate(int(chunk.rows[row]))
+
+        rows = self._files.rows.rows + len(chunk.rows)
+        # The columns and the arrays that they are joined into exist side by side for a while.
+        limits.check_size(rows, 16 * rows * sum(c.width or 1 for c in self._columns.values()))
+        for column in self._columns.values():
+            column.add(self._cells(chunk, column.name), self._decimal, locate)
+        for clock, times in self._times.items():
+            times.add(self._cells(chunk, *clock), self._decimal, locate)
+        self._files.add(chunk)
+
+    def build(self) -> Table:
+        origins, notes, columns = self._files.origins(), self._files.notes(), self._columns
+        values = {name: column.finish() for name, column in columns.items()}
+        table = Table(self._format, self._roles, values, columns, origins, notes, self._decimal)
+        for name, column in columns.items():
+            if (causes := column.causes(len(table))) is not None:
+                table.causes[name] = causes
+        used = {*filter(None, self._used), *self._own_clocks.values()}
+        for one in self._quality:
+            rows = bad_rows(one, columns.pop(one.name), values.pop(one.name), notes)
+            for name in one.judged if rows is not None else ():
+                table.declare_missing(name, np.flatnonzero(rows))  # type: ignore[arg-type]
+                used.add(one.name)
+        self._add_times(table)
+        notes += [*self._roles.notes, *parsing_notes(columns, self._names, used)]
+        return table
+
+    def _add_times(self, table: Table) -> None:
+        options, origins, ids = self._options, table.origins, table.values.get(IDS)
+        found = {
+            c: times.finish(options.date_order, origins.locate) for c, times in self._times.items()
+        }
+        if len(found) > 1 and not options.time_zone:
+            every, local = (
+                np.concatenate([one[part] for one in found.values()]) for part in (0, 2)
+            )
+            refuse_mixed(every, local, set(), lambda row: origins.locate(row % len(table)))
+        seconds = {}
+        for clock, (values, kind, local) in found.items():
+            seconds[clock], notes = to_utc(
+                values, local, options.time_zone, origins.file_indices, ids, origins.locate
+            )
+            table.notes += notes
+            table.clock, table.in_utc = table.clock or kind, not local.any()
+        if seconds:
+            main = table.values[TIMES] = seconds[self._clocks[0]]
+            for name, clock_name in self._own_clocks.items():
+                if _differ(main, seconds[clock_name,]):
+                    table.values[TIMES + name] = seconds[clock_name,]
+
+
+def _differ(main: np.ndarray, own: np.ndarray) -> bool:
+    """By more than the moment between two readings of one scan."""
+    steps = np.abs(np.diff(main[~np.isnan(main)]))
+    near = np.abs(own - main) <= (np.median(steps) / 4 if len(steps) else 0)
+    return bool((~near & ~np.isnan(own)).any())
+
+
+def _refuse_unlike_clocks(reader: TableReader, own: dict[str, int]) -> None:
+    clocks = [i for i in dict.fromkeys(own.values()) if holds_dates(reader.sample.column(i), None)]
+    times = [try_parse(reader.sample.column(i), None, ORDERS) for i in clocks]
+    for index, seconds in zip(clocks[1:], times[1:], strict=True):
+        if times[0] is not None and seconds is not None and _differ(times[0], seconds):
+            first, second = reader.columns[clocks[0]], reader.columns[index]
+            raise NeedsOptionsError(
+                f"{first!r} and {second!r} are different clocks, so a row's values are not of one "
+                f"time. Give --time {first!r}, to join the columns by their own times.",
+                time=[first],
+            )
