@@ -34,6 +34,7 @@ nav:
   - Guide:
       - data.md
       - tables.md
+      - historians.md
       - training.md
       - online.md
       - rewards.md

@@ -20,10 +20,12 @@ import traceback
 import warnings
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 MEMORY, SECONDS_A_CASE = 2 << 30, 20
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+TESTS = Path(__file__).parent.parent / "tests"
+sys.path.insert(0, str(TESTS))
 
 BYTES = [
     *(text.encode() for text in ",;\t|\"'\n\r#.-+e[]{}():/ \0é−"),
@@ -50,6 +52,47 @@ CHOICES = {
     "cut_at_jumps": [False, True],
     "reward_shift": [False, False, True],
 }
+TIMES = {"time", "file_per_tag"}
+TIMED = {
+    "missing": ["error", "split", "hold"],
+    "period": [None, 60, 60, 7, 1e-9, 1e300],
+    "max_gap": [None, None, 1, 600],
+    "time_zone": [None, None, "America/Chicago"],
+    "missing_values": [None, None, [20.01, "Total"]],
+}
+
+
+def exports(folder: Path) -> Iterator[tuple[bytes, dict]]:
+    """Historians' layouts, each with the options that read it."""
+    from scipy.io import savemat
+
+    def export(name: str) -> bytes:
+        return b"".join((TESTS / "fixtures/exports" / name).read_bytes().splitlines(True)[:60])
+
+    valve = {"observations": "Temp", "actions": "Valve"}
+    long = {"long": ["VarName", "VarValue"], "time": "TimeString", "quality": "Validity"}
+    yield export("long_tags.csv"), valve | long
+    long = {"long": ["entity_id", "state"], "time": "last_changed"}
+    yield export("long_by_time.csv"), long | {"observations": "*room", "actions": "*valve"}
+    (folder / "valve.csv").write_bytes(export("file_per_tag/valve.csv"))
+    tags = {"file_per_tag": True, "observations": "case", "actions": "valve"}
+    yield export("file_per_tag/temp.csv"), tags
+    yield export("paired_clocks.csv"), valve | {"time": "Temp time"}
+    yield export("clock_goes_back.csv"), valve | {"time": "Time"}
+    yield export("quality_column.csv"), valve | {"time": "Time", "quality": "Temp Quality"}
+    yield export("on_change.csv"), {"time": "Timestamp", "observations": "Ca*", "actions": "Tc"}
+    yield export("yyyymmddhhmmss.csv"), {"time": "Time", "observations": "T*", "actions": "Power"}
+    points = {"time": ["<>Date", "Time"], "observations": "*1", "actions": "*2"}
+    yield export("report_footer.csv"), points
+    numbers = {"observations": ["1", "column_3 * 2"], "actions": "2"}
+    yield export("no_header.csv"), numbers
+    yield export("no_header.csv").replace(b",", b"  "), numbers
+    labview = b"LabVIEW Measurement\t\nSamples\t2\t2\nX_Value\tTemp\tValve\tComment\n"
+    yield labview + b"\t1,5\t2,5\n" * 4, valve
+    savemat(
+        file := io.BytesIO(), {"Temp": [1.5, 2.5, 3.5], "Valve": [4.5, 5.5, 6.5], "s": {"a": "b"}}
+    )
+    yield file.getvalue(), valve
 
 
 def mutated(content: bytes, rng: random.Random) -> bytes:
@@ -87,15 +130,16 @@ def work(first: int, seconds: float, folder: Path) -> None:
 
     logging.disable()
     warnings.simplefilter("error")
-    corpus = [(content, True) for content in ENCODED.values()]
-    corpus += [(DIALECTS["xlsx with a cover"](folder / "seed").read_bytes(), True)] * 4
+    corpus = [(content, OPTIONS) for content in ENCODED.values()]
+    corpus += [(DIALECTS["xlsx with a cover"](folder / "seed").read_bytes(), OPTIONS)] * 4
+    corpus += 3 * [*exports(folder)]
     lists = b'obs,action,next_obs,done\n"[1, 2]",1,"[3, 4]",0\n"[3, 4]",0,"[5, 6]",1\n'
     records = b'{"obs": {"a": [1, 2], "b": "x"}, "action": [1], "reward": 1, "episode": 1}\n' * 3
-    corpus += [(lists, False), (records, False)] * 6
+    corpus += [(lists, {}), (records, {})] * 6
     load_dataset(DIALECTS["clean"](folder / "seed"), **OPTIONS).save(
         folder / "seed.npz", overwrite=True
     )
-    corpus += [((folder / "seed.npz").read_bytes(), False)] * 3
+    corpus += [((folder / "seed.npz").read_bytes(), {})] * 3
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
 
     deadline, seed, outcomes = time.monotonic() + seconds, first, Counter()
@@ -103,9 +147,12 @@ def work(first: int, seconds: float, folder: Path) -> None:
         (folder / "current").write_text(str(seed))
         rng = random.Random(seed)
         content, named = rng.choice(corpus)
-        options = OPTIONS | {k: rng.choice(v) for k, v in CHOICES.items()} if named else {}
-        if named and rng.random() < 0.25:
-            options["reward"] = " ".join(rng.choices(WORDS, k=rng.randint(1, 7)))
+        choices = CHOICES if named is OPTIONS else TIMED if named.keys() & TIMES else {}
+        options = named | {k: rng.choice(v) for k, v in choices.items()}
+        source = [folder / "case", *[folder / "valve.csv"] * ("file_per_tag" in options)]
+        if named is OPTIONS and rng.random() < 0.25:
+            formula = " ".join(rng.choices(WORDS, k=rng.randint(1, 7)))
+            options[rng.choice(["reward", "observations"])] = formula
         else:
             content = (mutated_member if content.startswith(b"PK") else mutated)(content, rng)
         (folder / "case").write_bytes(content)
@@ -114,10 +161,10 @@ def work(first: int, seconds: float, folder: Path) -> None:
             if rng.random() < 0.2:  # without roles, so that the columns are surveyed
                 sys.stdout = sys.stderr = io.StringIO()
                 outcomes[
-                    "loaded" if command(["inspect", str(folder / "case")]) == 0 else "refused"
+                    "loaded" if command(["inspect", *map(str, source)]) == 0 else "refused"
                 ] += 1
             else:
-                load_dataset(folder / "case", **options)
+                load_dataset(source, **options)
                 outcomes["loaded"] += 1
         except BaseException as error:
             # The net for damaged files must not hide a fault of the parsers' own.

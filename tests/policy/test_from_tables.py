@@ -167,11 +167,15 @@ def test_a_table_with_another_period_is_refused(periodic, cli, tmp_path, write):
     assert cli("act", periodic.path, slow, "--period", 15, "--json").json["rows"] == 297
 
 
-def test_a_period_that_the_times_showed_counts_too(tmp_path):
+def test_a_period_that_the_times_showed_counts_too(cli, tmp_path):
     roles = {"observations": "SP", "time": "time", "reward": "SP"}
     run, slow = untrained(tmp_path, **roles), load_dataset(LOG[::2], actions="Valve", **roles)
     with pytest.raises(InputError, match="period is 15"):
         offbeat.evaluate(run.policy, data=slow)
+    LOG[::2].rename({"time": "When"}).write_csv(tmp_path / "slow.csv")
+    assert "another rate" in cli("act", run.path, tmp_path / "slow.csv").err
+    remembering = untrained(tmp_path / "history", **roles, history=1)
+    cli("act", remembering.path, tmp_path / "slow.csv").assert_refused("period is 15")
     with pytest.raises(InputError, match="its period is 15"):
         offbeat.train(BC(**SMALL), data=slow, init_from=run.path, out=tmp_path / "next")
 

@@ -16,6 +16,7 @@ from offbeat.data.formats.detect import TABLES, Input, with_named_arrays
 from offbeat.data.load import find_inputs
 from offbeat.data.options import FILE_OPTIONS, DataOptions
 from offbeat.data.read_errors import reading
+from offbeat.data.tables.clocks import sampled_period
 from offbeat.data.tables.files import open_table
 from offbeat.data.tables.names import has_column
 from offbeat.evaluation.ope.alignment import check_is_fixed, check_period
@@ -66,7 +67,10 @@ def run(arguments: list[str]) -> None:
     policy = with_skill(load_policy(values["policy"]), RolloutSettings.pick(values).skill)
     check_is_fixed(policy)
     inputs = find_inputs(values["table"], as_table=True, notes=[])[0]
-    if policy.observation_names or "observations" in values:
+    files = policy.provenance.get("data", {}).get("files", ())
+    if "observations" in values or (
+        policy.observation_names and any(f.endswith(".npz") for f in files)
+    ):
         inputs = with_named_arrays(inputs)
     if inputs[0].kind not in TABLES:
         raise _not_one_table(values["table"])
@@ -139,7 +143,16 @@ def _act(
     table = predictions.table
     if options.period and "period" not in values and not same:
         check_logged_period(policy, table.logged_period)
-    check_period(policy, table.period or table.logged_period)
+    period = table.period or table.logged_period
+    if policy.period and not options.time and not tagged:
+        period = sampled_period(reader, table.decimal)
+    try:
+        check_period(policy, period)
+    except InputError as error:
+        # Without a history, each row's action is right by itself.
+        if isinstance(policy, HistoryPolicy) or options.period or "period" in saved:
+            raise
+        table.notes.append(f"The actions suit another rate: {error}")
     if table.joined:
         return predictions, OutputTable.of_steps(predictions, options.time_zone)
     return predictions, OutputTable.of(reader, predictions)

@@ -11,7 +11,7 @@ from offbeat.base.shapes import Real
 
 # -9999 and 8888.8, the ends of integer types with any scaling, and a few instruments' own.
 _USUAL = re.compile(
-    r"-?(9{3,}[089]?|8{4,}|7{4,}|3276[78]|6553[456]|214748364[78]|4294967295)0*"
+    r"-?([67]999|9{3,}[089]?|8{4,}|7{4,}|3276[78]|6553[456]|214748364[78]|4294967295)0*"
     r"|-(99|99925|1270*|10{3,})|10{6,}"
 )
 _HUGE = 1e20  # such as float32's largest, or SCPI's 9.9e37
@@ -60,6 +60,7 @@ def _in_column(values: Real[np.ndarray, "rows"]) -> list[tuple[float, bool]]:
         value, rare = float(distinct[index]), counts[index] < _RARE * counts.sum()
         if low - value > _FAR_BELOW * (high - low) or value - high > _FAR_ABOVE * (high - low):
             far = abs(value) > 2 * max(-low, high)
+            rare &= low != 0 or high != 0  # an output that is off or fully on
             if far or varied:
                 found.append((value, bool(varied or (far and (rare or value < 0 <= low)))))
     if found or not varied:
@@ -76,7 +77,7 @@ def _is_usual(value: float) -> bool:
     if abs(value) >= _HUGE:
         return True
     spelled = f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}"
-    return abs(value) >= 99 and bool(_USUAL.fullmatch(spelled.replace(".", "")))
+    return (value <= -99 or value >= 999) and bool(_USUAL.fullmatch(spelled.replace(".", "")))
 
 
 def find_frozen(table: Real[np.ndarray, "rows columns"]) -> Iterator[tuple[int, int, int]]:

@@ -49,11 +49,12 @@ def test_sentinels_do_not_hide_each_other_or_behind_their_number(load):
     "values",
     [
         np.linspace(0, 9999, 200),
-        np.resize([0, 65535], 200),
+        with_cells([0] * 200, 65535),
         np.resize([997, 998, 999], 200),
+        with_cells(90 + WALK / 20, 99.9),
         np.linspace(-99, 99, 200),
     ],
-    ids=["a counter", "a raw output", "a pressure", "a range"],
+    ids=["a counter", "a raw output", "a pressure", "a purity", "a range"],
 )
 def test_real_values_that_look_like_sentinels_are_kept(load, values):
     assert load({"obs": values}).num_steps == 200
@@ -111,6 +112,14 @@ def test_an_unknown_word_that_fills_the_top_of_a_file(load):
         load(columns)
 
 
+def test_which_words_an_action_may_be(load):
+    states = ["Online", "Offline", "Error", "Bad_NotConnected", "Over Range"]
+    assert load({"action": states * 4}, missing="split").labels == {"action": ("Offline", "Online")}
+    with pytest.raises(InputError, match=r"'Error' is taken for an outage.*`categorical`"):
+        load({"action": ["Run", "Error"] * 4})
+    assert load({"action": ["Run", "Error"] * 4}, categorical="action").num_steps == 8
+
+
 def test_a_word_that_may_be_a_state_is_kept_and_named(load):
     data = load({"obs": np.resize(["Running", "Shutdown"], 20)})
     assert data.labels == {"obs": ("Running", "Shutdown")}
@@ -136,8 +145,8 @@ def test_quality_codes_however_many_are_bad(load, name, good, bad, word):
 
 def test_quality_codes_that_do_not_show_which_is_good(load):
     assert load({"Quality": with_cells([1] * 200, 0)}, quality="Quality").num_steps == 197
-    with pytest.raises(InputError, match=r"nothing shows which is good.*'Quality=[01]'"):
-        load({"Quality": [0, 1] * 100}, quality="Quality")
+    with pytest.raises(InputError, match=r"nothing shows which is good.*'Quality=1'"):
+        load({"Quality": [1] * 20 + [0] * 180}, quality="Quality")
     with pytest.raises(InputError, match="marks no row as good"):
         load({"Quality": ["A", "B"] * 100}, quality="Quality")
 

@@ -115,6 +115,8 @@ def test_matrices_structs_and_usual_names(tmp_path):
     data = load_dataset(tmp_path / "a.mat", observations="log.x", actions="log.u")
     assert data.observation_names == ("log.x[0]", "log.x[1]")
     assert_right(data)
+    savemat(tmp_path / "a.mat", {"data": np.array([U, Y]).T})
+    assert_right(load_dataset(tmp_path / "a.mat", observations="data[1]", actions="data[0]"))
     np.savez(tmp_path / "a.npz", obs=np.array([U, Y]).T, action=U, notes=np.array([{}, {}, {}]))
     assert_right(load_dataset(tmp_path / "a.npz", observations="obs[1]", actions="action"))
 
@@ -149,6 +151,7 @@ def test_zeros_at_the_end_are_data_where_they_also_come_before(tmp_path):
     [
         ("Valve time,Valve mode,Valve comment,Valve quality,Valve", "Valve"),
         ("Pump runtime,Pump,Heater note,Fan status,TIC1.OP", "TIC1.OP"),
+        ("Time,Pump,Fan comment,Valve A/M,Pump Remote", None),
         ("Time,Pump,Fan comment,Valve valid,Level", None),
     ],
 )

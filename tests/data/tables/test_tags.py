@@ -85,7 +85,11 @@ def test_one_log_in_any_layout_gives_one_dataset(seed, period, shifts):
             load({"log": long}, **LONG),
             load({"log": long.sample(fraction=1, shuffle=True, seed=seed)}, **LONG),
             load({"log": changes.sort("time")}, **LONG, **grid),
-            load({"a": changes[::2], "b": changes[1::2].reverse()}, **LONG, **grid),
+            load(
+                {"a": changes.sort("time")[:9], "b": changes.sort("time")[7:].reverse()},
+                **LONG,
+                **grid,
+            ),
             load(files(long), file_per_tag=True),
             load(files(changes), file_per_tag=True, **grid),
         ):
@@ -193,6 +197,8 @@ def test_a_period_is_in_seconds_for_dates_and_else_in_the_clocks_unit(load):
     assert load(tags, period=60).num_steps == 10
     with pytest.raises(InputError, match="in the unit of 'time', whose rows are 10 apart"):
         load(dict.fromkeys("yu", clock(range(0, 100, 10))), period=0.01)
+    with pytest.raises(InputError, match="day numbers as dates"):
+        load(dict.fromkeys("yu", clock(45365 + np.arange(9) / 1440)), period=60)
 
 
 @pytest.mark.parametrize("grid", [{}, {"period": 1}])
@@ -310,6 +316,75 @@ def test_columns_with_clocks_of_their_own(tmp_path, header):
         tmp_path / "a.csv", time=time, observations=observed, actions=acted, period=1
     )
     assert times_in(data, 1) == [0, 0, 0, 3, 3, 3, 6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["y_ts,y,u_ts,u", "Date,y,Date.1,u", "t1,y,t2,u", "TT1 Time,y,FV1 Time,u", "Time,y,,u"],
+)
+def test_a_second_clock_is_found_by_its_dates(tmp_path, header):
+    rows = [f"{START + 60_000 * n},{n}.5,{START + 60_000 * (n + 10)},{n + 10}.5" for n in range(40)]
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows]))
+    data = load_dataset(
+        tmp_path / "a.csv", time=header.split(",")[0], observations="y", actions="u"
+    )
+    assert times_in(data) == times_in(data, 1) == [*range(10, 40)]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("Time (local)", START + 60_000 * np.arange(60, 100)),
+        ("Time (s)", 60.0 * np.arange(40)),
+        ("u time", [f"03:{n:02}:00" for n in range(40)]),
+        ("u time", START + 600_000 * (np.arange(40) // 10)),
+    ],
+    ids=["another zone", "elapsed", "a running time", "its last change"],
+)
+def test_what_is_no_second_clock(name, values):
+    frame = pl.DataFrame({"Time": START + 60_000 * np.arange(40), "y": 1.5, name: values, "u": 2.5})
+    assert load_dataset(frame, time="Time", observations="y", actions="u").num_steps == 40
+
+
+def test_two_series_of_one_tag_are_not_shuffled_together():
+    rows = [
+        (tag, host, 2 * n + (host == "b"), 50 * (host == "b") + n / 8)
+        for host in "ab"
+        for tag in "yu"
+        for n in range(20)
+    ]
+    frame = pl.DataFrame(rows, ["tag", "host", "time", "value"], orient="row")
+    with pytest.raises(InputError, match="two series of 'y' over the same time"):
+        load_dataset(frame, **LONG, observations="y", actions="u")
+    assert warned(
+        load_dataset(frame.sort("time"), **LONG, observations="y", actions="u"), "alternate"
+    )
+    named = load_dataset(
+        frame, long=["tag,host", "value"], time="time", observations="y.b", actions="u.b"
+    )
+    assert named.num_steps == 20 and named.observations.min() == 50
+
+
+def test_a_silence_that_may_be_an_outage_is_named_or_split(load):
+    gap = [*range(50), *range(150, 200)]
+    data = load(
+        {"y": clock(range(200)), "pH": clock([0, 25, 61]), "u": clock(gap)}, period=1, max_gap=40
+    )
+    assert data.num_steps == 200 and warned(data, "'pH' for 138 from row 204, 'u' for 101 from")
+    wide = pl.DataFrame(
+        {"t": range(200), "obs": 1.5, "action": [clock(gap).get(t) for t in range(200)]}
+    )
+    assert load_dataset(wide, time="t", period=1, missing="split").episode_lengths.tolist() == [
+        50,
+        50,
+    ]
+
+
+def test_a_tags_file_may_have_further_columns(tmp_path):
+    (tmp_path / "y.csv").write_text("Time,y,Alarm State\n0,1.5,0\n1,2.5,1")
+    (tmp_path / "u.csv").write_text("Time,Position,State\n0,3.5,0\n1,4.5,1")
+    data = load_dataset(tmp_path, file_per_tag=True, observations="y*", actions="u.Position")
+    assert data.observation_names == ("y", "y.Alarm State") and data.observations[0, 0] == 1.5
 
 
 def test_clocks_that_differ_by_a_moment_are_one():

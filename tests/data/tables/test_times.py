@@ -82,3 +82,12 @@ def test_two_digit_years_run_from_1970_to_2069(year, since_1970):
 def test_an_impossible_time_is_refused(cell):
     with pytest.raises(InputError, match=f"'{cell}' is not a time"):
         seconds("2024-01-31 12:00", cell)
+
+
+@pytest.mark.parametrize("day", ["{}032024", "2403{}"])
+def test_compact_stamps_with_the_year_last_or_short(day):
+    cells = [f"{day.format(21 + n // 24)}{n % 24:02}0000" for n in range(18, 30)]
+    assert (
+        np.diff(seconds(*cells, order="year-first" if day[0] == "2" else None)).tolist()
+        == [3600] * 11
+    )

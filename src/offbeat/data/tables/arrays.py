@@ -15,6 +15,7 @@ import polars as pl
 from offbeat.base.errors import InputError, listing
 from offbeat.data import limits
 from offbeat.data.formats import d4rl, hdf5
+from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import InputFile
 from offbeat.data.tables.frames import open_typed
 from offbeat.data.tables.reader import TableReader
@@ -23,7 +24,7 @@ _NUMERIC = re.compile(r"double|single|int[0-9]|logical")
 Arrays = dict[str, np.ndarray | None]  # None for what is no array of numbers or text
 
 
-def open_arrays(path: Path, kind: str) -> TableReader:
+def open_arrays(path: Path, kind: str, options: DataOptions) -> TableReader:
     """The arrays of the most usual length are the columns. A matrix is a column of lists."""
     found = _npz(path) if kind == "npz-table" else _mat(path)
     arrays = {name: np.squeeze(a) for name, a in found.items() if a is not None and a.size > 1}
@@ -37,19 +38,33 @@ def open_arrays(path: Path, kind: str) -> TableReader:
     # A few gains or limits may well outnumber the signals.
     long_enough = [length for length in lengths if 10 * length > max(lengths)]
     rows = max(long_enough, key=lambda length: (lengths[length], length))
-    columns: dict[str, pl.Series] = {}
+    columns, read = dict[str, pl.Series](), []
+    named = [*(options.observations or ()), *(options.actions or ()), *(options.time or ())]
     for name, array in arrays.items():
         array = array.T if array.ndim == 2 and len(array) != rows else array
         if len(array) == rows:
             limits.check_row_shape(name, array.shape[1:], array.dtype)
             native = array.astype(array.dtype.newbyteorder("="), copy=False)
             flat = native.reshape(rows, -1) if array.ndim > 1 else native
-            columns[name] = pl.Series(str(len(columns)), _typed(flat))
+            # Times, observations and actions may all be in one matrix.
+            apart = len(arrays) == 1 or any(word.startswith(f"{name}[") for word in named)
+            parts = {name: flat}
+            if apart and flat.ndim > 1:
+                parts = {f"{name}[{index}]": column for index, column in enumerate(flat.T)}
+            for part, values in parts.items():
+                columns[part] = pl.Series(str(len(columns)), _typed(values))
+            read.append(name)
     frame, file = pl.DataFrame([*columns.values()]), InputFile(str(path), "array")
     reader = open_typed(frame.lazy(), rows, file, kind.removesuffix("-table"), list(columns), 0)
-    others = [name for name in found if name not in columns]
+    others = [name for name in found if name not in read]
     note = f"No arrays of {rows:,} rows, and so no columns: {listing(others)}."
-    return dataclasses.replace(reader, notes=[note] * bool(others))
+    notes = [note] * bool(others)
+    if wide := [name for name in read if arrays[name].size > rows * rows]:
+        notes.append(
+            f"{listing(wide)} has more values in a row than it has rows. If its first axis counts "
+            "episodes, reshape it to a row for each step, and add an array of episode ids."
+        )
+    return dataclasses.replace(reader, notes=notes)
 
 
 def _typed(array: np.ndarray) -> np.ndarray:

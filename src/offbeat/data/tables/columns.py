@@ -15,7 +15,15 @@ from offbeat.base.files import in_number_order
 from offbeat.data import limits
 from offbeat.data.builders import ArrayBuilder
 from offbeat.data.tables import numbers
-from offbeat.data.tables.literals import BLANKS, BOOLEANS, DOUBTFUL, FLAGS, MISSING, NO_LABEL
+from offbeat.data.tables.literals import (
+    BLANKS,
+    BOOLEANS,
+    DOUBTFUL,
+    FLAGS,
+    MISSING,
+    NO_LABEL,
+    OUTAGE_CODES,
+)
 from offbeat.data.tables.missing_values import MissingValues
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
@@ -58,6 +66,7 @@ class ColumnParser:
         self.declared, self._outages = declared, outages
         self._causes: list[tuple[int, np.ndarray]] = []  # a chunk's first row, and its Causes
         self.name, self.use, self._lenient, self._decimal = name, use, lenient, decimal
+        self.outage: str | None = None  # the first word that was no label
         self.statuses: dict[str, None] = {}
         self._inferred = use in ("id", "flag")
         self.labels: dict[str, int] | None = {} if use == "id" else None
@@ -304,8 +313,8 @@ class ColumnParser:
             label = unicodedata.normalize("NFC", spelling.replace("\0", "").strip())
             if self.declared.words and self.declared.spells(label):
                 causes[spelling] = Cause.DECLARED
-            elif label.lower() in self._outages and label.lower() not in BLANKS:
-                causes[spelling] = Cause.OUTAGE
+            elif self._is_outage(label.lower()):
+                causes[spelling], self.outage = Cause.OUTAGE, self.outage or label
             elif label.lower() not in NO_LABEL and label.lower() not in self._outages:
                 if (
                     self.use == "value"
@@ -324,6 +333,10 @@ class ColumnParser:
         if causes:
             self._note_causes(self._builder.rows, _look_up(text, causes).fill_null(0).to_numpy())
         return _look_up(text, codes).to_numpy()
+
+    def _is_outage(self, word: str) -> bool:
+        coded = bool(self._outages) and word.startswith(OUTAGE_CODES)
+        return coded or (word in self._outages and word not in BLANKS)
 
     def _wrong_type(self, dtype: pl.DataType) -> InputError:
         held, mend = f"{dtype} values", "Give numbers, lists of numbers or labels."

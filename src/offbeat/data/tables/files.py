@@ -29,7 +29,7 @@ _SHOWN_FROM = 50 << 20  # bytes; smaller files are read before a progress bar co
 
 def open_table(table: Input, options: DataOptions) -> TableReader:
     if table.kind in ("npz-table", "mat"):
-        return open_arrays(*table)
+        return open_arrays(*table, options)
     if table.kind in ("parquet", "frame"):
         return (open_parquet if table.kind == "parquet" else open_frame)(table.source)
     openers = {"text": open_delimited, "xlsx": open_xlsx, "json": open_json_lines}

@@ -57,6 +57,7 @@ _STATES = {
     "enabled",
 }
 _STATES |= {"override", "running", "modus", "betriebsart", "quality", "flag", "valid"}
+_STATES |= {"remote", "local", "hand", "hoa", "cascade", "am"}
 _MODES = re.compile(r"auto|man(ual)?$|cas(cade)?$|hand$|remote$|local$", re.IGNORECASE)
 _REMARKS = {"comment", "comments", "note", "notes", "remark", "remarks", "description", "message"}
 _REMARKS |= {"operator", "user", "unit", "units", "kommentar", "bemerkung", "annotation", "id"}
@@ -93,13 +94,15 @@ def _is_usable(column: Column) -> bool:
         return False
     if column["kind"] != "numbers" and (is_time_name(name) or _REMARKS & set(words_of(name))):
         return False
+    if len(column.get("labels", "..")) == 1 and _action_kind(column) is None:
+        return False  # the name of the site or the unit
     codes = column["kind"] == "labels" or column.get("max") in (0, 1, 192)
     return not (codes and is_quality_name(name) and "status" not in words_of(name))
 
 
 def _action_kind(column: Column) -> int | None:
     name, labels = column["name"], column.get("labels", ())
-    words = set(words_of(name))
+    words = set(words_of(re.sub("(?i)a/m", "am", name)))
     if words & (_MEASURED | _STATES | _REMARKS) or is_set_point_name(name) or is_quality_name(name):
         return None
     if is_time_name(name) or any(map(_MODES.match, labels)):

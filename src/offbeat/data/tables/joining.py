@@ -15,7 +15,8 @@ from offbeat.data.tables.table import IDS, TIMES, Table
 from offbeat.data.tables.tags import Tags
 
 _SHARED = 0.9  # of the times of all tags, which each must have
-_SURELY = 10_000
+_SURELY = 10_000  # times, among which a sparse tag is no accident
+_SHUFFLES = 5  # changes of run, for each run, that late rows cannot explain
 _CLASHES = 0.2  # the share of a tag's rows that may change its value twice at one time
 
 
@@ -29,8 +30,20 @@ def sort_tags(tags: Tags, options: DataOptions) -> None:
             continue
         # Of rows with one time, the one that was written last comes last.
         rows = np.arange(len(tag))[:: -1 if (steps < 0).sum() > (steps > 0).sum() else 1]
-        tag.keep(rows[np.lexsort([axis[rows] for axis in (times, ids) if axis is not None])])
+        runs = np.append(0, np.cumsum(np.diff(times[rows]) < 0))
+        order = np.lexsort([axis[rows] for axis in (times, ids) if axis is not None])
+        tag.keep(rows[order])
         again = np.diff(tag.values[TIMES]) == 0
+        # Sorting would shuffle two series together like cards. An overlap only repeats its rows.
+        turns = (np.diff(runs[order][np.append(True, ~again)]) != 0).sum()
+        if turns > max(_SHUFFLES * runs[-1], len(tag) / 10):
+            first = np.diff(runs[order]) != 0
+            raise InputError(
+                f"{tag.locate_first(first)} and {tag.locate_first(first, 1)} begin two series of "
+                f"{key!r} over the same time. If they are runs, mark them in a column for "
+                "--episode. If they are sensors, give --long both columns that name them, as in "
+                "_field,host."
+            )
         again &= True if ids is None else np.diff(tag.values[IDS]) == 0
         values = tag.values[key].reshape(len(tag), -1)
         alike = (values[1:] == values[:-1]) | (np.isnan(values[1:]) & np.isnan(values[:-1]))
@@ -44,9 +57,22 @@ def sort_tags(tags: Tags, options: DataOptions) -> None:
             )
         clashed += [f"{key!r} at {tag.locate_first(clashes, 1)}"] if clashes.any() else []
         tag.keep(np.flatnonzero(~np.append(again, False)))
+    notes = next(iter(tags.values())).notes
     if clashed:
-        note = f"Of several values with one time, the last counts: {listing(clashed, 3)}."
-        next(iter(tags.values())).notes.append(note)
+        notes.append(f"Of several values with one time, the last counts: {listing(clashed, 3)}.")
+    if mixed := [repr(key) for key, tag in tags.items() if _alternates(tag, key)]:
+        notes.append(
+            f"The values of {listing(mixed)} alternate, as those of two sensors with one name do. "
+            "If so, give --long both columns that name them, as in _field,host."
+        )
+
+
+def _alternates(tag: Table, key: str) -> bool:
+    values = tag.values[key][:2000]
+    if values.ndim > 1 or key in tag.roles.actions or len(np.unique(values)) < 10:
+        return False
+    near, far = (np.median(np.nan_to_num(np.abs(values[n:] - values[:-n]))) for n in (1, 2))
+    return bool(far < near / 5)
 
 
 def by_episode(tags: Tags) -> Iterator[tuple[float, dict[str, slice]]]:

@@ -12,8 +12,11 @@ OUTAGES |= {"i/o timeout", "comm fail", "comm failure", "comm error", "comm loss
 OUTAGES |= {"unavailable", "not available", "not connect", "calc failed", "scan off", "intf shut"}
 OUTAGES |= {"pt created", "arc off-line", "tag not found", "???", "????", "???.?"}
 OUTAGES |= {"[-11059] no good data for calculation", "keine daten", "kein wert"}
+OUTAGES |= {"configure", "over range", "under range", "unit down", "out of serv", "inp outrange"}
+OUTAGE_CODES = "bad_", "uncertain_"  # how OPC UA's begin
 # These may also be a plant's states, but are never a choice of its controller's.
 DOUBTFUL = {"bad", "unknown", "offline", "invalid", "missing", "null", "n/a", "?"}
+FAULTS = {"error", "fault", "failed"}
 # For columns of numbers. A blank only says that nothing was written.
 BLANKS = NO_LABEL | {"-", "--", "na", "n/a", "null", "none"}
 MISSING = BLANKS | OUTAGES | {"bad", "unknown", "missing", "?", "shutdown"}

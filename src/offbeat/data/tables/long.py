@@ -140,7 +140,10 @@ class LongRows:
                 f"{self._tag[0]!r} has over the limit of {limits.MOST_COLUMNS:,} different tags, "
                 f"such as {spellings[0]!r:.60}. Give --long the tag column first, then the values."
             )
-        own = [codes.setdefault(" ".join(tag.split()), len(codes)) for tag in spellings]
+        own = [
+            codes.setdefault(" ".join(tag.replace("\0", "").split()), len(codes))
+            for tag in spellings
+        ]
         found = tags.cast(pl.Enum(spellings)).to_physical().to_numpy()
         self._owners.append(np.array(own, np.uint16)[found])
 

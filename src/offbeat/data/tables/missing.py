@@ -7,6 +7,7 @@ import numpy as np
 from offbeat.base.errors import InputError, count, listing
 from offbeat.data.options import NeedsOptionsError
 from offbeat.data.sensor_faults import find_frozen, find_sentinels, has_usual_sentinel
+from offbeat.data.tables.literals import DOUBTFUL, FAULTS
 from offbeat.data.tables.table import Table
 
 
@@ -81,10 +82,13 @@ def fill_missing(table: Table, starts: np.ndarray) -> None:
 def missing_error(table: Table, column: str, missing: np.ndarray) -> InputError:
     if missing.all():
         return InputError(f"the column {column!r} has no values. Leave it out, or mend the table.")
+    word = table.columns[column].outage if column in table.columns else None
     return NeedsOptionsError(
         f"{table.locate_first(missing)}, column {column!r}: the value is missing or NaN "
         f"({count(int(missing.sum()), 'row')} in all). Mend it, or give --missing split to end the "
-        "episode there, or --missing hold to repeat the value before.",
+        "episode there, or --missing hold to repeat the value before."
+        + f" {word!r} is taken for an outage." * bool(word)
+        + " If it is a real state, give --categorical." * (str(word).lower() in DOUBTFUL | FAULTS),
         missing="split",
     )
 

@@ -7,7 +7,7 @@ import polars as pl
 from offbeat.base.errors import listing
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.columns import ColumnParser, Use
-from offbeat.data.tables.literals import DOUBTFUL, OUTAGES
+from offbeat.data.tables.literals import DOUBTFUL, FAULTS, OUTAGES
 from offbeat.data.tables.missing_values import MissingValues, missing_values_of
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.tables.roles import Roles
@@ -26,10 +26,14 @@ class Parsers:
         }
         self._lenient = options.missing != "error"
         # A historian writes its own states in place of a tag's value.
-        self._strict = set(valued if of_tags else roles.actions) - set(roles.labelled)
+        self._of_tags, self._actions = of_tags, set(roles.actions)
 
     def make(self, name: str, sample: pl.Series, decimal: Decimal | None) -> ColumnParser:
-        use, outages = self.uses[name], OUTAGES | DOUBTFUL if name in self._strict else OUTAGES
+        use, outages = self.uses[name], OUTAGES
+        if use == "value" and (self._of_tags or name in self._actions):
+            outages = OUTAGES | DOUBTFUL | (FAULTS if name in self._actions else set())
+            if sample.dtype == pl.String and sample.str.contains(r"(?i)^\s*online\s*$").any():
+                outages -= {"offline"}
         declared = MissingValues() if use == "flag" else self._declared.get(name, MissingValues())
         return ColumnParser(name, use, sample, decimal, self._lenient, declared, outages)
 

@@ -128,6 +128,10 @@ def bad_rows(
             f"--quality {name!r} marks no row as good: it has {listing(map(repr, labels))}. Say "
             f"which code is good, as in --quality {f'{name}={labels[0]}'!r}."
         )
+    if np.isnan(codes).any() and any(map(_GOOD.fullmatch, keys)):
+        notes.append(
+            f"In {name!r}, {count(int(np.isnan(codes).sum()), 'empty cell')} count as good."
+        )
     if bad:
         marks = listing((repr(labels[code]) for code in bad), 5)
         notes.append(
@@ -153,11 +157,14 @@ def _good_codes(column: QualityColumn, counts: dict[str, int], blanks: bool) -> 
         return good | zeros  # as in PI and OPC UA
     if not codes or blanks:
         return good | (zeros if blanks else set())
+    # A long outage may well outnumber the good rows, so that alone decides nothing.
     usual = max(codes, key=counts.__getitem__)
-    if usual not in ones | zeros or counts[usual] < _MOSTLY * sum(counts.values()):
+    expected = ones if words & {"quality", "qualität", "qual"} else zeros
+    alone = len(codes) == 1 and usual in ones | zeros
+    if not alone and (usual not in expected or counts[usual] < _MOSTLY * sum(counts.values())):
         raise InputError(
             f"--quality {column.name!r} has the codes {listing(codes)}, and nothing shows which is "
-            f"good. Say so, as in --quality {f'{column.name}={usual}'!r}."
+            f"good. Say so, as in --quality {f'{column.name}={min(expected or codes)}'!r}."
         )
     return good | (ones if usual in ones else zeros)
 

@@ -24,7 +24,7 @@ _OLDEST = 5.0
 _RARELY = 10.0  # times the fastest tag's interval
 _REPEATS = 0.05  # the share of rows that repeat a value, above which a tag is polled
 _JITTER = 0.05  # of the period
-_FINEST = 100  # steps for each row of a clock whose unit is not known
+_FINEST, _COARSEST = 100, 5000  # steps a row and rows a step, on a clock of unknown unit
 
 
 class BriefTagWarning(TypedWarning):
@@ -48,6 +48,7 @@ class _Logging(NamedTuple):
     usual: float | None  # its interval
     even: bool
     held: bool  # its silence means that it has not changed
+    doubtful: bool  # that is only likely
     oldest: float  # the age up to which a reading counts
 
 
@@ -64,11 +65,8 @@ def resample(tags: Tags, options: DataOptions) -> Table:
     period, first = options.period, next(iter(tags.values()))
     logging = _find_logging({k: t for k, t in tags.items() if k not in first.roles.flags}, options)
     fastest = logging[max(logging, key=lambda key: len(tags[key]))]
-    if first.clock == "numbers" and period * _FINEST < (fastest.usual or 0):
-        raise InputError(
-            f"--period {period:g} is in the unit of {first.roles.time[0]!r}, whose rows are "
-            f"{fastest.usual:g} apart. Give it in that unit."
-        )
+    if first.clock == "numbers" and fastest.usual:
+        _check_unit(first, period, fastest.usual)
     readings = [one.oldest for one in logging.values() if not one.held]
     silence = max(readings, default=fastest.oldest)
     episodes = [
@@ -116,12 +114,41 @@ def resample(tags: Tags, options: DataOptions) -> Table:
     table.logged_period = even_interval(max(tags.values(), key=len).values[TIMES])
     stretches = len(np.unique(np.cumsum(np.roll(ends, 1))[known]))
     table.notes += _notes(table, logging, stale, max(stretches - len(episodes), 0), silence)
+    table.notes += _long_holds(tags, logging)
     # Steps that most tags lack lie outside the log.
     *others, brief = sorted(unknown, key=unknown.__getitem__)
     usual = len(times) - (unknown[others[len(others) // 2]] if others else unknown[brief])
     if (own_steps := len(times) - unknown[brief]) < usual / 2:
         table.notes.append(BriefTagWarning.of(brief, own_steps, usual))
     return table
+
+
+def _check_unit(tag: Table, period: float, usual: float) -> None:
+    if not 1 / _FINEST <= period / usual <= _COARSEST:
+        raise InputError(
+            f"--period {period:g} is in the unit of {tag.roles.time[0]!r}, whose rows are "
+            f"{usual:g} apart. Give it in that unit, or save a spreadsheet's day numbers as dates."
+        )
+
+
+def _long_holds(tags: Tags, logging: dict[str, _Logging]) -> Iterator[str]:
+    """Where a held tag may rather have failed: it seldom rests, or may be a measurement."""
+    end, found = max(float(tag.values[TIMES].max()) for tag in map(tags.__getitem__, logging)), []
+    fastest = max(logging, key=lambda key: len(tags[key]))
+    for key, one in logging.items():
+        if one.held and one.doubtful:
+            tag, busy = tags[key], tags[fastest].values[TIMES]
+            times = np.append(tag.values[TIMES], end)
+            # Only silences in which the plant was logged count.
+            row = int(np.diff(np.searchsorted(busy, times)).argmax())
+            if key != fastest and (length := times[row + 1] - times[row]) > one.oldest:
+                held = spelled_interval(length, tag.clock)
+                found.append(f"{key!r} for {held} from {tag.origins.locate(row)}")
+    if found:
+        yield (
+            f"Held through a long silence: {listing(found, 4)}. If that was an outage, add a row "
+            "that says No Data where it began."
+        )
 
 
 def _find_logging(tags: Tags, options: DataOptions) -> dict[str, _Logging]:
@@ -137,7 +164,9 @@ def _find_logging(tags: Tags, options: DataOptions) -> dict[str, _Logging]:
         steps = sample_intervals(times)
         longer = float(np.quantile(steps, 0.9, method="lower")) if len(steps) else 0.0
         oldest = options.max_gap or max(_OLDEST * longer, options.period or 0)
-        found[key] = _Logging(usuals[key], even, held, oldest)
+        found[key] = _Logging(
+            usuals[key], even, held, even or not (chosen or tag.on_change), oldest
+        )
     return found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from offbeat.base.errors import InputError
+from offbeat.base.names import name_key
 from offbeat.data.formats.detect import Input
 from offbeat.data.options import DataOptions
 from offbeat.data.read_errors import reading
@@ -18,13 +19,13 @@ from offbeat.data.tables.files import decimal_of, number_notes, open_table, read
 from offbeat.data.tables.long import long_columns
 from offbeat.data.tables.names import has_column, index_of, quoted, words_of
 from offbeat.data.tables.quality import find_quality, is_quality_name
-from offbeat.data.tables.reader import TableReader
+from offbeat.data.tables.reader import Decimal, TableReader
 from offbeat.data.tables.roles import FindRoles
 from offbeat.data.tables.tags import Readings, Tags, to_tags
 from offbeat.data.tables.times import combine_date_and_time
 
 _MOST_PROBED = 50  # files
-_VALUE_WORDS = {"value", "val", "wert", "valeur", "valor", "reading", "state"}
+_VALUE_WORDS = {"value", "val", "wert", "valeur", "valor", "reading"}
 
 
 class TagFile(NamedTuple):
@@ -43,9 +44,7 @@ def open_tag_files(tables: Sequence[Input], options: DataOptions) -> list[TagFil
             reader = open_table(table, options)
             time = _clock(reader, options)
             stem = " ".join(re.sub(r"\.[^.]*$", "", table.source.name.removesuffix(".gz")).split())
-            found = _value_columns(reader, time, options)
-            names = [f"{stem}.{reader.columns[i]}" for i in found] if len(found) > 1 else [stem]
-            files.append(TagFile(table, reader, time, dict(zip(names, found, strict=True))))
+            files.append(TagFile(table, reader, time, _value_columns(reader, stem, time, options)))
     return files
 
 
@@ -71,7 +70,9 @@ def _clock(reader: TableReader, options: DataOptions) -> list[int]:
     raise InputError(f"none of its columns holds times: {quoted(reader.columns)}. Give --time.")
 
 
-def _value_columns(reader: TableReader, time: list[int], options: DataOptions) -> list[int]:
+def _value_columns(
+    reader: TableReader, stem: str, time: list[int], options: DataOptions
+) -> dict[str, int]:
     """Beside its values, a trend often has their quality, their unit and the tag's name."""
     names, cells = reader.columns, reader.sample.column
     given = {word.partition("=")[0] for word in options.quality or ()}
@@ -79,19 +80,25 @@ def _value_columns(reader: TableReader, time: list[int], options: DataOptions) -
     if not found:
         raise InputError("it has times, but no column of values. Move it away.")
 
-    def has_numbers(index: int) -> bool:
+    def is_own(index: int) -> bool:
+        words = words_of(names[index])
+        return name_key(names[index]) == name_key(stem) or bool(_VALUE_WORDS.intersection(words))
+
+    def has_values(index: int) -> bool:
         text = cells(index)
-        return text.dtype != pl.String or any(
-            numbers.parse(text, d).count() for d in ("point", "comma")
+        if is_quality_name(names[index]) or holds_dates(text, None):
+            return False
+        marks: tuple[Decimal, ...] = "point", "comma"
+        return (
+            text.n_unique() > 1
+            or text.dtype != pl.String
+            or any(numbers.parse(text, m).count() for m in marks)
         )
 
-    for wanted in (
-        lambda i: not is_quality_name(names[i]) and not holds_dates(cells(i), None),
-        lambda i: _VALUE_WORDS.intersection(words_of(names[i])),
-        lambda i: has_numbers(i) or cells(i).n_unique() > 1,
-    ):
-        found = [*filter(wanted, found)] or found if len(found) > 1 else found
-    return found
+    own = [index for index in found if is_own(index) and not is_quality_name(names[index])]
+    found = [index for index in found if index in own or has_values(index)] or found[-1:]
+    own = found if len(found) == 1 else own
+    return {stem if [index] == own else f"{stem}.{names[index]}": index for index in found}
 
 
 def read_tag_files(

@@ -209,29 +209,23 @@ def _drop_unplaced(tag: Table, options: DataOptions) -> None:
 
 def split_into_tags(table: Table, series: np.ndarray | None, options: DataOptions) -> Tags:
     """A wide table's columns, each with only the rows that say something about it."""
-    tags: Tags = {}
-    for key in [*table.columns]:
-        if key == IDS:
-            continue
-        values = {
-            key: table.values.pop(key),
-            TIMES: table.values.get(TIMES + key, table.values[TIMES]),
-        }
+    keys, tags = [key for key in table.columns if key != IDS], Tags()
+    blanks = {key: table.missing(key) & (table.causes.get(key, 0) == 0) for key in keys}
+    # A column that is filled on every row and then stops has failed. These are blank by habit.
+    sparse = {k for k, b in blanks.items() if (b[1:] > b[:-1]).sum() > _OFTEN * (~b).sum() > 0}
+    for key, blank in blanks.items():
+        own_clock = TIMES + key in table.values
+        values = {key: table.values.pop(key), TIMES: table.values[TIMES + key * own_clock]}
         values |= {} if series is None else {IDS: series}
         causes = {key: table.causes[key]} if key in table.causes else {}
-        tag = dataclasses.replace(
-            table, values=values, columns={key: table.columns[key]}, causes=causes
-        )
-        blank = tag.missing(key) & (causes.get(key, 0) == 0)
+        columns = {key: table.columns[key]}
+        tag = tags[key] = dataclasses.replace(table, values=values, columns=columns, causes=causes)
         if blank.all() and key not in table.roles.flags:
             raise missing_error(tag, key, blank)
-        if blank.any():
+        if blank.any() and (sparse or options.missing != "split" or key in table.roles.flags):
             tag.keep(np.flatnonzero(~blank))
         if len(tag):
             _drop_unplaced(tag, options)
-        # A column that is filled on every row, or at even times, and then stops, has failed.
-        if options.missing == "hold" and TIMES + key not in table.values:
-            often = (blank[1:] > blank[:-1]).sum() > _OFTEN * len(tag)
-            tag.on_change = bool(often) and even_interval(tag.values[TIMES]) is None
-        tags[key] = tag
+        if options.missing == "hold" and key in sparse and not own_clock:
+            tag.on_change = even_interval(tag.values[TIMES]) is None
     return tags

@@ -1,7 +1,7 @@
 """A column of times as seconds: numbers, typed times, or dates in the usual spellings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
@@ -18,7 +18,8 @@ from offbeat.data.validation import Locate
 DateOrder = Literal["day-first", "month-first", "year-first"]
 Clock = Literal["numbers", "elapsed", "dates"]
 TIME_NAME = re.compile(
-    r"(t|ts|(date)?[ _]?time([ _]?stamp)?|date|zeit|seconds?|step|index)( ?[(\[].*)?"
+    r"(t|ts|(date)?[ _]?time([ _]?stamp)?|date|zeit|seconds?|step|index|x_value(\.[0-9]+)?)"
+    r"( ?[(\[].*)?"
 )
 _DAY = 86_400.0
 _PROBED = 1000  # rows
@@ -28,6 +29,10 @@ _COMPACT = (
     r"^(19[7-9][0-9]|20[0-9]{2})([0-9]{2})([0-9]{2})"
     r"(?:[Tt_ -]?([0-9]{2})(?::?([0-9]{2})(?::?([0-9]{2})(?:[.,]?([0-9]+))?)?)?)?"
     r"( ?[A-Za-z]+| ?[-+][0-9:]+)?$"
+)
+# The same with the year last or short, which leaves the order of the date's parts open.
+_OPEN_ORDER = (
+    r"^([0-9]{2})([0-3][0-9])((?:19|20)?[0-9]{2})([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9])$"
 )
 _JAVA = (
     r"^([a-z]{3} [a-z]{3} +[0-9]{1,2}) ([0-9:.]{8,}(?: [a-z]+)?) ([0-9]{4})$"  # the year is last
@@ -68,11 +73,11 @@ class TimeParser:
         self._chunks: list[pl.DataFrame] = []  # each has seconds or text
         self._clock: Clock = "numbers"
         self.zone_names: set[str] = set()
-        self._is_compact = _is_compact(sample)
+        self._spell_out = _compact_form(sample)
         self.is_plain = sample.dtype.is_numeric()
         if sample.dtype == pl.String and len(filled := sample.filter(sample != "")):
             self.is_plain = 2 * numbers.parse(filled, decimal).null_count() < len(filled)
-        self.is_plain &= not self._is_compact
+        self.is_plain &= not self._spell_out
 
     def add(self, cells: pl.Series, decimal: Decimal | None, locate: Locate) -> None:
         local = False
@@ -83,8 +88,8 @@ class TimeParser:
             cells, self._clock = cells.dt.total_microseconds() / 1e6, "elapsed"
         elif cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"the column {self.name!r} holds no times. Give another --time.")
-        elif self._is_compact:
-            cells = _spelled_out(cells)
+        elif self._spell_out:
+            cells = self._spell_out(cells)
         cells = cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String)
         if cells.dtype == pl.String and self.is_plain:
             text, cells = cells, numbers.parse(cells, decimal)
@@ -155,7 +160,8 @@ class TimeParser:
             )
         fields = fields.with_columns(named=named)
         # 31.01.2024 is day first wherever it is written so.
-        dotted = (fields["mark"].drop_nulls() == ".").all()
+        open_order = fields.filter(pl.col("date").str.contains("^[0-9]{1,2}[^0-9a-z]+[0-9]"))
+        dotted = (open_order["mark"] == ".").all()
         short = spelled.str.contains(r"^[0-9]{2}-[0-9]{2}-[0-9]{2}([^0-9]|$)").all()  # 24-01-31
         orders = [order] if order else get_args(DateOrder)[: 2 - dotted + short]
         readings = (_seconds(fields, order) for order in orders)
@@ -165,6 +171,7 @@ class TimeParser:
         for other in others:
             shifts = (other - seconds)[~missing]
             if (moved := np.abs(shifts - shifts[:1]) > 1).any() and not np.isnan(shifts).any():
+                moved = moved if shifts[moved.argmax()] else shifts != 0  # not one that is sure
                 row = int(np.flatnonzero(~missing)[moved.argmax()])
                 raise NeedsOptionsError(
                     f"{locate(row)}, column {self.name!r}: {text[row]!r} may have the day, the "
@@ -206,17 +213,23 @@ def _in_usual_spelling(text: pl.Series, order: DateOrder | None) -> Times | None
     return None
 
 
-def _is_compact(sample: pl.Series) -> bool:
-    """Whether the cells are dates without separators, such as 20240321230000."""
+def _compact_form(sample: pl.Series) -> Callable[[pl.Series], pl.Series] | None:
+    """If the cells are dates without separators, such as 20240321230000, what spells them out."""
     if not (sample.dtype.is_numeric() or sample.dtype == pl.String):
-        return False
+        return None
     text = _as_digits(sample).drop_nulls()
-    if not len(text) or not re.fullmatch(_COMPACT, text[0]):
-        return False
+    if not len(text) or not re.match("[0-9]{8}", text[0]):
+        return None
     text = text.filter(~numbers.is_missing(text))
-    iso = _spelled_out(text).str.slice(0, 19).str.to_datetime("%F %T", strict=False)
     # A counter passes through such numbers too, but not through those alone.
-    return iso.null_count() <= len(text) // 100
+    iso = _spelled_out(text).str.slice(0, 19).str.to_datetime("%F %T", strict=False)
+    if iso.null_count() <= len(text) // 100:
+        return _spelled_out
+    return _in_open_order if len(text) >= 10 and text.str.contains(_OPEN_ORDER).all() else None
+
+
+def _in_open_order(cells: pl.Series) -> pl.Series:
+    return _as_digits(cells).str.replace(_OPEN_ORDER, "$1-$2-$3 $4:$5:$6")
 
 
 def _as_digits(cells: pl.Series) -> pl.Series:

@@ -14,7 +14,7 @@ from offbeat.data import limits
 from offbeat.data.formats.detect import Input
 from offbeat.data.options import DataOptions, NeedsOptionsError
 from offbeat.data.row_origins import InputFile
-from offbeat.data.tables.clocks import ORDERS, find_clock, holds_dates, is_time_name, own_clocks
+from offbeat.data.tables.clocks import find_clock, holds_dates, is_time_name
 from offbeat.data.tables.columns import ColumnParser
 from offbeat.data.tables.files import (
     FilesRead,
@@ -25,13 +25,14 @@ from offbeat.data.tables.files import (
     read_each,
 )
 from offbeat.data.tables.long import long_columns
-from offbeat.data.tables.names import index_of, numbered
+from offbeat.data.tables.names import numbered
+from offbeat.data.tables.own_clocks import differ, differ_at_first, first_clock, own_clocks
 from offbeat.data.tables.parsers import Parsers, parsing_notes
 from offbeat.data.tables.quality import bad_rows, find_quality, is_quality_name
-from offbeat.data.tables.reader import Chunk, TableReader
+from offbeat.data.tables.reader import Chunk, Decimal, TableReader
 from offbeat.data.tables.roles import FindRoles, Roles, refuse_late
 from offbeat.data.tables.table import IDS, TIMES, Table
-from offbeat.data.tables.times import TIME_NAME, TimeParser, combine_date_and_time, trend, try_parse
+from offbeat.data.tables.times import TIME_NAME, TimeParser, combine_date_and_time, trend
 from offbeat.data.tables.zones import refuse_mixed, to_utc
 
 _WIDEST_LONG = 20  # columns
@@ -56,11 +57,13 @@ def read_wide(
 def named_apart(reader: TableReader) -> TableReader:
     """Some exports repeat `Time` before each column, or `Quality` after it."""
     names, times = list(reader.columns), Counter(reader.columns)
-    if len(times) == len(names):
+    if len(times) == len(names) and "" not in times:
         return reader
     taken = set(map(name_key, names))
     for index, name in enumerate(reader.columns):
-        if times[name] > 1 and index and is_quality_name(name):
+        if not name and index and holds_dates(reader.sample.column(index), None):
+            names[index] = unique_name(f"time {index + 1}", taken, "{}0")
+        elif times[name] > 1 and index and is_quality_name(name):
             names[index] = unique_name(f"{names[index - 1]} {name}", taken, "{}_")
         elif times[name] > 1 and is_time_name(name) and name in names[:index]:
             names[index] = unique_name(f"{name}.{index + 1}", taken, "{}0")
@@ -76,6 +79,8 @@ def _roles(reader: TableReader, options: DataOptions, find_roles: FindRoles) -> 
         hint = f"If each row is one reading of a tag, give --long {quoted(*long)}."
     elif reader.columns[0] == numbered(1):
         hint = "They are numbered, since it has no row of column names."
+    elif reader.format in ("npz", "mat"):
+        hint = " ".join(reader.notes)
     try:
         roles = find_roles(reader.columns, options, ())
     except InputError as error:
@@ -95,14 +100,15 @@ class _TableBuilder:
         self._used = {*self._parsers.uses, *roles.time, roles.episode}
         found = find_quality(first, options.quality or (), roles.values)
         self._quality = [one for one in found if one.given or one.name not in self._used]
-        main = index_of(roles.time[-1], first.columns) if roles.time else None
-        own = own_clocks(first, set(roles.values), main, options.decimal or "point")
-        self._own_clocks = {name: first.columns[index] for name, index in own.items()}
-        if not roles.time:
-            _refuse_unlike_clocks(first, own)
-            self._own_clocks = {}
-        clocks = [tuple(roles.time), *((name,) for name in self._own_clocks.values())]
-        self._clocks = list(dict.fromkeys(filter(None, clocks)))
+        decimal, names = options.decimal or "point", first.columns
+        main = [*indices_in_file(roles.time, first).values()]
+        own = own_clocks(first, set(roles.values), main, decimal) if main else {}
+        self._own_clocks = {name: tuple(names[i] for i in clock) for name, clock in own.items()}
+        if not main:
+            _refuse_unlike_clocks(first, set(roles.values), decimal)
+        self._clocks = list(
+            dict.fromkeys(filter(None, [tuple(roles.time), *self._own_clocks.values()]))
+        )
 
     def read(self, reader: TableReader) -> Iterator[float]:
         """Add a file's rows, and give the share of it that is done as that goes."""
@@ -181,7 +187,7 @@ class _TableBuilder:
         for name, column in columns.items():
             if (causes := column.causes(len(table))) is not None:
                 table.causes[name] = causes
-        used = {*filter(None, self._used), *self._own_clocks.values()}
+        used = {*filter(None, self._used), *(name for clock in self._clocks for name in clock)}
         for one in self._quality:
             rows = bad_rows(one, columns.pop(one.name), values.pop(one.name), notes)
             for name in one.judged if rows is not None else ():
@@ -210,24 +216,17 @@ class _TableBuilder:
             table.clock, table.in_utc = table.clock or kind, not local.any()
         if seconds:
             main = table.values[TIMES] = seconds[self._clocks[0]]
-            for name, clock_name in self._own_clocks.items():
-                if _differ(main, seconds[clock_name,]):
-                    table.values[TIMES + name] = seconds[clock_name,]
+            for name, clock in self._own_clocks.items():
+                if differ(main, seconds[clock]):
+                    table.values[TIMES + name] = seconds[clock]
 
 
-def _differ(main: np.ndarray, own: np.ndarray) -> bool:
-    """By more than the moment between two readings of one scan."""
-    steps = np.abs(np.diff(main[~np.isnan(main)]))
-    near = np.abs(own - main) <= (np.median(steps) / 4 if len(steps) else 0)
-    return bool((~near & ~np.isnan(own)).any())
-
-
-def _refuse_unlike_clocks(reader: TableReader, own: dict[str, int]) -> None:
-    clocks = [i for i in dict.fromkeys(own.values()) if holds_dates(reader.sample.column(i), None)]
-    times = [try_parse(reader.sample.column(i), None, ORDERS) for i in clocks]
-    for index, seconds in zip(clocks[1:], times[1:], strict=True):
-        if times[0] is not None and seconds is not None and _differ(times[0], seconds):
-            first, second = reader.columns[clocks[0]], reader.columns[index]
+def _refuse_unlike_clocks(reader: TableReader, used: set[str], decimal: Decimal) -> None:
+    """Without --time, each row would be taken for one moment."""
+    main = first_clock(reader)
+    for own in own_clocks(reader, used, main, decimal).values() if main else ():
+        first, second = reader.columns[main[0]], reader.columns[own[0]]
+        if differ_at_first(reader, main, own, decimal):
             raise NeedsOptionsError(
                 f"{first!r} and {second!r} are different clocks, so a row's values are not of one "
                 f"time. Give --time {first!r}, to join the columns by their own times.",
