@@ -227,3 +227,28 @@ def test_a_rewards_offset_changes_nothing_or_is_warned_of():
     steps = RNG.random(50)
     ending = Dataset.from_arrays(steps, steps, 1e8 + steps, terminals=np.arange(50) % 10 == 9)
     assert warned(ending, "Make the offset smaller")
+
+
+def test_act_passes_over_what_the_run_said_of_its_actions(cli, tmp_path):
+    frame = LOG.with_columns(pl.lit("Good").alias("Valve Quality"))
+    frame.with_columns(SP=pl.col("SP").replace(LOG["SP"][0], -9999)).write_csv(tmp_path / "a.csv")
+    (tmp_path / "config.yaml").write_text(
+        "missing_values: [-9999, Valve=99]\nquality: Valve Quality"
+    )
+    flags = "--observations", "SP", "--actions", "Valve", "--config", tmp_path / "config.yaml"
+    cli(
+        "train", "bc", "--data", tmp_path / "a.csv", *flags, "--steps", 0, "--out", tmp_path / "run"
+    )
+    acted = cli("act", tmp_path / "run", tmp_path / "a.csv", "--json").json["values"][
+        "policy_Valve"
+    ]
+    assert acted[0] is None and None not in acted[1:]
+
+
+def test_a_run_from_before_the_check_for_sentinels_resumes(tmp_path):
+    LOG.with_columns(SP=pl.col("SP").replace(LOG["SP"][0], -9999)).write_csv(tmp_path / "a.csv")
+    run = untrained(tmp_path, tmp_path / "a.csv", observations="SP", check_sentinels=False)
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("check_sentinels: false\n", ""))
+    (run.path / "summary.json").unlink()
+    assert "check_sentinels" not in run.config and offbeat.resume(run.path).finished

@@ -77,6 +77,8 @@ class Field:
         items = _flatten(value)
         if not items:
             raise InputError(f"{flag(self.name)} needs at least one value.")
+        if self.kind is str:  # a column's name may be a number, and so may a sentinel
+            items = [str(x) if _is_number(x) else x for x in items]
         return tuple(self._convert_one(item) for item in items)
 
     def _convert_one(self, value: Any) -> Any:
@@ -126,6 +128,10 @@ def _parse_number(value: Any) -> float | None:
     except (ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _flatten(value: Any) -> list[Any]:

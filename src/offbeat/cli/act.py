@@ -141,7 +141,7 @@ def _act(
                 return plain, OutputTable.of(reader, plain)
     predictions = predict(policy, inputs, options)
     table = predictions.table
-    if options.period and "period" not in values and not same:
+    if options.period and "period" not in values:
         check_logged_period(policy, table.logged_period)
     period = table.period or table.logged_period
     if policy.period and not options.time and not tagged:

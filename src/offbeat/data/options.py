@@ -1,6 +1,5 @@
 """The options that say how to read a dataset."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -152,10 +151,8 @@ class DataOptions(Settings):
         if _is_low_and_high(self.action_bounds):
             lows, highs = (np.ravel(bound) for bound in cast(Any, self.action_bounds))
             object.__setattr__(self, "action_bounds", list(zip(lows, highs, strict=True)))
-        if self.missing_values is not None:  # numbers are welcome too
-            given: Any = self.missing_values
-            values = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
-            object.__setattr__(self, "missing_values", [str(value) for value in values])
+        if isinstance(self.missing_values, str):  # NULL is a word here, and not "no value"
+            object.__setattr__(self, "missing_values", [self.missing_values])
         super().__post_init__()
         self.require(bool(self.time) or self.file_per_tag, "--time", *TIMED_OPTIONS)
         if self.long and len(self.long) != 2:

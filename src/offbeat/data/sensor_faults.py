@@ -38,7 +38,17 @@ def find_sentinels(table: Real[np.ndarray, "rows columns"]) -> Iterator[Sentinel
         widest = np.fmax.reduce(np.diff(sample, axis=0), axis=0)
         suspects = widest > (ends[1] / 4 - ends[0] / 4)
     for column in np.flatnonzero(suspects).tolist():
-        yield from (Sentinel(column, *found) for found in _in_column(table[:, column]))
+        if _may_have_one(np.unique(sample[:, column])):
+            yield from (Sentinel(column, *found) for found in _in_column(table[:, column]))
+
+
+def _may_have_one(values: np.ndarray) -> bool:
+    """`values` are a sorted sample with the column's ends. This saves sorting all of it."""
+    sample = values[~np.isnan(values)].tolist()
+    if _is_usual(sample[0]) or _is_usual(sample[-1]):
+        return True
+    gaps = (sample[1] - sample[0], sample[-1] - sample[-2]) if len(sample) > 4 else (0,)
+    return max(gaps) > _FAR_FOR_ANY * (sample[-1] - sample[0] - max(gaps))
 
 
 def has_usual_sentinel(values: np.ndarray) -> bool:
@@ -85,7 +95,8 @@ def find_frozen(table: Real[np.ndarray, "rows columns"]) -> Iterator[tuple[int, 
     half, suspects = _SHORTEST_FREEZE // 2, np.zeros(table.shape[1], bool)
     strided = table[::half]  # any freeze holds two of these rows in turn
     for rows in chunks(len(strided) - 1, table.shape[1]):
-        suspects |= (strided[rows] == strided[rows.start + 1 : rows.stop + 1]).any(axis=0)
+        same = strided[rows] == strided[rows.start + 1 : rows.stop + 1]
+        suspects |= (same & (strided[rows] != 0)).any(axis=0)
     for column in np.flatnonzero(suspects).tolist():
         values = table[:, column]
         starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))

@@ -155,7 +155,9 @@ def _roles(
     pairs += zip(actions, _stems(policy.action_names), strict=False)
     labelled = [column for column, name in pairs if name in policy.labels]
     singles = episode, terminated, truncated
-    return Roles(observations, actions, *singles, time, labelled=labelled, formulas=formulas)
+    return Roles(
+        observations, actions, *singles, time, labelled=labelled, formulas=formulas, partial=True
+    )
 
 
 def _stems(names: Sequence[str] | None, formulas: Collection[str] = ()) -> list[str]:

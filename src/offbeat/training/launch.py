@@ -71,7 +71,10 @@ def resume_run(
     """Finish the run. `data` is the dataset that its config names, if that is read already."""
     if run.finished:
         return run
+    # A run from before this check goes on with the data that it began with.
     values = run.config
+    if values.get("observations") or values.get("actions"):
+        values = {"check_sentinels": False} | values
     with about(run.path / CONFIG_FILE):
         algorithm = algorithm_class(values.get("algorithm"))
         config = config_from_dict(algorithm, algorithm._migrated(values))

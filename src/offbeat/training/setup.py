@@ -189,9 +189,11 @@ def _check_resumable(config: Config, out: Path, env: EnvSource | None, online: b
 def _check_unchanged(checkpoint: Checkpoint, job: Job, out: Path) -> None:
     config = job.config
     if job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
+        older = "check_sentinels" not in checkpoint.config
+        misread = ", or the offbeat of that time misread it" * older
         raise InputError(
-            f"{listing(config.run.data or ())} has changed since the run began. Put the original "
-            f"back, or start a new run from these weights with --init-from {out}."
+            f"{listing(config.run.data or ())} has changed since the run began{misread}. Put the "
+            f"original back, or start a new run from these weights with --init-from {out}."
         )
     now = config.to_dict()
     for key in ("steps", "seed", "history", *config.online.fields(), *config.algorithm.fields()):

@@ -158,7 +158,7 @@ def test_a_quality_column_is_about_the_column_that_it_is_named_for(load):
     assert data.observations[51, 0] == WALK[49] and data.actions[51, 0] == WALK[::-1][51]
     unused = load(columns, **options)
     assert unused.observations[51, 0] == WALK[51] and warned(unused, "give --quality 'obs_quality'")
-    with pytest.raises(InputError, match="about a column that is not used"):
+    with pytest.raises(InputError, match="about no used column"):
         load(columns, quality="other_quality", **options)
     assert not warned(load({"Pump status": ["on", "off"] * 100}), "quality column")
 

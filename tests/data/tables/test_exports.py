@@ -54,6 +54,7 @@ REFUSED = {
     f"dst_episode.csv --time Time {HEATER}": ["2024-10-27 02:00", "--time-zone"],
     f"clock_goes_back.csv --time Time {VALVE}": ["2024-11-03 01:00", "--time-zone"],
     f"long_tags.csv --time TimeString {VALVE}": ["--long VarName VarValue"],
+    "file_per_tag --observations temp --actions valve": ["--file-per-tag"],
     "scope_rl_flags.csv": ["'done' marks ends that 'terminal' lacks"],
     "rllib_episodes.parquet": ["output_write_episodes=False"],
 }

@@ -63,7 +63,7 @@ def test_a_row_that_is_cut_off_is_no_footer(load):
 @pytest.mark.parametrize("separator", [",", ";", "\t", "  "])
 def test_columns_without_a_header_are_numbered_from_one(load, separator):
     lines = ["% made by hand"][: separator == ","] + [f"{y}{separator}{u}" for y, u in ROWS]
-    data = load(lines, observations="1", actions="column_2", reward='column_1 - "2"')
+    data = load(lines, observations=[1], actions="column_2", reward='column_1 - "2"')
     assert_right(data)
     assert data.rewards.tolist() == [-3, -3, -10] and data.observation_names == ("column_1",)
 

@@ -1,7 +1,6 @@
 """Parsing one column's cells into numbers, chunk by chunk and file by file."""
 
 import enum
-import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -15,6 +14,7 @@ from offbeat.base.files import in_number_order
 from offbeat.data import limits
 from offbeat.data.builders import ArrayBuilder
 from offbeat.data.tables import numbers
+from offbeat.data.tables.list_shapes import LIST_ENTRY, spelled_shape, typed_shape
 from offbeat.data.tables.literals import (
     BLANKS,
     BOOLEANS,
@@ -32,7 +32,6 @@ from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
 # has said that they are categories. id: labels without limit.
 Use = Literal["value", "category", "flag", "id"]
 _NO_FLAG = "is no flag. Write 1 or 0, or true or false."
-_LIST_ENTRY = r"[^\[\](),;\s]+"
 # Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
 MOST_SWITCH_VALUES = 20
 _NONE_DECLARED = MissingValues()
@@ -266,11 +265,11 @@ class ColumnParser:
             text = cells.cast(pl.String).str.strip_chars()
             text = text.set(numbers.is_missing(text), None)
             if len(filled := text.drop_nulls()):
-                self._check_shape(_spelled_shape(filled[0]))
-            cells = text.str.replace_all(r"np\.\w+", "").str.extract_all(_LIST_ENTRY)
+                self._check_shape(spelled_shape(filled[0]))
+            cells = text.str.replace_all(r"np\.\w+", "").str.extract_all(LIST_ENTRY)
             self._literals = BOOLEANS
         elif cells.dtype.is_nested() and len(filled := cells.drop_nulls()):
-            self._check_shape(_typed_shape(filled[:1]))
+            self._check_shape(typed_shape(filled[:1]))
         elif cells.dtype != pl.Null and not cells.dtype.is_nested():
             self._refuse(cells, 0, locate, "is not a list, as the cells before it are. Mend it.")
         present = np.flatnonzero(cells.is_not_null().to_numpy())
@@ -382,21 +381,3 @@ def _is_text(cells: pl.Series) -> bool:
 
 def _share(flags: pl.Series) -> float:
     return int(flags.sum()) / len(flags)
-
-
-def _spelled_shape(cell: str) -> tuple[int, ...]:
-    """The shape of nested lists, from how many brackets open at each depth."""
-    depth, opened = 0, [0] * (limits.DEEPEST + 2)
-    for bracket in re.findall(r"[\[\]]", cell):
-        if bracket == "[" and 0 <= depth < len(opened):
-            opened[depth] += 1
-        depth += 1 if bracket == "[" else -1
-    counts = [*filter(None, opened), len(re.findall(_LIST_ENTRY, cell))]
-    return tuple(inner // outer for outer, inner in itertools.pairwise(counts))
-
-
-def _typed_shape(cell: pl.Series) -> tuple[int, ...]:
-    shape: list[int] = []
-    while len(cell) and isinstance(inner := cell[0], pl.Series) and len(shape) <= limits.DEEPEST:
-        shape.append(len(cell := inner))
-    return tuple(shape)

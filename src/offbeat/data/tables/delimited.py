@@ -21,9 +21,10 @@ from offbeat.data.formats.detect import KNOWN
 from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import InputFile
 from offbeat.data.tables import layout as layouts
-from offbeat.data.tables.layout import HEADER_WITHIN, LABVIEW, TOTALS, Layout, Row, RowFilter
+from offbeat.data.tables.layout import HEADER_WITHIN, LABVIEW, Layout, Row
 from offbeat.data.tables.literals import is_numeric
 from offbeat.data.tables.reader import SAMPLE_ROWS, Chunk, Projection, TableReader
+from offbeat.data.tables.row_filter import TOTALS, RowFilter
 from offbeat.data.tables.text import Tabulate, TextFile
 
 # Commas come last, since they are also decimal marks.

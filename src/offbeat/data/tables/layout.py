@@ -1,37 +1,26 @@
-"""Finding the table in rows of text: its header, and which rows are not data."""
+"""Finding the table in rows of text: its header, and what lies above its data."""
 
 import re
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import polars as pl
-
-from offbeat.base.errors import InputError, count
-from offbeat.base.names import name_key
+from offbeat.base.errors import InputError
 from offbeat.data import limits
 from offbeat.data.options import DataOptions
 from offbeat.data.tables.literals import MISSING, is_numeric, is_word
 from offbeat.data.tables.names import numbered
-from offbeat.data.tables.reader import INDEX, Chunk
+from offbeat.data.tables.reader import INDEX
 from offbeat.data.tables.roles import has_role
 
 Row = Sequence[str]
 HEADER_WITHIN = 200  # rows
-_MOST_UNIT_ROWS, _MOST_FOOTER_ROWS = 3, 20
+_MOST_UNIT_ROWS = 3
 LABVIEW = "LabVIEW Measurement"
 # InfluxDB puts these rows above each of its tables.
 _ANNOTATIONS = "#group", "#datatype", "#default"
 # A last column that rows leave off while it is empty.
 _REMARKS = re.compile(r"(comment|remark|note|annotation|kommentar|bemerkung)(s|en)?", re.IGNORECASE)
-TOTALS = re.compile(r"\W*((grand )?totals?|sum|summe|gesamt)\W*", re.IGNORECASE)
-# These could be labels, so they count only where the first column has numbers or times.
-_SUMMARY = re.compile(
-    r"\W*((grand |sub-?)?totals?|summe|sum|gesamt|average|avg|mean|median|mittelwert|count|min|max"
-    r"|minimum|maximum|std|stdev)\b.*",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -43,17 +32,17 @@ class Layout:
     segmented: bool = False  # blocks of details like those above may come again
 
 
-def _filled(row: Row) -> list[str]:
+def filled(row: Row) -> list[str]:
     return [cell for cell in map(str.strip, row) if cell]
 
 
-def _is_comment(row: Row, width: int) -> bool:
+def is_comment(row: Row, width: int) -> bool:
     first = row[0].strip() if row else ""
     if first in _ANNOTATIONS:
         return True
     if not first.startswith(("#", "//")) or first.lower() in MISSING:
         return False
-    return len(row) != width or first[:2] in ("# ", "//") or not _filled(row[1:])
+    return len(row) != width or first[:2] in ("# ", "//") or not filled(row[1:])
 
 
 def _names(row: Row) -> list[str]:
@@ -62,15 +51,15 @@ def _names(row: Row) -> list[str]:
     return names
 
 
-def _is_all_data(row: Row, width: int) -> bool:
+def is_all_data(row: Row, width: int) -> bool:
     """Whether it is as full as the data's rows, and mostly numbers, unlike a line of details."""
-    cells = _filled(row)
+    cells = filled(row)
     return len(cells) >= max(2, width) and 2 * sum(map(is_numeric, cells)) > len(cells)
 
 
 def _usual_width(rows: Sequence[Row]) -> int:
     """How many cells the data's rows fill."""
-    counts = [len(cells) for row in rows if (cells := _filled(row))]
+    counts = [len(cells) for row in rows if (cells := filled(row))]
     return statistics.median_high(counts[len(counts) // 2 :]) if counts else 0
 
 
@@ -82,14 +71,14 @@ def find_header(rows: Sequence[Row], options: DataOptions) -> int | None:
     for index, row in enumerate(rows[:HEADER_WITHIN]):
         if row and row[0] in _ANNOTATIONS:
             continue
-        cells = _filled(row)
+        cells = filled(row)
         data = sum(map(is_numeric, cells))
         if len(cells) >= max(2, usual / 2) and 2 * data < len(cells):
             names = {name for name in _names(row) if name}
             known = sum(has_role(name, options) for name in names)
             fullness = min(len(names) + (not row[0].strip()), usual)  # pandas' index has no name
             scores[index] = known, not data, fullness, not row[0].startswith("#"), -index
-        elif scores and _is_all_data(row, usual):
+        elif scores and is_all_data(row, usual):
             break  # the data has begun
     return max(scores, key=scores.__getitem__, default=None)
 
@@ -114,7 +103,7 @@ def _first_of_data(rows: Sequence[Row], usual: int) -> int | None:
     full = (
         index
         for index, row in enumerate(rows[:HEADER_WITHIN])
-        if len(_filled(row)) >= max(2, usual / 2) and not _is_comment(row, usual)
+        if len(filled(row)) >= max(2, usual / 2) and not is_comment(row, usual)
     )
     return next(full, None)
 
@@ -137,7 +126,7 @@ def _without_header(rows: Sequence[Row], given: int | None) -> Layout:
 
 def _may_be_names(row: Row, later: Sequence[Row]) -> bool:
     """Numbers can be names: pandas' 0, 1, 2, or those of channels."""
-    cells = _filled(row)
+    cells = filled(row)
     if not later or any(
         is_word(c) and all(map(is_numeric, own)) for c, *own in zip(row, *later, strict=False)
     ):
@@ -153,14 +142,14 @@ def find_layout(rows: Sequence[Row], options: DataOptions) -> Layout:
     header = find_header(rows, options) if given is None else given - 1 if given else None
     if header is None:
         return _without_header(rows, given)
-    if header >= len(rows) or not _filled(rows[header]):
+    if header >= len(rows) or not filled(rows[header]):
         raise _no_header(given)
     names, start, notes = _names(rows[header]), header + 1, []
     limits.check_width("the table", len(names))
-    body = [row for row in rows[start:] if _filled(row) and not _is_comment(row, len(names))]
-    if titles := [row for row in rows[:header] if _filled(row)]:
+    body = [row for row in rows[start:] if filled(row) and not is_comment(row, len(names))]
+    if titles := [row for row in rows[:header] if filled(row)]:
         width = _usual_width(body[:20])
-        if not (given or _is_labview(rows)) and any(_is_all_data(row, width) for row in titles):
+        if not (given or _is_labview(rows)) and any(is_all_data(row, width) for row in titles):
             raise InputError(
                 f"its column names seem to be in row {header + 1}, but there is data above them. "
                 f"Put the names first, or skip that data with --header-row {header + 1}."
@@ -194,112 +183,3 @@ def _is_units(row: Row, later: Sequence[Row]) -> bool:
             cells.append(cell)
     words = sum(is_word(cell) and not re.search(r"\d[.,]\d", cell) for cell in cells)
     return words + cells.count("-") > cells.count("1")
-
-
-class RowFilter:
-    """Keeps the rows of data, and makes sure that each has its cells under the right names."""
-
-    def __init__(self, layout: Layout, notes: list[str], padded: bool = False) -> None:
-        """A sheet's rows are `padded`: they simply end at their last filled cell."""
-        self._width, self._notes, self._padded = len(layout.names), notes, padded
-        self._numeric_first = layout.numeric_first
-        self._noted: set[str] = set()
-        self._named = max((i + 1 for i, name in enumerate(layout.names) if name), default=0)
-        self._named -= self._named > 2 and is_remarks(layout.names[self._named - 1])
-        self._segmented = layout.segmented
-        above = [row for row in layout.above if not _is_all_data(row, self._named)]
-        self._above = {tuple(map(name_key, _filled(row))) for row in above}
-        self._firsts = {name_key(row[0]) for row in layout.above if row} | {""}
-
-    def chunk(self, rows: Sequence[Row], first: int, wanted: Collection[int], last: bool) -> Chunk:
-        """The rows of data, which are numbered from `first`. The file may end with them."""
-        rows = self._without_footer(rows, first) if last else rows
-        kept = [index for index, row in enumerate(rows) if self._is_data(row, first + index)]
-        if last and kept and TOTALS.fullmatch(_filled(rows[kept[-1]])[0]):
-            self._note("totals", f"Row {first + kept.pop()} holds totals, and is skipped.")
-        if self._numeric_first:
-            kept = [i for i in kept if not self._is_summary(rows[i][0], first + i, 0 in wanted)]
-        data = [rows[index] for index in kept]
-        cells = {str(i): [row[i] if i < len(row) else None for row in data] for i in wanted}
-        return Chunk(
-            pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), first + np.array(kept, np.int64)
-        )
-
-    def _without_footer(self, rows: Sequence[Row], first: int) -> Sequence[Row]:
-        end = len(rows)
-        for index in range(len(rows) - 1, max(len(rows) - 1 - _MOST_FOOTER_ROWS, -1), -1):
-            if self.is_footer(rows[index]):
-                end = index
-            elif _filled(rows[index]) and not _is_comment(rows[index], self._width):
-                break
-        if end < len(rows):
-            text = _filled(rows[end])[0]
-            self._note("footer", f"The footer from row {first + end} is skipped: {text!r:.40}.")
-        return rows[:end]
-
-    def is_footer(self, row: Row) -> bool:
-        """Whether a row at the end is words about the table. One that is cut off is still data."""
-        cells = _filled(row)
-        if (
-            not cells
-            or _is_comment(row, self._width)
-            or not is_word(cells[0])
-            or not row[0].strip()
-        ):
-            return False
-        if TOTALS.fullmatch(cells[0]) or _SUMMARY.fullmatch(cells[0]):
-            return len(row) < self._named
-        if tuple(map(name_key, cells)) in self._above:
-            return False
-        remark = bool(re.search(r"^\W\W|\w\W* \W*\w|:$|^end\b", cells[0], re.IGNORECASE))
-        if self._numeric_first:
-            whole = len(cells) == self._named and all(map(is_numeric, cells[1:]))
-            begins_as_data = re.match(r"[-+]?[0-9]\S*$|[0-9]+[-/.:]", cells[0])
-            return not begins_as_data and (not whole or cells[0].endswith(":"))
-        return remark and (len(cells) == 1 or cells[0].endswith(":")) and len(cells) < self._named
-
-    def _is_data(self, row: Row, number: int) -> bool:
-        start = row[0].strip().casefold() if row else ""
-        if self._segmented and start and start in self._firsts:
-            self._note("segments", "It has several segments, which are read as one.")
-            return False
-        usual = len(row) == self._width and start.isascii() and not start.startswith(("#", "/"))
-        if usual and start not in self._firsts:
-            return True
-        cells = _filled(row)
-        if not cells:
-            return False
-        # In a first column of remarks, one may well start with a #.
-        remark = not self._numeric_first and len(row) == self._width and _is_all_data(row[1:], 0)
-        if _is_comment(row, self._width) and not remark:
-            self._note("comment", f"Comments are skipped (first at row {number}).")
-            return False
-        if tuple(map(name_key, cells)) in self._above:
-            self._note("header", "The header comes again among the data, and is skipped.")
-            return False
-        # Remarks beside a sheet's table shift nothing.
-        if not self._padded and (_filled(row[self._width :]) or len(row) < self._named):
-            cause = "is cut off" if len(row) < self._named else "has a separator inside a value"
-            raise InputError(
-                f"row {number} has {count(len(row), 'cell')}, but the header has {self._named}: it "
-                f"{cause}, or is not data. Mend it or remove it."
-            )
-        return True
-
-    def _is_summary(self, cell: str, number: int, used: bool) -> bool:
-        """Whether a word stands for the row's time or number. A `used` column judges odd ones."""
-        if not cell.lstrip()[:1].isalpha() or not is_word(cell):
-            return False
-        if not _SUMMARY.fullmatch(cell) and (used or re.search("[0-9]", cell)):
-            return False
-        self._note(
-            "summary",
-            f"Rows that start with a word, unlike the others, are skipped as summaries (first "
-            f"{cell.strip()!r:.40} at row {number}).",
-        )
-        return True
-
-    def _note(self, kind: str, note: str) -> None:
-        if kind not in self._noted:
-            self._noted.add(kind)
-            self._notes.append(note)

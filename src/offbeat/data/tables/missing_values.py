@@ -8,7 +8,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.names import name_key
-from offbeat.data.tables.names import named_columns, quoted
+from offbeat.data.tables.names import has_column, named_columns, quoted
 
 
 class MissingValues(NamedTuple):
@@ -30,18 +30,20 @@ class MissingValues(NamedTuple):
         return name_key(text) in self.words or bool(self.among(numbers).any())
 
 
-def missing_values_of(columns: Sequence[str], words: Sequence[str]) -> dict[str, MissingValues]:
+def missing_values_of(
+    columns: Sequence[str], words: Sequence[str], partial: bool
+) -> dict[str, MissingValues]:
     spelled: dict[str, list[str]] = {}
     for word in words:
         name, _, value = word.rpartition("=")
-        try:
-            chosen = named_columns("missing_values", [name], columns) if name else columns
-        except InputError:
+        if name and not has_column(name, columns):
+            if partial:
+                continue
             raise InputError(
                 f"--missing-values {word!r} is for {name!r}, which is not among the columns that "
                 f"are used: {quoted(columns)}. Check its name."
-            ) from None
-        for column in chosen:
+            )
+        for column in named_columns("missing_values", [name], columns) if name else columns:
             spelled.setdefault(column, []).append(name_key(value))
     return {
         column: MissingValues(tuple(n for text in texts for n in _as_number(text)), tuple(texts))

@@ -20,7 +20,7 @@ class Parsers:
         self.uses |= dict.fromkeys(roles.categorical, "category")
         self.uses |= dict.fromkeys(roles.labelled, "id")
         self.uses |= dict.fromkeys(roles.flags, "flag")
-        self._declared = missing_values_of(valued, options.missing_values or ())
+        self._declared = missing_values_of(valued, options.missing_values or (), roles.partial)
         self._declared |= {
             b: self._declared[a] for a, b in roles.next.items() if a in self._declared
         }

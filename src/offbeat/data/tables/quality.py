@@ -60,10 +60,6 @@ def find_quality(
             judged = tuple(column for column in owners or used if column in used)
             good = tuple(given.get(name, ()))
             found += [QualityColumn(name, name in given, good, judged, bool(owners))] * bool(judged)
-    if given and not any(column.given for column in found):
-        raise InputError(
-            f"--quality {next(iter(given))!r} is about a column that is not used. Leave it out."
-        )
     return found
 
 

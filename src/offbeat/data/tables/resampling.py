@@ -8,6 +8,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, TypedWarning, count, listing
 from offbeat.data.options import DataOptions
+from offbeat.data.tables.grid import JITTER, find_grid, grid_times
 from offbeat.data.tables.intervals import (
     even_interval,
     sample_intervals,
@@ -23,7 +24,7 @@ from offbeat.data.tables.tags import Tags
 _OLDEST = 5.0
 _RARELY = 10.0  # times the fastest tag's interval
 _REPEATS = 0.05  # the share of rows that repeat a value, above which a tag is polled
-_JITTER = 0.05  # of the period
+
 _FINEST, _COARSEST = 100, 5000  # steps a row and rows a step, on a clock of unknown unit
 
 
@@ -52,13 +53,6 @@ class _Logging(NamedTuple):
     oldest: float  # the age up to which a reading counts
 
 
-class _Grid(NamedTuple):
-    """Stretches of evenly spaced times."""
-
-    starts: np.ndarray
-    steps: np.ndarray  # as floats, since there may be too many to count
-
-
 def resample(tags: Tags, options: DataOptions) -> Table:
     """The tags are sorted. Steps at which a value is not yet known, or too old, are left out."""
     assert options.period is not None
@@ -73,7 +67,7 @@ def resample(tags: Tags, options: DataOptions) -> Table:
         (
             episode,
             parts,
-            _grid([tags[key].values[TIMES][parts[key]] for key in logging], period, silence),
+            find_grid([tags[key].values[TIMES][parts[key]] for key in logging], period, silence),
         )
         for episode, parts in by_episode(tags)
         if all(parts[key].start < parts[key].stop for key in logging)
@@ -86,7 +80,7 @@ def resample(tags: Tags, options: DataOptions) -> Table:
     # The grid's rounding errors must not make a reading late.
     largest = max(float(np.abs(tag.values[TIMES]).max(initial=0)) for tag in tags.values())
     slack = max(1e-9 * period, 4 * math.ulp(largest))
-    grids = [_times(grid, period) for _, _, grid in episodes]
+    grids = [grid_times(grid, period) for _, _, grid in episodes]
     times, ends = (np.concatenate(part) for part in zip(*grids, strict=True))
     known, stale, unknown, rows = np.ones(len(times), bool), {}, {}, {}
     for key, tag in tags.items():
@@ -95,9 +89,7 @@ def resample(tags: Tags, options: DataOptions) -> Table:
             for (_, parts, _), (grid, _) in zip(episodes, grids, strict=True)
         ]
         if key not in logging:
-            rows[key] = np.concatenate(
-                [_flag_rows(tag, key, *one, _JITTER * period) for one in own]
-            )
+            rows[key] = np.concatenate([_flag_rows(tag, key, *one, JITTER * period) for one in own])
             continue
         found = [_latest(tag, key, *one, logging[key], options, slack) for one in own]
         rows[key], old = (np.concatenate(part) for part in zip(*found, strict=True))
@@ -168,60 +160,6 @@ def _find_logging(tags: Tags, options: DataOptions) -> dict[str, _Logging]:
             usuals[key], even, held, even or not (chosen or tag.on_change), oldest
         )
     return found
-
-
-def _grid(times: list[np.ndarray], period: float, silence: float) -> _Grid:
-    """A stretch for each time in which no `silence` fell on all the tags."""
-    # Each tag's own stretches are few, and merge into those of all.
-    breaks = [np.flatnonzero(np.diff(own) > silence) for own in times]
-    begun = np.concatenate([t[np.append(0, b + 1)] for t, b in zip(times, breaks, strict=True)])
-    ended = np.concatenate([t[np.append(b, -1)] for t, b in zip(times, breaks, strict=True)])
-    order = np.argsort(begun)
-    begun, ended = begun[order], np.maximum.accumulate(ended[order])
-    cuts = np.flatnonzero(begun[1:] - ended[:-1] > silence)
-    first, last = begun[np.append(0, cuts + 1)], ended[np.append(cuts, -1)]
-    with np.errstate(all="ignore"):
-        phase, jitter = _phases(times, first, period)
-        # The quotient may be far too large for a fixed tolerance.
-        near = np.maximum(1e-9 * period, 4 * np.spacing(np.abs(last)))
-        round_start = np.ceil((first - near) / period) * period
-        starts = np.where(np.isnan(phase), round_start, first + phase)
-        steps = np.floor((last + np.nan_to_num(jitter) + near - starts) / period) + 1
-    return _Grid(starts, np.where(np.isfinite(steps), np.maximum(steps, 0), np.inf))
-
-
-def _phases(
-    times: list[np.ndarray], firsts: np.ndarray, period: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where each tag keeps to its own moment of the period, a step comes after the last of them.
-
-    A grid of round times would cut through a clock's jitter, and take some rows twice. This
-    gives that moment for each stretch, or else NaN, and the jitter.
-    """
-    phase, jitter = np.zeros(len(firsts)), np.zeros(len(firsts))
-    for own in times:
-        starts = np.searchsorted(own, firsts)
-        lengths = np.diff(starts, append=len(own))
-        offsets = (own - np.repeat(firsts, lengths)) / period + _JITTER
-        offsets = (offsets - np.floor(offsets) - _JITTER) * period
-        has, starts = lengths > 0, starts[lengths > 0]
-        late, early = np.maximum.reduceat(offsets, starts), np.minimum.reduceat(offsets, starts)
-        # A lone row shows no habit, unless it falls in with the others.
-        keeps = (late - early <= _JITTER * period) & (
-            (lengths[has] > 2) | (late <= _JITTER * period)
-        )
-        phase[has] = np.maximum(phase[has], np.where(keeps, late, np.nan))
-        jitter[has] = np.maximum(jitter[has], late - early)
-        if np.isnan(phase).all():
-            break
-    return phase, np.where(np.isnan(phase), 0, jitter)
-
-
-def _times(grid: _Grid, period: float) -> tuple[np.ndarray, np.ndarray]:
-    """With the mask of each stretch's last."""
-    steps = grid.steps.astype(np.intp)
-    numbers = np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps)
-    return np.repeat(grid.starts, steps) + period * numbers, numbers == np.repeat(steps - 1, steps)
 
 
 def _latest(

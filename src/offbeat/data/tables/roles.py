@@ -57,6 +57,7 @@ class Roles:
     notes: Sequence[str] = ()
     labelled: Sequence[str] = ()  # those known to hold labels, whatever their cells look like
     formulas: Mapping[str, Expression] = field(default_factory=dict)  # of computed observations
+    partial: bool = False  # a policy needs fewer columns than its options may speak of
 
     @property
     def observed(self) -> list[str]:

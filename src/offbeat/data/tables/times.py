@@ -1,7 +1,7 @@
 """A column of times as seconds: numbers, typed times, or dates in the usual spellings."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple, get_args
 
@@ -11,6 +11,7 @@ import polars as pl
 from offbeat.base.errors import InputError
 from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables import numbers
+from offbeat.data.tables.compact_times import compact_form
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.tables.zones import repeats_hour, zone_offsets
 from offbeat.data.validation import Locate
@@ -25,15 +26,6 @@ _DAY = 86_400.0
 _PROBED = 1000  # rows
 _ISO = r"^[0-9]{4}-..-..[ T]..:..:..(\.[0-9]+)?(?P<zone>Z|[-+]..:..)?$"
 _DOTTED = r"^[0-9]{2}\.[0-9]{2}\.[0-9]{4} ..:..:..(\.[0-9]+)?$"
-_COMPACT = (
-    r"^(19[7-9][0-9]|20[0-9]{2})([0-9]{2})([0-9]{2})"
-    r"(?:[Tt_ -]?([0-9]{2})(?::?([0-9]{2})(?::?([0-9]{2})(?:[.,]?([0-9]+))?)?)?)?"
-    r"( ?[A-Za-z]+| ?[-+][0-9:]+)?$"
-)
-# The same with the year last or short, which leaves the order of the date's parts open.
-_OPEN_ORDER = (
-    r"^([0-9]{2})([0-3][0-9])((?:19|20)?[0-9]{2})([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9])$"
-)
 _JAVA = (
     r"^([a-z]{3} [a-z]{3} +[0-9]{1,2}) ([0-9:.]{8,}(?: [a-z]+)?) ([0-9]{4})$"  # the year is last
 )
@@ -73,7 +65,7 @@ class TimeParser:
         self._chunks: list[pl.DataFrame] = []  # each has seconds or text
         self._clock: Clock = "numbers"
         self.zone_names: set[str] = set()
-        self._spell_out = _compact_form(sample)
+        self._spell_out = compact_form(sample)
         self.is_plain = sample.dtype.is_numeric()
         if sample.dtype == pl.String and len(filled := sample.filter(sample != "")):
             self.is_plain = 2 * numbers.parse(filled, decimal).null_count() < len(filled)
@@ -211,37 +203,6 @@ def _in_usual_spelling(text: pl.Series, order: DateOrder | None) -> Times | None
             seconds = parsed.dt.epoch("us").to_numpy() / 1e6
             return Times(seconds, "dates", np.full(len(text), not zone))
     return None
-
-
-def _compact_form(sample: pl.Series) -> Callable[[pl.Series], pl.Series] | None:
-    """If the cells are dates without separators, such as 20240321230000, what spells them out."""
-    if not (sample.dtype.is_numeric() or sample.dtype == pl.String):
-        return None
-    text = _as_digits(sample).drop_nulls()
-    if not len(text) or not re.match("[0-9]{8}", text[0]):
-        return None
-    text = text.filter(~numbers.is_missing(text))
-    # A counter passes through such numbers too, but not through those alone.
-    iso = _spelled_out(text).str.slice(0, 19).str.to_datetime("%F %T", strict=False)
-    if iso.null_count() <= len(text) // 100:
-        return _spelled_out
-    return _in_open_order if len(text) >= 10 and text.str.contains(_OPEN_ORDER).all() else None
-
-
-def _in_open_order(cells: pl.Series) -> pl.Series:
-    return _as_digits(cells).str.replace(_OPEN_ORDER, "$1-$2-$3 $4:$5:$6")
-
-
-def _as_digits(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String).str.strip_chars().str.replace(r"\.0+$", "")
-
-
-def _spelled_out(cells: pl.Series) -> pl.Series:
-    text = _as_digits(cells)
-    year, month, day, *clock, fraction, zone = text.str.extract_groups(_COMPACT).struct.unnest()
-    hour, minute, second = (part.fill_null("00") for part in clock)
-    iso = year + "-" + month + "-" + day + " " + hour + ":" + minute + ":" + second
-    return (iso + ("." + fraction).fill_null("") + zone.fill_null("")).fill_null(text)
 
 
 def _likeliest(fields: pl.DataFrame, orders: Sequence[DateOrder]) -> DateOrder:

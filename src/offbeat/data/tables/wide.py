@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -79,6 +80,8 @@ def _roles(reader: TableReader, options: DataOptions, find_roles: FindRoles) -> 
         hint = f"If each row is one reading of a tag, give --long {quoted(*long)}."
     elif reader.columns[0] == numbered(1):
         hint = "They are numbered, since it has no row of column names."
+    elif Path(reader.file.name).stem in (*(options.observations or ()), *(options.actions or ())):
+        hint = "If each file is one tag, give --file-per-tag."
     elif reader.format in ("npz", "mat"):
         hint = " ".join(reader.notes)
     try:
@@ -99,6 +102,10 @@ class _TableBuilder:
         self._times: dict[tuple[str, ...], TimeParser] = {}
         self._used = {*self._parsers.uses, *roles.time, roles.episode}
         found = find_quality(first, options.quality or (), roles.values)
+        if options.quality and not (roles.partial or any(one.given for one in found)):
+            raise InputError(
+                f"--quality {options.quality[0]!r} is about no used column. Leave it out."
+            )
         self._quality = [one for one in found if one.given or one.name not in self._used]
         decimal, names = options.decimal or "point", first.columns
         main = [*indices_in_file(roles.time, first).values()]

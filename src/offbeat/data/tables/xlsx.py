@@ -11,8 +11,9 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.names import name_key
 from offbeat.data.options import DataOptions
 from offbeat.data.row_origins import InputFile
-from offbeat.data.tables.layout import HEADER_WITHIN, Row, RowFilter, find_layout
+from offbeat.data.tables.layout import HEADER_WITHIN, Row, find_layout
 from offbeat.data.tables.reader import SAMPLE_ROWS, Chunk, Projection, TableReader
+from offbeat.data.tables.row_filter import RowFilter
 
 _MOST_ROWS = 1 << 20  # Excel's own limit
 _CELLS_A_CHUNK = 1 << 18

@@ -101,7 +101,7 @@ def load_for(policy: Policy, source: Any, chosen: dict[str, Any], progress: bool
             bounds = list(zip(space.low or (), space.high or (), strict=True))
             options = dataclasses.replace(options, action_bounds=bounds)  # type: ignore[arg-type]
         data = load(source, options, None, progress)
-        if "period" in taken and not same:
+        if "period" in taken:
             check_logged_period(policy, data.origin.logged_period)
         if taken.keys() - {"time_limit"}:
             return data.with_note(f"Read with the policy's own {listing(map(flag, taken), 20)}.")
