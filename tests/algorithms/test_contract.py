@@ -19,7 +19,7 @@ from helpers import (
     tank_data,
     tank_logs,
 )
-from runtime import assert_exports
+from runtime import assert_compiles, assert_exports
 
 import offbeat
 from offbeat.algorithms.registry import ALGORITHMS, algorithm_class
@@ -118,6 +118,10 @@ def test_its_weights_can_start_another_run(train):
 
 def test_onnx_runtime_gives_its_actions(train, tmp_path):
     assert_exports(train().policy, OBSERVATIONS, tmp_path)
+
+
+def test_its_c_gives_its_actions(train, tmp_path):
+    assert_compiles(train().policy, OBSERVATIONS, tmp_path)
 
 
 def test_it_stays_inside_the_bounds_however_strange_the_observation(train):

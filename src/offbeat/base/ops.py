@@ -1,6 +1,6 @@
 """The array operations that networks and policies are written in, so that each is written once.
 
-The back ends are NumPy (here), JAX (`nn.ops`) and ONNX (`exporters.onnx`). Besides these
+The back ends are NumPy (here), JAX (`nn.ops`), and ONNX and C (`exporters`). Besides these
 operations, code may use an array's arithmetic and comparisons, `shape` and `dtype`, its last axis
 indexed by a slice or by constant integers, and its methods `reshape`, `astype`, `sum`, `min`, `max`
 and `all`. It must not depend on the length of a batch axis, which a recording back end gives as 0.

@@ -1,5 +1,7 @@
 """`offbeat export`."""
 
+import argparse
+
 from offbeat.base.errors import listing
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import print_json, print_table
@@ -9,17 +11,22 @@ from offbeat.policy.reward import load_reward
 
 
 def make_parser() -> Parser:
-    parser = Parser("export", "Write a policy or a learned reward as ONNX, checked against NumPy.")
+    parser = Parser("export", "Write a policy as ONNX, C or an FMU, checked against NumPy.")
     parser.add_argument(
         "policy", metavar="POLICY", help="A run folder, a checkpoint, or a policy or reward file."
     )
-    parser.add_argument("file", metavar="FILE.onnx", help="The file to write.")
+    parser.add_argument("file", metavar="FILE", help="NAME.onnx, NAME.c or NAME.fmu.")
     parser.add_switch("--learned-reward", "Export the run's learned reward, not its policy.")
     parser.add_argument(
         "--skill", metavar="N", help="The DIAYN skill to build in. By default it is an input."
     )
-    parser.add_switch("--familiar", "Add an output that detects out-of-distribution observations.")
-    parser.add_switch("--double", "Take observations as float64, not float32.")
+    parser.add_argument(
+        "--familiar",
+        action=argparse.BooleanOptionalAction,
+        help="Detect out-of-distribution observations. By default only C and FMUs do.",
+    )
+    parser.add_switch("--double", "Make ONNX take observations as float64, not float32.")
+    parser.add_switch("--guard", "Give ONNX the input last_action and the output readable.")
     parser.add_json()
     return parser
 
@@ -30,8 +37,9 @@ def run(arguments: list[str]) -> None:
         load_reward(values["policy"]) if values["learned_reward"] else values["policy"],
         values["file"],
         skill=RolloutSettings.pick(values).skill,
-        familiar=values["familiar"],
+        familiar=values.get("familiar"),
         double=values["double"],
+        guard=values["guard"],
     )
     if values["json"]:
         return print_json(vars(files[0]) | {"observe": vars(files[1]) if files[1:] else None})
@@ -41,12 +49,15 @@ def run(arguments: list[str]) -> None:
             ", ".join(f"{name} {kind}" for name, kind in ports.items())
             for ports in (file.inputs, file.outputs)
         )
+        runtime = "ONNX Runtime" if file.path.lower().endswith(".onnx") else "the compiled C"
+        error = file.largest_error
+        checked = "no" if error is None else f"{runtime} is within {error:.1g} of the range"
         print_table(
             {
                 "file": file.path,
                 "inputs": inputs,
                 "observation": listing(file.observation_names, 30),
                 "outputs": outputs,
-                "checked": f"ONNX Runtime is within {file.largest_error:.1g} of the range",
+                "checked": checked,
             }
         )

@@ -22,7 +22,7 @@ COMMANDS = {
     "tune": "try algorithms and settings on logs alone, and recommend a policy",
     "sweep": "make many runs, on this machine or a Ray cluster",
     "report": "write a page about a run, or to compare several",
-    "export": "write a policy or a learned reward as ONNX",
+    "export": "write a policy as ONNX, C or an FMU",
     "act": "add a policy's actions to a table",
     "collect": "record a policy's episodes in a simulator as a dataset",
 }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offbeat.base.ops import Ops
+from offbeat.policy.guard import guarded_step
 from offbeat.policy.inputs import inputs_are_familiar, observations_of
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import RewardParams, reward_step
@@ -28,8 +29,11 @@ class Signature:
     run: Callable[[Ops, Arrays], Arrays]
 
 
-def policy_signature(params: PolicyParams, dtype: Any, familiar: bool) -> Signature:
-    """`dtype` is that of the observations. `action` is always the first output."""
+def policy_signature(params: PolicyParams, dtype: Any, familiar: bool, guard: bool) -> Signature:
+    """`dtype` is that of the observations. `action` is always the first output.
+
+    A history has the last action in it, so such a policy holds that even without the `guard`.
+    """
     observations, actions = params.own_observation.space, params.action.space
     inputs = {"observation": Port(dtype, params.input_space.shape)}
     shapes = {"action": actions.shape}
@@ -46,10 +50,15 @@ def policy_signature(params: PolicyParams, dtype: Any, familiar: bool) -> Signat
         shapes["next_skill"] = ()
     if familiar:
         shapes["familiar"] = ()
+    if guard:
+        inputs["last_action"], shapes["readable"] = Port(params.action.dtype, actions.shape), ()
 
     def run(ops: Ops, values: Arrays) -> Arrays:
-        computed = {**values, "observation": observations_of(ops, params, values["observation"])}
-        outputs, state = step(ops, params, values, computed)
+        if guard or params.history:
+            outputs, state = guarded_step(ops, params, values, values)
+        else:
+            rows = observations_of(ops, params, values["observation"])
+            outputs, state = step(ops, params, values, {**values, "observation": rows})
         if familiar:
             known = inputs_are_familiar(ops, params, values["observation"])
             outputs = {**outputs, "familiar": known}

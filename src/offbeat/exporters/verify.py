@@ -25,7 +25,7 @@ def largest_error(
     signature: Signature, params: PolicyParams | RewardParams, run: Callable[[Arrays], Arrays]
 ) -> float:
     """Over batches of two sizes. One step of float32 is no error, since no export can do better."""
-    drawn = _random_inputs(params, np.random.default_rng(0))
+    drawn = random_inputs(params, np.random.default_rng(0))
     inputs = {name: drawn[name].astype(port.dtype) for name, port in signature.inputs.items()}
     exact = {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in inputs.items()}
     wanted = signature.run(ops := _TieFinder(), exact)
@@ -74,7 +74,7 @@ def _size(name: str, values: np.ndarray, params: PolicyParams | RewardParams) ->
     return max(float(np.abs(values).max()), 1.0) * (10 if name == "next_belief" else 1)
 
 
-def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator) -> Arrays:
+def random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator) -> Arrays:
     """Every input that a signature of `params` may have, as (ROWS, columns)."""
     ood = params.ood if isinstance(params, PolicyParams) else None
 
@@ -104,6 +104,7 @@ def _random_inputs(params: PolicyParams | RewardParams, rng: np.random.Generator
             )
         ]
         inputs |= {"history": np.hstack(steps), "reset": ends}
+    inputs["last_action"] = inputs["action"]
     if params.formulas:
         inputs["observation"] = _formula_inputs(params, inputs["observation"], rng)
     if adaptation:  # beliefs after 0, 1 and 2 transitions

@@ -73,6 +73,7 @@ class AdaptivePolicy(Policy):
     def _begin(self, latent: Float[np.ndarray, "latent"]) -> None:
         self._latent, self._steps = latent.astype(np.float32), 0
         self.skill: int | None = None
+        self._last = None
 
     def _step(self, observation: Any, rng: np.random.Generator | None) -> Arrays:
         inputs, skills = {"observation": self._rows(observation)}, self._params.skills

@@ -6,7 +6,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError
 from offbeat.base.ops import NUMPY
-from offbeat.policy.policy import Policy, finite_rows
+from offbeat.policy.policy import Policy
 from offbeat.policy.step import Arrays, step
 
 
@@ -20,17 +20,18 @@ class HistoryPolicy(Policy):
 
     def reset(self) -> None:
         """Forget the steps so far."""
-        self._history = None
+        self._history = self._last = None
 
     def applied(self, action: Any) -> None:
-        """Say what the plant really got at the last step, if that was not the policy's action."""
-        if self._history is None:
-            raise InputError("the policy has given no action since it was reset. Call it first.")
-        actions = finite_rows(self.action_space, self._names.action_codes(action), "action")
-        if actions.shape[:-1] != self._history.shape[:-1]:
+        last = self._last
+        super().applied(action)
+        if self._history is None or self._last is None:
+            return
+        if self._last.shape[:-1] != self._history.shape[:-1]:
+            self._last = last
             raise InputError("give one action for each observation of the last call.")
         history, start = self._history.copy(), self._params.own_observation.space.size
-        history[..., start : start + actions.shape[-1]] = self._params.action.nearest(actions)
+        history[..., start : start + self._last.shape[-1]] = self._last
         self._history = history
 
     def _step(self, observation: Any, rng: np.random.Generator | None) -> Arrays:
@@ -42,7 +43,9 @@ class HistoryPolicy(Policy):
         rows, history = self._rows(observation), self._history
         if history is None:
             assert self._params.history is not None
-            history = self._params.history.at_rest(rows, NUMPY)
+            if (last := self._last) is not None and last.shape[:-1] != rows.shape[:-1]:
+                raise InputError("applied() was given another number of actions. Call reset().")
+            history = self._params.history.at_rest(rows, NUMPY, last)
         elif rows.shape[:-1] != history.shape[:-1]:
             raise InputError(
                 "the policy keeps a history for each observation of a batch, and this batch has "

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from offbeat.base.formulas import Formula, columns_of
+from offbeat.base.shapes import Real
 from offbeat.policy.actors import ContinuousActor, DiscreteActor
 from offbeat.policy.encoder import Encoder
 from offbeat.policy.ood import OODDetector
@@ -48,6 +51,12 @@ class PolicyParams:
     period: float | None = None  # from one step to the next
     formulas: Mapping[str, Formula] = field(default_factory=dict)  # of computed observations
     missing_values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by input
+
+    @cached_property
+    def first_action(self) -> Real[np.ndarray, "action"]:
+        """What the plant is taken to have had before the policy's first step."""
+        rest = (self.history or History.of(0, self.action.space)).rest
+        return self.action.nearest(np.array(rest)).astype(float)
 
     @cached_property
     def input_names(self) -> tuple[str, ...] | None:

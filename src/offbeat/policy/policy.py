@@ -13,7 +13,8 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import as_path
 from offbeat.base.ops import NUMPY
 from offbeat.base.shapes import Real
-from offbeat.policy.inputs import inputs_are_familiar, observations_of
+from offbeat.policy.guard import FAMILIAR, UNFAMILIAR, UNREADABLE
+from offbeat.policy.inputs import inputs_are_familiar, inputs_are_readable, observations_of
 from offbeat.policy.io import pack
 from offbeat.policy.names import Names, is_named
 from offbeat.policy.params import PolicyParams
@@ -28,6 +29,8 @@ NO_OOD_DETECTOR = (
 
 class Policy:
     """A trained controller. Get one from `load_policy` or `run.policy`."""
+
+    _last: np.ndarray | None = None  # the last action, flat
 
     def __init__(self, params: PolicyParams) -> None:
         self._params = params
@@ -76,8 +79,34 @@ class Policy:
             ]
         return familiar if familiar.ndim else bool(familiar)
 
+    def step(self, observation: Any) -> tuple[Real[np.ndarray, "*action"], int]:
+        """The action for one observation, and a status: 0, 1 if it is unfamiliar, or 2.
+
+        Status 2 is for an observation that cannot be read, such as one with NaN. The action is
+        then the last one again, and the policy's state stays as it was.
+        """
+        params, inputs = self._params, self._flat(observation, strict=False)
+        if inputs.ndim > 1:
+            raise InputError("step takes one observation. For a batch, call the policy itself.")
+        with np.errstate(all="ignore"):
+            readable = inputs_are_readable(NUMPY, params, inputs)[0]
+        if not readable:
+            last = params.first_action if self._last is None or self._last.ndim > 1 else self._last
+            return self._shaped(last.astype(params.action.dtype)), UNREADABLE
+        unfamiliar = params.ood is not None and not self.is_familiar(observation)
+        return self(observation), UNFAMILIAR if unfamiliar else FAMILIAR
+
+    def applied(self, action: Any) -> None:
+        """Say what the plant really got at the last step, if that was not the policy's action.
+
+        Before the first step, it says what the plant has had so far, as from another controller.
+        """
+        actions = finite_rows(self.action_space, self._names.action_codes(action), "action")
+        self._last = self._params.action.nearest(actions)
+
     def reset(self) -> None:
-        """Call it at the start of each episode. Most policies keep nothing between steps."""
+        """Call it at the start of each episode. Most policies keep only their last action."""
+        self._last = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy to one file."""
@@ -90,6 +119,10 @@ class Policy:
             raise InputError(
                 "the observation is so large that the network overflows. Check it."
             ) from None
+        self._last = action.copy()  # the caller may change its own
+        return self._shaped(action)
+
+    def _shaped(self, action: Real[np.ndarray, "*batch size"]) -> Any:
         if len(shape := self._params.action.space.shape) != 1:
             action = action.reshape(action.shape[:-1] + shape)
             # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.

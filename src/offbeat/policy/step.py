@@ -11,6 +11,7 @@ import numpy as np
 
 from offbeat.base.ops import Ops
 from offbeat.policy.params import PolicyParams
+from offbeat.spaces.history import History
 
 Arrays = Mapping[str, Any]
 
@@ -32,14 +33,13 @@ def step(
             skill       the skill to hold, or -1 to choose one
     inputs  observation
             reset       optional: whether an episode starts, so that `history` is ignored
+            last_action optional: what the plant has rested under, at such a start
             skill       the skill to follow
             noise       the standard normal draw that turns the belief into a latent variable
     """
     rows, history, adaptation = inputs["observation"], params.history, params.adaptation
     if history:
-        past = state["history"]
-        if "reset" in inputs:
-            past = ops.where(inputs["reset"], history.at_rest(rows, ops), past)
+        past = past_steps(ops, history, state, inputs)
         x = params.observation(ops.concatenate([rows, past], axis=-1), ops)
     else:
         x = params.own_observation(rows, ops)
@@ -63,15 +63,27 @@ def step(
     return {"action": action}, {"history": history.push(past, rows, action, ops)}
 
 
+def past_steps(ops: Ops, history: History, state: Arrays, inputs: Arrays) -> Any:
+    if "reset" not in inputs:
+        return state["history"]
+    at_rest = history.at_rest(inputs["observation"], ops, inputs.get("last_action"))
+    return ops.where(inputs["reset"], at_rest, state["history"])
+
+
 def is_familiar(ops: Ops, params: PolicyParams, rows: Any) -> Any:
     """One column that says whether each observation is in distribution. NaN is not."""
     assert params.ood is not None
     x = params.own_observation.encode(rows, ops)
     inside = params.ood.contains(x, ops)
+    return with_known_categories(ops, params, x, inside)
+
+
+def with_known_categories(ops: Ops, params: PolicyParams, x: Any, rows: Any) -> Any:
+    """Those of the `rows`, which are finite, whose discrete columns all have known values."""
     if not (columns := np.count_nonzero(params.own_observation.widths)):
-        return inside
+        return rows
     # A value that a discrete column never had leaves its one-hot vector empty.
-    marked = ops.where(inside, x, 0) * params.own_observation.is_one_hot
+    marked = ops.where(rows, x, 0) * params.own_observation.is_one_hot
     return marked.sum(axis=-1, keepdims=True) > columns - 0.5
 
 

@@ -41,11 +41,10 @@ class History:
             [observations, *[observations, actions if whole else Box(actions.shape)] * self.steps]
         )
 
-    def at_rest(self, rows: Any, ops: Ops) -> Any:
-        """The earlier steps of an episode that starts with `rows`."""
-        return ops.concatenate(
-            [rows, ops.broadcast(np.array(self.rest), rows)] * self.steps, axis=-1
-        )
+    def at_rest(self, rows: Any, ops: Ops, actions: Any = None) -> Any:
+        """The earlier steps of an episode that starts with `rows`, under `actions` if known."""
+        actions = ops.broadcast(np.array(self.rest), rows) if actions is None else actions
+        return ops.concatenate([rows, actions] * self.steps, axis=-1)
 
     def push(self, past: Any, rows: Any, actions: Any, ops: Ops) -> Any:
         """The earlier steps, once `rows` and `actions` are the newest of them."""
