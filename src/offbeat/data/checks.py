@@ -1,6 +1,6 @@
 """Warnings about data that can be used, but may not be what its owner thinks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,14 +38,8 @@ class FixedRuleWarning(TypedWarning):
 
 
 def find_warnings(data: Episodes) -> list[str]:
-    checks: tuple[Callable[[Episodes], Iterator[str]], ...] = (
-        _assumed_spaces,
-        _bounds,
-        _constants,
-        _sentinels,
-        _frozen,
-    )
-    checks += _episode_ends, _rewards, _jumps, _fixed_rule
+    columns = _assumed_spaces, _bounds, _constants, _sentinels, _frozen
+    checks = *columns, _episode_ends, _rewards, _jumps, _fixed_rule
     if data not in _found:
         _found[data] = [*data.origin.notes, *(found for check in checks for found in check(data))]
     return list(_found[data])

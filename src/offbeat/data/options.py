@@ -25,7 +25,10 @@ class UnknownRolesError(InputError):
 
 
 class NeedsOptionsError(InputError):
-    """An error that some `options` are likely to mend, which `inspect` then suggests."""
+    """An error that some `options` are likely to mend, which `inspect` then suggests.
+
+    None is for an option that is better left out.
+    """
 
     def __init__(self, message: str, **options: Any) -> None:
         super().__init__(message)

@@ -14,6 +14,7 @@ from offbeat.data.tables.preview import Preview, preview
 from offbeat.data.tables.resampling import BriefTagWarning
 
 _MOST_TRIES, _LARGEST_TRIED = 8, 500 << 20  # bytes
+_SENTINELS = "missing_values"  # the one option that is added to
 
 
 class Suggestion(NamedTuple):
@@ -44,6 +45,7 @@ def suggest(source: Sequence[str], options: DataOptions) -> Suggestion:
         chosen.setdefault("missing", "split")
     large = sum(table.source.stat().st_size for table in tables) > _LARGEST_TRIED
     problem = None if large else _mend(source, chosen, options.changes())
+    chosen = {name: value for name, value in chosen.items() if value is not None}
     guessed = [
         flag(n)
         for n in ("time_zone", "date_order", "period")
@@ -64,23 +66,18 @@ def _mend(source: Sequence[str], chosen: dict[str, Any], given: dict[str, Any]) 
                 return None
             chosen["observations"] = others
         except InputError as error:
-            problem, before = str(error), dict(chosen)
-            for name, value in (
-                error.options if isinstance(error, NeedsOptionsError) else {}
-            ).items():
-                if name == "missing_values":
-                    chosen[name] = list(dict.fromkeys([*chosen.get(name, ()), *value]))
-                elif value and name not in given:
-                    chosen[name] = value
-            # A guess that does not hold is taken back. A time that was found may be too coarse.
-            for name, sign in ("quality", "--quality"), ("time", "leave --time out"):
-                if (
-                    chosen == before
-                    and sign in problem
-                    and name not in given
-                    and "long" not in chosen
-                ):
-                    chosen.pop(name, None)
-            if chosen == before:
+            problem = str(error)
+            if not (changes := _changes(error, chosen, given)):
                 break
+            chosen |= changes
     return problem
+
+
+def _changes(error: InputError, chosen: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    asked = dict(error.options) if isinstance(error, NeedsOptionsError) else {}
+    asked = {
+        name: value for name, value in asked.items() if name not in given.keys() - {_SENTINELS}
+    }
+    if _SENTINELS in asked:
+        asked[_SENTINELS] = list(dict.fromkeys([*chosen.get(_SENTINELS, ()), *asked[_SENTINELS]]))
+    return {name: value for name, value in asked.items() if value != chosen.get(name)}

@@ -162,3 +162,10 @@ def test_what_is_never_suggested_as_the_action(cli, tmp_path, header, actions):
     (tmp_path / "a.csv").write_text("\n".join([f"{header},Temp", *rows]))
     command = cli("inspect", tmp_path / "a.csv", "--json").json["command"]
     assert command.endswith(f"--actions {actions}") if actions else command is None
+
+
+def test_a_guess_that_fails_is_taken_back(cli, tmp_path):
+    rows = [f"2024-01-31 08:0{n // 2},{n}.5,{n % 3}.5,{int(n < 2)}" for n in range(9)]
+    (tmp_path / "a.csv").write_text("\n".join(["Time,Temp,Valve,Quality", *rows]))
+    command = cli("inspect", tmp_path / "a.csv", "--json").json["command"]
+    assert command.endswith("a.csv --observations Temp --actions Valve")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offbeat.base.errors import InputError, count
-from offbeat.data.options import DataOptions
+from offbeat.data.options import DataOptions, NeedsOptionsError
 from offbeat.data.tables.intervals import even_interval
 from offbeat.data.tables.missing import forward_fill, missing_error
 from offbeat.data.tables.table import IDS, TIMES, Table
@@ -132,11 +132,12 @@ def _drop_duplicates(table: Table, ends: np.ndarray) -> np.ndarray:
         differs = ((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)
         if differs.any():
             row = int(pairs[differs.argmax()])
-            raise InputError(
+            raise NeedsOptionsError(
                 f"{locate(row)} and {locate(row + 1)} have a duplicate time in "
                 f"{' '.join(table.roles.time)!r}, but differ in {name!r}. Remove one. If they are "
                 "of different episodes, give --episode; if the clocks went back, --time-zone; and "
-                "if each row is one tag's, --long. If the clock is coarse, leave --time out."
+                "if each row is one tag's, --long. If the clock is coarse, leave --time out.",
+                time=None,
             )
     table.notes.append(
         f"Dropped {count(len(pairs), 'duplicate row')} with the time and values of another (first "

@@ -9,6 +9,7 @@ import polars as pl
 
 from offbeat.base.errors import InputError, count, listing
 from offbeat.base.names import name_key
+from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables.columns import ColumnParser
 from offbeat.data.tables.literals import BLANKS, BOOLEANS, OUTAGES
 from offbeat.data.tables.names import index_of, named_columns, words_of
@@ -120,9 +121,10 @@ def bad_rows(
     good_keys = _good_codes(column, keys, bool(np.isnan(codes).any()))
     bad = [code for code, label in enumerate(labels) if name_key(label) in keys.keys() - good_keys]
     if (rows := np.isin(codes, bad)).all():
-        raise InputError(
+        raise NeedsOptionsError(
             f"--quality {name!r} marks no row as good: it has {listing(map(repr, labels))}. Say "
-            f"which code is good, as in --quality {f'{name}={labels[0]}'!r}."
+            f"which code is good, as in --quality {f'{name}={labels[0]}'!r}.",
+            quality=None,
         )
     if np.isnan(codes).any() and any(map(_GOOD.fullmatch, keys)):
         notes.append(
@@ -158,9 +160,10 @@ def _good_codes(column: QualityColumn, counts: dict[str, int], blanks: bool) -> 
     expected = ones if words & {"quality", "qualität", "qual"} else zeros
     alone = len(codes) == 1 and usual in ones | zeros
     if not alone and (usual not in expected or counts[usual] < _MOSTLY * sum(counts.values())):
-        raise InputError(
+        raise NeedsOptionsError(
             f"--quality {column.name!r} has the codes {listing(codes)}, and nothing shows which is "
-            f"good. Say so, as in --quality {f'{column.name}={min(expected or codes)}'!r}."
+            f"good. Say so, as in --quality {f'{column.name}={min(expected or codes)}'!r}.",
+            quality=None,
         )
     return good | (ones if usual in ones else zeros)
 

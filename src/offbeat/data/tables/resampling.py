@@ -24,7 +24,6 @@ from offbeat.data.tables.tags import Tags
 _OLDEST = 5.0
 _RARELY = 10.0  # times the fastest tag's interval
 _REPEATS = 0.05  # the share of rows that repeat a value, above which a tag is polled
-
 _FINEST, _COARSEST = 100, 5000  # steps a row and rows a step, on a clock of unknown unit
 
 
@@ -107,12 +106,16 @@ def resample(tags: Tags, options: DataOptions) -> Table:
     stretches = len(np.unique(np.cumsum(np.roll(ends, 1))[known]))
     table.notes += _notes(table, logging, stale, max(stretches - len(episodes), 0), silence)
     table.notes += _long_holds(tags, logging)
-    # Steps that most tags lack lie outside the log.
-    *others, brief = sorted(unknown, key=unknown.__getitem__)
-    usual = len(times) - (unknown[others[len(others) // 2]] if others else unknown[brief])
-    if (own_steps := len(times) - unknown[brief]) < usual / 2:
-        table.notes.append(BriefTagWarning.of(brief, own_steps, usual))
+    table.notes += _brief_tag(unknown, len(times))
     return table
+
+
+def _brief_tag(unknown: dict[str, int], steps: int) -> Iterator[BriefTagWarning]:
+    """`unknown` counts the steps that each tag lacks. Those that most lack lie outside the log."""
+    *others, brief = sorted(unknown, key=unknown.__getitem__)
+    usual = steps - unknown[others[len(others) // 2] if others else brief]
+    if (own := steps - unknown[brief]) < usual / 2:
+        yield BriefTagWarning.of(brief, own, usual)
 
 
 def _check_unit(tag: Table, period: float, usual: float) -> None:
@@ -156,9 +159,8 @@ def _find_logging(tags: Tags, options: DataOptions) -> dict[str, _Logging]:
         steps = sample_intervals(times)
         longer = float(np.quantile(steps, 0.9, method="lower")) if len(steps) else 0.0
         oldest = options.max_gap or max(_OLDEST * longer, options.period or 0)
-        found[key] = _Logging(
-            usuals[key], even, held, even or not (chosen or tag.on_change), oldest
-        )
+        doubtful = even or not (chosen or tag.on_change)
+        found[key] = _Logging(usuals[key], even, held, doubtful, oldest)
     return found
 
 

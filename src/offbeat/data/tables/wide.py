@@ -103,8 +103,9 @@ class _TableBuilder:
         self._used = {*self._parsers.uses, *roles.time, roles.episode}
         found = find_quality(first, options.quality or (), roles.values)
         if options.quality and not (roles.partial or any(one.given for one in found)):
-            raise InputError(
-                f"--quality {options.quality[0]!r} is about no used column. Leave it out."
+            raise NeedsOptionsError(
+                f"--quality {options.quality[0]!r} is about no used column. Leave it out.",
+                quality=None,
             )
         self._quality = [one for one in found if one.given or one.name not in self._used]
         decimal, names = options.decimal or "point", first.columns
@@ -161,9 +162,8 @@ class _TableBuilder:
         for name in self._parsers.uses:
             self._columns[name] = self._parsers.make(name, self._cells(sample, name), self._decimal)
         codes = {one.name: one.name for one in self._quality}
-        for key, name in (
-            codes | ({IDS: self._roles.episode} if self._roles.episode else {})
-        ).items():
+        codes |= {IDS: self._roles.episode} if self._roles.episode else {}
+        for key, name in codes.items():
             self._columns[key] = ColumnParser(name, "id", self._cells(sample, name), None)
         for clock in self._clocks:
             cells, zone = self._cells(sample, *clock), self._options.time_zone
@@ -197,9 +197,10 @@ class _TableBuilder:
         used = {*filter(None, self._used), *(name for clock in self._clocks for name in clock)}
         for one in self._quality:
             rows = bad_rows(one, columns.pop(one.name), values.pop(one.name), notes)
-            for name in one.judged if rows is not None else ():
-                table.declare_missing(name, np.flatnonzero(rows))  # type: ignore[arg-type]
+            if rows is not None:
                 used.add(one.name)
+                for name in one.judged:
+                    table.declare_missing(name, rows)
         self._add_times(table)
         notes += [*self._roles.notes, *parsing_notes(columns, self._names, used)]
         return table

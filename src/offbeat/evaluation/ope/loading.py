@@ -78,7 +78,8 @@ def for_layout(
         lacking.add("file_per_tag")
     lacking |= {"long"} if given.get("file_per_tag") else set()
     kept = {name: value for name, value in saved.items() if name not in lacking}
-    if not {"time", "file_per_tag"} & {*kept, *given}:
+    timed = {"time", "file_per_tag"}
+    if timed & saved.keys() and not timed & {*kept, *given}:
         if clock := find_clock(reader, given.get("decimal", "point")):
             return kept | {"time": [reader.columns[index] for index in clock]}
         return {name: value for name, value in kept.items() if name not in TIMED_OPTIONS}
