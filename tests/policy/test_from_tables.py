@@ -197,8 +197,7 @@ def test_rounding_makes_no_column_vary():
         np.resize(pair, 3000) for pair in ([0.3, 0.1 + 0.2], [21.7, np.float32(21.7)], [0, 5e-17])
     ]
     rows = np.column_stack(steady)
-    for epsilon in 0, 1e-3:
-        assert ObservationTransform.fit(Box((rows.shape[1],)), rows, epsilon).scale.min() == 1
+    assert ObservationTransform.fit(Box((rows.shape[1],)), rows).scale.min() == 1
     small = [1e8 + RNG.random(3000), 1e8 + RNG.integers(2, size=3000), 1e-15 * RNG.random(3000)]
     assert not constant_columns(np.column_stack([*small, np.arange(3000) == 2999])).any()
 

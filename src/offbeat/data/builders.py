@@ -10,6 +10,8 @@ from offbeat.data.limits import check_size
 from offbeat.data.raw_steps import RawSteps
 from offbeat.data.trees import Tree, map_tree, named_leaves, row_count
 
+_CHECKED_FROM = 1 << 16  # bytes; asking for the memory's size takes a system call
+
 
 class ArrayBuilder:
     """An array, or a tree of them, that grows in place."""
@@ -20,6 +22,12 @@ class ArrayBuilder:
         self._arrays: dict[str, np.ndarray] = {}
 
     def append(self, tree: Tree) -> None:
+        is_vector = isinstance(tree, np.ndarray) and tree.ndim == 1
+        if is_vector and (self._tree is None or np.ndim(self._arrays.get(self.name, 0)) == 1):
+            # A table appends to each of thousands of columns, for each chunk.
+            if self._tree is None:
+                self._tree, self._arrays = self.name, {self.name: tree[:0].copy()}
+            return self._store({self.name: tree}, len(tree))
         leaves = named_leaves(tree, self.name)
         if self._tree is None:
             names = iter(leaves)
@@ -29,12 +37,16 @@ class ArrayBuilder:
         before = {name: array.shape[1:] for name, array in self._arrays.items()}
         if shapes != before:
             raise InputError(f"the shapes here are {shapes}, but {before} before. Make them equal.")
-        stop = self.rows + row_count(**leaves)
+        self._store(leaves, row_count(**leaves))
+
+    def _store(self, leaves: Mapping[str, np.ndarray], rows: int) -> None:
+        stop = self.rows + rows
         for name, leaf in leaves.items():
             array = self._arrays[name]
             array = self._arrays[name] = array.astype(np.result_type(array, leaf), copy=False)
             if stop > len(array):
-                check_size(stop, stop * leaf[:1].nbytes)
+                if (size := stop * leaf[:1].nbytes) > _CHECKED_FROM:
+                    check_size(stop, size)
                 array.resize((stop + stop // 8, *array.shape[1:]), refcheck=False)
             array[self.rows : stop] = leaf
         self.rows = stop

@@ -30,7 +30,7 @@ def summarize(data: Episodes) -> dict[str, Any]:
         "warnings": find_warnings(data),
         "return_quartiles": None if returns is None else _quartiles(returns),
         "length_quartiles": _quartiles(data.episode_lengths),
-        "period": data.period,
+        **({"period": data.period} if data.period else {}),
         "columns": _columns(data),
     }
 

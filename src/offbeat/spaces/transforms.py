@@ -46,9 +46,11 @@ class ObservationTransform:
         ignore_offsets: bool = False,
     ) -> Self:
         mean, std = mean_and_std(rows)
+        if epsilon > 0:  # exactly as CORL does, whose weights assume it
+            return cls(space, mean, std + epsilon)
         # A column that never moved may move once deployed. Its own size keeps that input small.
         size = 1.0 if ignore_offsets else np.maximum(np.abs(mean), 1.0)
-        return cls(space, mean, np.where(constant_columns(rows), size, std + epsilon))
+        return cls(space, mean, np.where(constant_columns(rows), size, std))
 
     @cached_property
     def widths(self) -> tuple[int, ...]:

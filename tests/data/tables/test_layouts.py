@@ -169,3 +169,11 @@ def test_a_guess_that_fails_is_taken_back(cli, tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["Time,Temp,Valve,Quality", *rows]))
     command = cli("inspect", tmp_path / "a.csv", "--json").json["command"]
     assert command.endswith("a.csv --observations Temp --actions Valve")
+
+
+def test_hundreds_of_columns(load):
+    header, row = ",".join(["u", *(f"y{n}" for n in range(300))]), [f"{n}.5" for n in range(301)]
+    data = load([header, ",".join(row), ",".join(row[::-1])], observations="y*")
+    assert data.observations[:, [0, -1]].tolist() == [[1.5, 300.5], [299.5, 0.5]]
+    with pytest.raises(InputError, match=r"row 3, column 'y299': .* is infinite"):
+        load([header, ",".join(row), ",".join([*row[:-1], "inf"])], observations="y*")

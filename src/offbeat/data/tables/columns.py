@@ -155,6 +155,14 @@ class ColumnParser:
             self._refuse(cells, int(wrong.argmax()), locate, _NO_FLAG)
         self._builder.append(values)
 
+    @property
+    def takes_floats(self) -> bool:
+        """Whether finite floats need no further look, and can be given to `add_floats`."""
+        return self.use == "value" and self.is_plain and not self.declared.numbers
+
+    def add_floats(self, values: np.ndarray) -> None:
+        self._builder.append(values)
+
     def _note_causes(self, first: int, causes: np.ndarray | None, cause: int = 1) -> None:
         if causes is not None and causes.any():
             self._causes.append((first, (causes * cause).astype(np.uint8)))

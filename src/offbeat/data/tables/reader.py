@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     progress: float = 1.0  # the share of the file that has been read
 
     def column(self, index: int) -> pl.Series:
-        return self.frame[str(index)]
+        return self.frame.get_column(str(index))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Telling the rows of data from comments, summaries, footers and repeated headers."""
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
@@ -46,7 +47,10 @@ class RowFilter:
         if self._numeric_first:
             kept = [i for i in kept if not self._is_summary(rows[i][0], first + i, 0 in wanted)]
         data = [rows[index] for index in kept]
-        cells = {str(i): [row[i] if i < len(row) else None for row in data] for i in wanted}
+        columns = list(itertools.zip_longest(*data))
+        cells = {
+            str(i): list(columns[i]) if i < len(columns) else [None] * len(data) for i in wanted
+        }
         return Chunk(
             pl.DataFrame(cells, dict.fromkeys(cells, pl.String)), first + np.array(kept, np.int64)
         )

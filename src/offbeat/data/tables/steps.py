@@ -161,7 +161,7 @@ def _stack(
     width = len(_flat_names(table, names))
     limits.check_width("the table", width)
     stacked = np.empty((len(columns[0]), width))
-    for chunk in chunks(len(stacked), 8 * width):  # short chunks stay in the cache
+    for chunk in chunks(len(stacked), min(8 * width, 1000)):  # short chunks stay in the cache
         stacked[chunk] = np.column_stack([column[chunk] for column in columns])
     return stacked
 

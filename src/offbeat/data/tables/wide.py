@@ -36,7 +36,7 @@ from offbeat.data.tables.table import IDS, TIMES, Table
 from offbeat.data.tables.times import TIME_NAME, TimeParser, combine_date_and_time, trend
 from offbeat.data.tables.zones import refuse_mixed, to_utc
 
-_WIDEST_LONG = 20  # columns
+_WIDEST_LONG, _MANY_COLUMNS = 20, 100
 
 
 def read_wide(
@@ -181,11 +181,26 @@ class _TableBuilder:
         rows = self._files.rows.rows + len(chunk.rows)
         # The columns and the arrays that they are joined into exist side by side for a while.
         limits.check_size(rows, 16 * rows * sum(c.width or 1 for c in self._columns.values()))
-        for column in self._columns.values():
-            column.add(self._cells(chunk, column.name), self._decimal, locate)
+        done = self._add_floats(chunk) if len(self._columns) > _MANY_COLUMNS else ()
+        for key, column in self._columns.items():
+            if key not in done:
+                column.add(self._cells(chunk, column.name), self._decimal, locate)
         for clock, times in self._times.items():
             times.add(self._cells(chunk, *clock), self._decimal, locate)
         self._files.add(chunk)
+
+    def _add_floats(self, chunk: Chunk) -> set[str]:
+        """All at once, which is far quicker for many short columns. Returns those that it added."""
+        floats = {name for name, dtype in chunk.frame.schema.items() if dtype == pl.Float64}
+        chosen = [
+            k for k, c in self._columns.items() if c.takes_floats and str(self._at[k]) in floats
+        ]
+        block = chunk.frame[[str(self._at[key]) for key in chosen]].to_numpy()
+        if not chosen or np.isinf(block).any():
+            return set()
+        for key, values in zip(chosen, block.T, strict=True):
+            self._columns[key].add_floats(values)
+        return set(chosen)
 
     def build(self) -> Table:
         origins, notes, columns = self._files.origins(), self._files.notes(), self._columns
