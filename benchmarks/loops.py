@@ -97,19 +97,25 @@ class Plant(gym.Env):
         self.start()
         self.new_set_point()
         self.obs = np.concatenate([self.measure(), self.sp])
-        self.t, self.pi, self.past = -WARM_UP, PI(self), []
+        self.t, self.pi, self.past = -WARM_UP, self.controller(), []
         for _ in range(WARM_UP):
             seen = self.obs
             self.step(self.pi(seen))
             self.past.append((seen, self.u))
         return self.obs, {}
 
+    def controller(self):
+        return PI(self)
+
+    def possible(self, u):
+        return np.clip(u, self.low, self.high)
+
     def new_set_point(self):
         self.sp = self.draw(np.random.default_rng(0) if self.steady else self.np_random)
         self.hold = self.np_random.integers(*self.holds)
 
     def step(self, action):
-        self.u = np.clip(np.asarray(action, float), self.low, self.high)
+        self.u = self.possible(np.asarray(action, float))
         self.d = 0.995 * self.d + np.sqrt(1 - 0.995**2) * self.np_random.normal(size=2)
         self.advance(self.u, self.d + self.load)
         before = self.obs
@@ -286,6 +292,38 @@ class Room(Plant):
         return [self.air + noise[0], self.outside + noise[1], price]
 
 
+class Cooler(Plant):
+    """A tank that an on/off chiller cools and a slow valve heats. Unmeasured: the heat load.
+
+    The chiller follows a thermostat with hysteresis, and the valve a PI.
+    """
+
+    names, acts, cv, dt, scale = ["T", "SP"], ["Chiller", "Steam"], [0], 30, 1
+    low, high, bias, kc, ti, pair = [0, 0], [1, 100], [0, 50], [0, 4], [1, 30], [0, 0]
+    band = 1.5
+
+    def draw(self, rng):
+        return np.round([rng.uniform(16, 26)], 0)
+
+    def start(self):
+        self.x, self.coil, self.jacket = 21.0, 0.5, 50.0
+
+    def controller(self):
+        return Thermostat(self)
+
+    def advance(self, u, d):
+        self.x += (21 + 2 * d[0] - 18 * (self.coil - 0.5) + 0.14 * (self.jacket - 50) - self.x) / 25
+        self.coil += (u[0] - self.coil) / 3
+        self.jacket += (u[1] - self.jacket) / 4
+
+    def measure(self):
+        return [self.x + self.np_random.normal(0, 0.05)]
+
+    def possible(self, u):
+        return np.r_[np.round(np.clip(u[0], 0, 1)), np.clip(u[1], 0, 100)]
+
+
+MIXED_PLANTS = {"cooler": Cooler}
 PLANTS = {
     "cstr": CSTR,
     "tclab": TCLab,
@@ -310,6 +348,17 @@ class PI:
         return np.clip(self.integral + move, env.low, env.high)
 
 
+class Thermostat(PI):
+    """The first action is on above the band and off below it. The others follow the PI."""
+
+    on = 0
+
+    def __call__(self, obs):
+        error = obs[0] - obs[-1]
+        self.on = int(error > 0) if abs(error) > self.env.band else self.on
+        return np.r_[self.on, super().__call__(obs)[1:]]
+
+
 def write_log(plant, path, episodes=60, seed=0, dither=0.005, operator=0.004, steady=False):
     """The PI, with `dither` as a share of the range, and now and then an output held by hand."""
     env, now = plant(steady=steady), datetime.datetime(2026, 3, 2, 6)
@@ -327,7 +376,7 @@ def write_log(plant, path, episodes=60, seed=0, dither=0.005, operator=0.004, st
                     )
                 if not manual:
                     u = env.pi(obs) + dither * span * rng.normal(size=span.shape)
-                u = np.clip(u, env.low, env.high)
+                u = env.possible(u)
                 out.writerow(
                     [
                         now.isoformat(" "),
@@ -342,7 +391,7 @@ def write_log(plant, path, episodes=60, seed=0, dither=0.005, operator=0.004, st
 
 
 def run(plant, who, episodes=20, seed=10_000, load=0.0):
-    """The mean error, the mean move, and each reading's highest value.
+    """The error, the move of each action and the observations, in each step of each episode.
 
     `who` is 'pi', 'pi*GAIN', 'pi*GAIN/INTEGRAL_TIME' or a policy's path.
     A policy first watches the PI's last steps, as it would before taking over a running plant.
@@ -372,18 +421,18 @@ def run(plant, who, episodes=20, seed=10_000, load=0.0):
         ):
             act(np.array([seen for seen, _ in step]))
             policy.applied(np.array([u for _, u in step]))
-    errors, moves, peaks = [], [], obs.max(axis=0)
+    errors, moves, seen = [], [], [obs]
     for _ in range(STEPS):
         last = np.array([env.u for env in envs])
         results = [env.step(u) for env, u in zip(envs, act(obs), strict=False)]
         obs = np.array([result[0] for result in results])
         errors.append([-result[1] for result in results])
         moves.append(np.abs([env.u for env in envs] - last) / (envs[0].high - envs[0].low))
-        peaks = np.maximum(peaks, obs.max(axis=0))
-    return np.mean(errors), np.mean(moves), peaks
+        seen.append(obs)
+    return np.array(errors), np.array(moves), np.array(seen)
 
 
-def main(plants=PLANTS):
+def main(plants=PLANTS | MIXED_PLANTS):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -410,8 +459,16 @@ def main(plants=PLANTS):
     else:
         base, scores = run(plants[plant], "pi", **options), []
         for who in paths:
-            error, move, peaks = run(plants[plant], who, **options)
-            scores.append({"error": error / base[0], "travel": move / base[1], "peaks": [*peaks]})
+            errors, moves, seen = run(plants[plant], who, **options)
+            peaks = seen.max(axis=(0, 1))
+            scores.append(
+                {
+                    "error": errors.mean() / base[0].mean(),
+                    "travel": moves.mean() / base[1].mean(),
+                    "travels": [*moves.mean(axis=(0, 1)) / base[1].mean(axis=(0, 1))],
+                    "peaks": [*peaks],
+                }
+            )
             ratios = "error {error:.2f} × the PI's, travel {travel:.2f} ×".format(**scores[-1])
             print(f"{who}: {ratios}, peaks {peaks.round(2)}")
         if as_json:

@@ -5,8 +5,9 @@ import numpy as np
 from offbeat import Dataset, Policy
 from offbeat.policy.actors import ContinuousActor, DiscreteActor
 from offbeat.policy.params import PolicyParams
+from offbeat.spaces.action_transforms import action_transform
 from offbeat.spaces.kinds import Box, discrete
-from offbeat.spaces.transforms import ObservationTransform, action_transform
+from offbeat.spaces.transforms import ObservationTransform
 
 STATES, SLIP = 5, 0.2
 REWARDS = np.array([0.5, 0.5, 1, 2, 4])

@@ -10,9 +10,10 @@ import offbeat
 from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.spaces.action_transforms import ContinuousActionTransform
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ObservationTransform
 
 GAIN, POLE, WEATHER_GAIN = 0.5, 0.8, 0.4  # the time constant is 4.5 steps
 KC, TI = 0.6, 6

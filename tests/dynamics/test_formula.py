@@ -10,7 +10,7 @@ import offbeat
 from offbeat.data.dataset import episodes_of
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula, around
-from offbeat.dynamics.gradients import formula_rewards
+from offbeat.dynamics.gradients import formula_values
 from offbeat.dynamics.trajectories import Trajectories
 
 
@@ -29,7 +29,7 @@ def on_device(reward):
     logs = logs_with(reward)
     rows, formula = np.flatnonzero(logs.known), RewardFormula.of(logs)
     steps = tuple(jnp.asarray(part, jnp.float32) for part in around(logs, rows))
-    rewards, pullback = jax.vjp(lambda parts: formula_rewards(formula, parts, -9.0), steps)
+    rewards, pullback = jax.vjp(lambda parts: formula_values(formula, parts, -9.0), steps)
     slopes = pullback(jnp.ones(len(rows)))[0]
     return logs, rows, rewards, [dict(zip(logs.names, part.T, strict=True)) for part in slopes]
 

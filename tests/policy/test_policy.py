@@ -11,8 +11,9 @@ from offbeat.base import store
 from offbeat.policy.actors import ContinuousActor
 from offbeat.policy.params import PolicyParams
 from offbeat.spaces import kinds
+from offbeat.spaces.action_transforms import ContinuousActionTransform
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ObservationTransform
 
 PLAIN = ObservationTransform(Box((2,)), np.array([100.0, 0]), np.array([10.0, 1]))
 

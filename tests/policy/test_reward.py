@@ -30,8 +30,9 @@ from offbeat.base.store import under
 from offbeat.learner.algorithm import Spec
 from offbeat.policy.reward import Reward, RewardParams
 from offbeat.runs.checkpoints import load_latest
+from offbeat.spaces.action_transforms import ContinuousActionTransform
 from offbeat.spaces.kinds import Box
-from offbeat.spaces.transforms import ContinuousActionTransform, ObservationTransform
+from offbeat.spaces.transforms import ObservationTransform
 
 LEARNING = {"hidden": (32, 32), "batch_size": 64, "discount": 0.8, "tau": 0.02}
 QUICK = {"discriminator_lr": 1e-3, "discriminator_delay": 1}

@@ -5,7 +5,8 @@ from offbeat.learner.algorithm import Algorithm
 EXAMPLE = "IQL"
 FOR_DATA_WITHOUT_REWARDS = "bc or airl"
 FOR_DATA_WITHOUT_TRANSITIONS = "bc"
-FOR_HIDDEN_STATE = "dpc"
+FOR_HIDDEN_STATE = FOR_LIMITS = "dpc"
+FOR_MIXED_ACTIONS = "bc, iql or dpc on logs, or decqn or revalued with --bins N"
 
 
 def for_continuous_actions(has_data: bool) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, PRNGKeyArray, Scalar
 
@@ -14,16 +15,18 @@ from offbeat.base.settings import setting
 from offbeat.learner.algorithm import ActorAlgorithm, Spec
 from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
-from offbeat.nn.actors import TanhActor, without_spread_outputs
+from offbeat.nn.actors import TanhActor, TanhCategoricalActor, without_spread_outputs
 from offbeat.nn.discrete import CategoricalActor
 from offbeat.replay.transition import Transition
+
+CloningActor = TanhActor | CategoricalActor | TanhCategoricalActor
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cloning(ActorAlgorithm):
     """The actor that BC and IQL share."""
 
-    discrete = True
+    discrete = mixed = True
     _actor_architecture = ("hidden", "deterministic")
 
     deterministic: bool = setting(
@@ -42,8 +45,11 @@ class Cloning(ActorAlgorithm):
     def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
         return without_spread_outputs(weights, action_size)
 
-    def init_actor(self, key: PRNGKeyArray, spec: Spec) -> TanhActor | CategoricalActor:
+    def init_actor(self, key: PRNGKeyArray, spec: Spec) -> CloningActor:
         net = spec.mlp(key, (spec.observation_size, *self.widths(spec), spec.actions.width))
+        if spec.heads and (size := spec.actions.continuous):
+            log_std = None if self.deterministic else jnp.zeros(size)
+            return TanhCategoricalActor(net, log_std, spec.heads)
         if spec.heads:
             return CategoricalActor(net, spec.heads)
         return TanhActor.of(net, gaussian=not self.deterministic)
@@ -66,7 +72,7 @@ class BC(Imitation, Cloning):
         return State.init({"actor": self.init_actor(key, spec)}, spec.steps)
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        def loss(actor: TanhActor | CategoricalActor) -> Scalar:
+        def loss(actor: CloningActor) -> Scalar:
             costs = actor.cloning_cost(batch.observations, batch.actions, self.actor_dropout, key)
             return costs.mean()
 

@@ -21,9 +21,9 @@ from offbeat.nn.mlp import MLP
 from offbeat.policy.actors import DiscreteActor
 from offbeat.policy.params import Actor
 from offbeat.replay.transition import Transition
+from offbeat.spaces.action_transforms import binned
 from offbeat.spaces.actions import Heads
 from offbeat.spaces.kinds import Box, Discrete
-from offbeat.spaces.transforms import binned
 
 
 @dataclass(frozen=True, kw_only=True)

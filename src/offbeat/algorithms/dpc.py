@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
+from offbeat.algorithms.dpc_costs import score_function, step_costs
 from offbeat.base.settings import setting
 from offbeat.dynamics.rollouts import Rollouts
 from offbeat.learner.algorithm import ActorAlgorithm, Spec
@@ -18,10 +19,14 @@ from offbeat.learner.metrics import Metrics
 from offbeat.learner.state import State
 from offbeat.nn.ops import JAX
 from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.spaces.actions import Heads
 
 GRADIENT_NORM = 1.0
-DISAGREEMENT, EXTRAPOLATION = 0.1, 10.0  # the weights of the two penalties for leaving the logs
-MULTIPLIER_RATE = 0.01
+DISAGREEMENT = 0.1  # the weight of its penalty
+MULTIPLIER_RATE, LARGEST_MULTIPLIER = 0.01, 300
+PAST_MARGIN = 0.005  # the share of the steps that may lie past a limit's margin
+SWITCHING = 0.85  # the share of the travel budget that training aims at for a discrete action
+COLDEST = 0.25  # the last noise on discrete actions, as a share of the first
 
 
 class Basis(eqx.Module):
@@ -38,6 +43,14 @@ class Basis(eqx.Module):
     move: Float[Array, "action"]  # the usual size of a change
     present: Float[Array, "stacked action"]  # the last action plus the present controller's change
     present_bias: Float[Array, "action"]
+
+
+class Outputs(eqx.Module):
+    """From a value for each action to the continuous ones, and then a score for each choice."""
+
+    weight: Float[Array, "action width"]
+    bias: Float[Array, "width"]
+    heads: Heads = eqx.field(static=True)
 
 
 def control_law(actor: ResidualMLP, basis: Basis, xp: ModuleType) -> ResidualMLP:
@@ -63,6 +76,7 @@ class DPC(ActorAlgorithm):
     """Differentiable predictive control: improve the present controller through a plant model."""
 
     name = "dpc"
+    discrete = mixed = True
     _regime = "model"
     _usual_steps = 1000
     _steadying_advice = "a lower --actor-lr or --horizon"
@@ -70,7 +84,7 @@ class DPC(ActorAlgorithm):
     travel: float | None = setting(
         1.5,
         "The budget for the actuators' movement, as a multiple of the present controller's. "
-        "none lifts it.",
+        "Each discrete action has one of its own. none lifts it.",
         above=0,
     )
     horizon: int | None = setting(
@@ -114,59 +128,67 @@ class DPC(ActorAlgorithm):
             "basis": Basis(*map(jnp.zeros, shapes)),
             "multiplier": jnp.zeros(()),
         }
+        if spec.heads:
+            weight = jnp.zeros((actions, spec.actions.width))
+            networks["outputs"] = Outputs(weight, jnp.zeros(spec.actions.width), spec.heads)
+            networks["switch_multipliers"] = jnp.zeros(actions)
+        if spec.limits:
+            networks["log_limit_multipliers"] = jnp.zeros(spec.limits)
         return State.init(networks, spec.steps)
 
     def update(self, state: State, batch: Any, key: PRNGKeyArray) -> tuple[State, Metrics]:
         assert isinstance(batch, Rollouts)
-        plant, multiplier = batch.plant, state.networks["multiplier"]
-        low, high = plant.limits[:, -len(state.networks["basis"].move) :]
-        ordinary = batch.ordinary / jnp.maximum(batch.ordinary.sum(), 1)
+        plant, networks = batch.plant, state.networks
+        low, high = plant.limits[:, -len(networks["basis"].move) :]
+        # The deployed policy has no noise, so training ends with little.
+        cooling = COLDEST ** jnp.minimum(state.step / jnp.maximum(state.steps, 1), 1)
 
         def loss(actor: ResidualMLP) -> tuple[Scalar, dict[str, Array]]:
-            law = control_law(actor, state.networks["basis"], jnp)
+            law = control_law(actor, networks["basis"], jnp)
             law = law.after(plant.to_policy, plant.policy_offset).scaled(
                 (high - low) / 2, bias=(high + low) / 2
             )
-            rows, disagreement = batch.run(lambda windows: law(windows, JAX))
-            rewards, alive = plant.rewards(rows)
-            reward = (alive * rewards).mean()
-
-            moves = (
-                jnp.diff(rows[:-1, ..., -len(low) :], axis=0)
-                / jnp.maximum(high - low, 1e-9)[None, None, None]
-            )
-            travel = (jnp.abs(moves).mean(axis=-1) * ordinary).sum() / plant.travel
-            least, most = plant.region[:, None, None, None]
-            outside = jnp.abs(rows - jnp.clip(rows, least, most))[1:-1]
-            # A load calls for other actions than the logs', so only the readings count there.
-            outside = (alive * outside[..., : -len(low)].sum(axis=-1)).mean() + (
-                alive * outside[..., -len(low) :].sum(axis=-1) * ordinary
-            ).sum()
-            doubt = (alive[::4] * jnp.log1p(disagreement)).mean()
-            cost = DISAGREEMENT * doubt + EXTRAPOLATION * outside + multiplier * travel
-            total = cost - reward / plant.reward_spread
-            return total, {
-                "actor_loss": total,
-                "reward_per_step": reward,
-                "travel": travel,
-                "disagreement": doubt,
+            played = batch.run(lambda windows: law(windows, JAX), cooling)
+            costs, metrics = step_costs(batch, played, networks)
+            total = costs.sum() + DISAGREEMENT * metrics["disagreement"]
+            if played.log_probabilities is None:
+                return total, metrics | {"actor_loss": total}
+            return total + score_function(costs, played.log_probabilities), metrics | {
+                "actor_loss": total
             }
 
-        gradient, metrics = jax.grad(loss, has_aux=True)(state.networks["actor"])
+        gradient, metrics = jax.grad(loss, has_aux=True)(networks["actor"])
         # A rollout that runs away can overflow the gradient, which says nothing about the others.
         finite = jnp.isfinite(sum(jnp.square(leaf).sum() for leaf in jax.tree.leaves(gradient)))
         gradient = jax.tree.map(lambda leaf: jnp.where(finite, leaf, 0), gradient)
         state = self.step_actor(state, gradient, GRADIENT_NORM)
-        if self.travel is not None:  # dual ascent on the budget
+        networks = state.networks | self._dual_ascent(networks, metrics)
+        # The log takes the worst switch, and the worst limit.
+        metrics = {name: value.max() for name, value in metrics.items()}
+        metrics["travel_multiplier"] = networks["multiplier"]
+        return dataclasses.replace(state, networks=networks), metrics
+
+    def _dual_ascent(self, networks: dict[str, Any], metrics: dict[str, Array]) -> dict[str, Array]:
+        """Each multiplier rises while its constraint is broken, and otherwise falls."""
+        moved = {}
+        if self.travel is not None:
             excess = jnp.minimum(metrics["travel"] / self.travel - 1, 1)
-            multiplier = jnp.maximum(multiplier + MULTIPLIER_RATE * excess, 0)
-            state = dataclasses.replace(
-                state, networks={**state.networks, "multiplier": multiplier}
-            )
-        return state, metrics | {"travel_multiplier": multiplier}
+            moved["multiplier"] = jnp.maximum(networks["multiplier"] + MULTIPLIER_RATE * excess, 0)
+        if self.travel is not None and "switching" in metrics:
+            excess = jnp.minimum(metrics["switching"] / (SWITCHING * self.travel) - 1, 1)
+            raised = networks["switch_multipliers"] + MULTIPLIER_RATE * excess
+            moved["switch_multipliers"] = jnp.maximum(raised, 0)
+        if "past_margin" in metrics:
+            excess = jnp.minimum(metrics["past_margin"] / PAST_MARGIN - 1, 1)
+            raised = networks["log_limit_multipliers"] + MULTIPLIER_RATE * excess
+            moved["log_limit_multipliers"] = jnp.clip(raised, 0, np.log(LARGEST_MULTIPLIER))
+        return moved
 
     def policy(self, state: State) -> IncrementalActor:
         parts = state.networks["actor"], state.networks["basis"]
         actor, basis = jax.tree.map(lambda array: np.asarray(array, float), parts)
         law = control_law(actor, basis, np).after(basis.from_inputs, np.zeros(len(basis.features)))
-        return IncrementalActor(law.astype(np.float32))
+        if (outputs := state.networks.get("outputs")) is None:
+            return IncrementalActor(law.astype(np.float32))
+        law = law.before(np.asarray(outputs.weight), np.asarray(outputs.bias))
+        return IncrementalActor(law.astype(np.float32), outputs.heads)

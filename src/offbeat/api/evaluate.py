@@ -51,6 +51,7 @@ def evaluate(  # type: ignore[misc]
     batch_size: int = EstimateSettings.batch_size,
     model: PathLike | None = None,
     exogenous: str | Sequence[str] | None = None,
+    keep: str | Sequence[str] | None = None,
     progress: bool = True,
 ) -> Evaluation | Estimate:
     """Run a policy (or a policy file, or a run folder's) in `env`, or judge it from `data`.
@@ -59,7 +60,7 @@ def evaluate(  # type: ignore[misc]
     adapts, it is a meta-test: `episodes` in a row on each of that many held-out tasks of a family.
 
     Args:
-        env: a Gymnasium id or a factory. The result is an `Evaluation`.
+        env: a Gymnasium id, a plant model or a factory. The result is an `Evaluation`.
         data: a dataset, or anything that `load_dataset` reads. The result is an `Estimate`,
             which a run folder keeps for its report.
         progress: show an estimate's progress on standard error.

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
 from offbeat.base import store
 from offbeat.base.errors import InputError, listing
 from offbeat.base.files import PathLike, as_path
@@ -14,6 +16,7 @@ from offbeat.data.checks import FixedRuleWarning, NoRewardsWarning, find_warning
 from offbeat.data.dataset import Dataset, episodes_of, load_dataset
 from offbeat.data.episodes import Episodes
 from offbeat.dynamics.diagnosis import Diagnosis
+from offbeat.dynamics.env import ModelEnv
 from offbeat.dynamics.identification import fit
 from offbeat.dynamics.model import FittedModel, read_model
 from offbeat.dynamics.settings import MODEL_FILE, FitSettings, ModelSettings
@@ -43,6 +46,15 @@ class PlantModel:
     def summary(self) -> dict[str, Any]:
         """What `offbeat model --json` prints."""
         return self._fitted.summary
+
+    def env(self, steps: int | None = None, held_out: bool = False) -> gym.Env:
+        """The model as a Gymnasium environment in the plant's units, which is a task family too.
+
+        Args:
+            steps: the length of an episode. By default it is 200, or less for short logs.
+            held_out: take the members and logged segments that training leaves alone.
+        """
+        return ModelEnv(self._fitted, steps, held_out)
 
     def save(self, folder: PathLike) -> None:
         """Write the model, with a copy of its logs, to `folder`/model.safetensors."""
@@ -117,7 +129,8 @@ def fit_and_store(data: Episodes, place: Path | None, values: Mapping[str, Any])
         model = fit(diagnosis, settings)
         options = data.recipe.options.changes() if data.recipe else {}
         options.pop("history", None)
-        model.provenance.update(settings=settings.to_dict(), options=options)
+        files = [Path(path).name for path in (data.recipe.paths if data.recipe else ())]
+        model.provenance.update(settings=settings.to_dict(), options=options, files=files)
         if place:
             model.save(place)
             model_page(str(place), model).write(place / folder.REPORT_FILE)

@@ -35,7 +35,7 @@ class ProgressBar:
         if self._bar:
             self._bar.stop()
 
-    def update(self, step: int, return_mean: float | None = None) -> None:
+    def update(self, step: int, return_mean: float | None = None, in_model: bool = False) -> None:
         now = time.monotonic()
         if return_mean is not None:
             self._return_mean = return_mean
@@ -44,7 +44,7 @@ class ProgressBar:
         left = timedelta(seconds=round((self._steps - step) / rate) if rate else 0)
         text = f"{step:,}/{self._steps:,} {self._unit}, {rate:,.0f}/s, {left} left"
         if self._return_mean is not None:
-            text += f", return {self._return_mean:,.1f}"
+            text += f", return {self._return_mean:,.1f}" + " in the model" * in_model
         due = now - self._printed >= SECONDS_BETWEEN_LINES
         if self._bar:
             self._bar.update(self._task, completed=step, description=text)

@@ -31,7 +31,7 @@ def run(arguments: list[str]) -> None:
         {
             "episodes": f"{result.episodes:,}",
             "steps": f"{result.steps:,}",
-            "return": f"mean {number(result.return_mean)}",
+            "return" + " in the model" * result.in_model: f"mean {number(result.return_mean)}",
             "dataset": result.path,
         }
     )

@@ -10,16 +10,22 @@ from offbeat.cli.output import print_json, print_paragraph, print_table
 from offbeat.cli.summary import forecast_rows
 from offbeat.data.options import DataOptions
 from offbeat.evaluation.ope.results import Estimate, EstimateSettings
-from offbeat.evaluation.rollout import Evaluation, RolloutSettings
+from offbeat.evaluation.rollout import IN_MODEL, Evaluation, RolloutSettings
 from offbeat.policy.load import load_policy
 from offbeat.policy.policy import Policy
 from offbeat.runs.config import RunSettings
+
+_ONLY_IF_SET = "adaptation", "in_model", "limits"
 
 
 def make_parser() -> Parser:
     parser = Parser("evaluate", "Run a policy in a simulator, or evaluate it off-policy on logs.")
     parser.add_argument("policy", metavar="POLICY", help="A policy file, checkpoint or run folder.")
-    parser.add_argument("--env", metavar="ID", help="The simulator: a Gymnasium id, or MODULE:ID.")
+    parser.add_argument(
+        "--env",
+        metavar="ID",
+        help="The simulator: a Gymnasium id, MODULE:ID, or a plant model's folder.",
+    )
     parser.add_json()
     parser.add_settings("rollouts, with --env", RolloutSettings.fields())
     logs = {"data": RunSettings.fields()["data"]}
@@ -38,7 +44,7 @@ def run(arguments: list[str]) -> None:
 
     result = measure(values["policy"], values.get("env"), values.get("data"), values)
     if values["json"]:
-        print_json({k: v for k, v in vars(result).items() if k != "adaptation" or v})
+        print_json({k: v for k, v in vars(result).items() if k not in _ONLY_IF_SET or v})
     elif isinstance(result, Estimate):
         _print_estimate(result)
     else:
@@ -50,16 +56,20 @@ def _print_rollouts(result: Evaluation, policy: Policy, settings: RolloutSetting
     if result.adaptation:
         tasks = count(len(result.returns), "held-out task")
         played, label = f"{len(result.adaptation):,} on each of {tasks}", "last return"
+    label += " in the model" * result.in_model
+    logged = None if result.in_model else policy.provenance.get("data", {}).get("return_mean")
     print_table(
         {
             "episodes": f"{played}, from seed {settings.seed}",
             "return by episode": numbers(result.adaptation),
             label: f"{number(result.return_mean)} ± {number(result.return_std)}",
             "D4RL score": number(result.normalized_score),
-            "logs' return": number(policy.provenance.get("data", {}).get("return_mean")),
+            "logs' return": number(logged),
             "video": settings.video,
         }
     )
+    if result.in_model:
+        print_paragraph(IN_MODEL)
 
 
 def _print_estimate(result: Estimate) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from offbeat.base.formatting import number, numbers
 from offbeat.cli.output import print_json, print_paragraph, print_table
+from offbeat.evaluation.ope.limits import limit_rows
+from offbeat.evaluation.rollout import IN_MODEL
 from offbeat.policy.io import POLICY_FILE
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import BEST
@@ -19,7 +21,8 @@ def print_summary(run: Run, as_json: bool) -> None:
     updates, rate = summary.get("updates", summary["steps"]), summary["updates_per_second"]
     trained = f"{summary['algorithm']}, {updates:,} updates"
     if summary.get("env_steps"):
-        trained += f" and {summary['env_steps']:,} steps in the simulator"
+        simulator = "plant model" if summary.get("in_model") else "simulator"
+        trained += f" and {summary['env_steps']:,} steps in the {simulator}"
         rate = summary["env_steps_per_second"]
     if summary["steps"]:
         trained += f" at {rate:,.0f} a second on {summary['device']}"
@@ -33,17 +36,20 @@ def print_summary(run: Run, as_json: bool) -> None:
             f"in {run.path / CHECKPOINTS / BEST}"
         )
     measured = summary["return_mean"] is not None or not forecast
+    in_model = summary.get("in_model", False)
+    where = " in the model" * in_model
+    logged = summary["logged_return_mean"] if measured and not in_model else None
     accuracy = summary.get("skill_accuracy")
     print_table(
         {
             "trained": trained,
             **forecast,
-            "logs' return": number(summary["logged_return_mean"]) if measured else None,
-            "policy's return": policy_return if measured else None,
-            "by episode": numbers(summary.get("adaptation")),
+            "logs' return": number(logged),
+            f"policy's return{where}": policy_return if measured else None,
+            f"by episode{where}": numbers(summary.get("adaptation")),
             "skills told apart": None if accuracy is None else f"{accuracy:.0%} of the time",
             "D4RL score": number(summary["normalized_score"]),
-            "best evaluation": best,
+            f"best evaluation{where}": best,
             "policy": run.path / POLICY_FILE,
             "reward": reward if (reward := run.path / REWARD_FILE).exists() else None,
             "report": page if (page := run.path / REPORT_FILE).exists() else None,
@@ -51,6 +57,8 @@ def print_summary(run: Run, as_json: bool) -> None:
     )
     if forecast:
         print_paragraph(summary["reason"])
+    elif in_model and summary["return_mean"] is not None:
+        print_paragraph(IN_MODEL)
 
 
 def forecast_rows(estimate: Mapping[str, Any]) -> dict[str, object]:
@@ -63,4 +71,5 @@ def forecast_rows(estimate: Mapping[str, Any]) -> dict[str, object]:
     return rows | {
         "reward a step": f"{reward} (the present controller: {present})",
         "travel": None if travel is None else f"{travel:.2f} times the present controller's",
+        **limit_rows(estimate.get("limits")),
     }

@@ -11,8 +11,8 @@ from offbeat.data.options import DataOptions
 from offbeat.data.subsets import shift_rewards
 from offbeat.data.validation import MOST_INFERRED_CHOICES, check_choices, logged_choices
 from offbeat.envs.info import EnvInfo
-from offbeat.spaces.kinds import Box, Discrete, covers
-from offbeat.spaces.transforms import ContinuousActionTransform
+from offbeat.spaces.action_transforms import ContinuousActionTransform
+from offbeat.spaces.kinds import Box, Discrete, Mixed, action_space, column_choices, covers
 
 # The formats that record episodes, but not how they ended.
 STABLE_BASELINES, AIRL_ARRAY = _WITHOUT_END_FLAGS = "stable-baselines-npz", "airl-npy"
@@ -27,7 +27,7 @@ def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes
     if env:
         data = _apply_env_spaces(data, env, bounds_given=options.action_bounds is not None)
     if options.action_bounds:
-        data = _apply_action_bounds(data, options.action_bounds)
+        data = _apply_action_bounds(data, options)
     if options.normalized_actions:
         data = _denormalize_actions(data)
     if options.action_type:
@@ -36,7 +36,8 @@ def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes
     if isinstance(space, Box) and not space.bounded:
         seen = data.actions.min(axis=0), data.actions.max(axis=0)
         known = space.ends.reshape(2, -1)  # NaN where there are no bounds
-        filled = Box(space.shape, *map(tuple, np.where(np.isfinite(known), known, seen).tolist()))
+        low, high = map(tuple, np.where(np.isfinite(known), known, seen).tolist())
+        filled = dataclasses.replace(space, low=low, high=high)
         data = dataclasses.replace(data, action_space=filled, action_source="data")
     limit = options.time_limit or data.time_limit
     if env and not limit:
@@ -51,10 +52,10 @@ def adapt(data: Episodes, options: DataOptions, env: EnvInfo | None) -> Episodes
 
 
 def _apply_env_spaces(data: Episodes, env: EnvInfo, bounds_given: bool) -> Episodes:
-    env.refuse_labels(data.labels, "the data")
-    if formulas := data.origin.formulas:
+    env.check_columns(data.observation_names, data.action_names, data.labels, "the data")
+    if formulas := data.origin.formulas.keys() - env.formulas:
         raise InputError(
-            f"the data's observations have the formula {next(iter(formulas))!r}, which "
+            f"the data's observations have the formula {min(formulas)!r}, which "
             f"{env.name} does not compute. Name the columns themselves, or leave --env out: "
             "offbeat evaluate can still run the policy there."
         )
@@ -64,7 +65,9 @@ def _apply_env_spaces(data: Episodes, env: EnvInfo, bounds_given: bool) -> Episo
         raise InputError(f"{env.name} has discrete actions. Leave --action-bounds out.")
     # A few settings of a continuous actuator, which the user has asked to choose among.
     picked = data.action_source == "flag" and isinstance(ours, Discrete) and isinstance(theirs, Box)
-    if data.action_source != "data" and type(ours) is not type(theirs) and not picked:
+    # What is discrete in a mix may be only a guess, and the environment's choices are checked.
+    guessed = data.action_source == "data" or isinstance(ours, Mixed) or isinstance(theirs, Mixed)
+    if type(ours) is not type(theirs) and not (picked or guessed):
         raise InputError(
             f"the data does not fit {env.name}: its actions are {ours}, and the environment's "
             f"are {theirs}. Check --env."
@@ -76,42 +79,67 @@ def _apply_env_spaces(data: Episodes, env: EnvInfo, bounds_given: bool) -> Episo
     data = dataclasses.replace(data, observation_space=space, observation_source="environment")
     unbounded = isinstance(theirs, Box) and not theirs.bounded
     keeps_bounds = data.action_source == "flag" or (data.action_source == "file" and unbounded)
-    if picked or (isinstance(ours, Box) and keeps_bounds):
-        return dataclasses.replace(data, action_space=dataclasses.replace(ours, shape=theirs.shape))
+    if picked or (isinstance(ours, Box) and isinstance(theirs, Box) and keeps_bounds):
+        choices = column_choices(ours if picked else theirs)
+        return dataclasses.replace(data, action_space=action_space(choices, ours.ends, theirs))
     return dataclasses.replace(data, action_space=theirs, action_source="environment")
 
 
-def _apply_action_bounds(data: Episodes, bounds: tuple[float, ...]) -> Episodes:
-    space = data.action_space
+def _apply_action_bounds(data: Episodes, options: DataOptions) -> Episodes:
+    space, bounds = data.action_space, options.action_bounds or ()
     if isinstance(space, Discrete) and data.action_source != "data":
         raise InputError(
             f"the actions are {space}, which has no bounds. Leave --action-bounds out."
         )
-    return dataclasses.replace(data, action_space=with_bounds(space, bounds), action_source="flag")
+    guessed = data.action_source == "data" and not options.categorical
+    if options.action_type == "continuous" and isinstance(space, Mixed):
+        space = _all_continuous(data)
+    bounded = with_bounds(space, bounds, guessed)
+    return dataclasses.replace(data, action_space=bounded, action_source="flag")
 
 
-def with_bounds(space: Box | Discrete, bounds: tuple[float, ...]) -> Box:
-    """A box of the same shape, with the pairs of `--action-bounds`."""
-    if len(bounds) not in (2, 2 * space.size):
+def with_bounds(
+    space: Box | Discrete, bounds: tuple[float, ...], guessed: bool = False
+) -> Box | Discrete:
+    """A box of the same shape, with the pairs of `--action-bounds`.
+
+    In a mix, the discrete entries may go without. One that was only `guessed` to be discrete is
+    continuous after all if it looks like a step test within its pair.
+    """
+    choices = list(space.choices) if isinstance(space, Mixed) else [()] * space.size
+    free = [column for column, own in enumerate(choices) if not own]
+    if len(bounds) not in (2, 2 * len(free), 2 * space.size):
         raise InputError(
             f"--action-bounds has {len(bounds) // 2} pairs, but an action has "
             f"{count(space.size, 'dimension')}. Give one pair, or a pair for each."
         )
-    shape = space.shape if isinstance(space, Box) else space.shape or (1,)
-    pairs = np.broadcast_to(np.reshape(bounds, (-1, 2)), (space.size, 2))
-    return Box(shape, tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
+    pairs = np.full((space.size, 2), np.nan)
+    pairs[slice(None) if len(bounds) in (2, 2 * space.size) else free] = np.reshape(bounds, (-1, 2))
+    for column, (own, (low, high)) in enumerate(zip(choices, pairs, strict=True)):
+        inside = own and low <= own[0] and own[-1] <= high
+        if guessed and inside and own not in ((low, high), tuple(range(len(own)))):
+            choices[column] = ()
+    return action_space(choices, pairs.T, like=space)
+
+
+def _all_continuous(data: Episodes) -> Box:
+    space = data.action_space
+    if labelled := data.labels.keys() & set(data.action_names or ()):
+        raise InputError(f"{min(labelled)!r} holds categories. Leave --action-type out.")
+    if any(column_choices(space)) and data.action_source != "data":
+        raise InputError(
+            f"the {data.action_source.replace('flag', 'table')} says that the actions are "
+            f"{space}. Leave --action-type out."
+        )
+    if isinstance(space, Discrete | Mixed):
+        return Box(space.shape or (1,), structure=space.structure)
+    return space
 
 
 def _apply_action_type(data: Episodes, action_type: str, env: EnvInfo | None) -> Episodes:
     space, inferred = data.action_space, data.action_source == "data"
     if action_type == "continuous":
-        if isinstance(space, Discrete) and not inferred:
-            raise InputError(
-                f"the {data.action_source.replace('flag', 'table')} says that the actions are "
-                f"{space}. Leave --action-type out."
-            )
-        box = space if isinstance(space, Box) else Box(space.shape or (1,))
-        return dataclasses.replace(data, action_space=box)
+        return dataclasses.replace(data, action_space=_all_continuous(data))
     if isinstance(space, Discrete):
         return dataclasses.replace(data, action_source="flag") if inferred else data
     choices = logged_choices(data.actions)
@@ -120,7 +148,8 @@ def _apply_action_type(data: Episodes, action_type: str, env: EnvInfo | None) ->
             f"--action-type discrete: an action column takes over {MOST_INFERRED_CHOICES:,} "
             "different values. Leave it out; decqn's --bins N can round them to a few."
         )
-    picked = Discrete(space.shape, choices)
+    pairs = zip(column_choices(space), choices, strict=True)
+    picked = Discrete(space.shape, tuple(a or b for a, b in pairs), structure=space.structure)
     if env and not covers(env.action_space, picked):
         raise InputError(
             f"--action-type discrete: some logged actions lie outside those of {env.name}, "
@@ -137,7 +166,10 @@ def _denormalize_actions(data: Episodes) -> Episodes:
             "Give --action-bounds LOW HIGH, or --env."
         )
     transform = ContinuousActionTransform(space)
-    return dataclasses.replace(data, actions=transform.center + transform.radius * data.actions)
+    raw = transform.center + transform.radius * data.actions
+    if isinstance(space, Mixed):
+        raw = np.where(list(map(bool, space.choices)), data.actions, raw)
+    return dataclasses.replace(data, actions=raw)
 
 
 def _infer_terminations(data: Episodes, limit: int) -> Episodes:

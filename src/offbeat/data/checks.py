@@ -12,7 +12,8 @@ from offbeat.data.episodes import Episodes
 from offbeat.data.exploration import unexplained_variance
 from offbeat.data.sensor_faults import find_frozen, find_sentinels
 from offbeat.data.validation import logged_choices
-from offbeat.spaces.kinds import Box, Discrete, column_choices, column_names, leaves
+from offbeat.envs.make import MODEL_ID
+from offbeat.spaces.kinds import Box, Discrete, Mixed, column_choices, column_names, leaves
 
 # So few different values in a column of actions suggest a switch, not a dial.
 FEW_VALUES = 12
@@ -39,7 +40,7 @@ class FixedRuleWarning(TypedWarning):
 
 def find_warnings(data: Episodes) -> list[str]:
     columns = _assumed_spaces, _bounds, _constants, _sentinels, _frozen
-    checks = *columns, _episode_ends, _rewards, _jumps, _fixed_rule
+    checks = *columns, _simulated, _episode_ends, _rewards, _jumps, _fixed_rule
     if data not in _found:
         _found[data] = [*data.origin.notes, *(found for check in checks for found in check(data))]
     return list(_found[data])
@@ -53,6 +54,14 @@ def _assumed_spaces(data: Episodes) -> Iterator[str]:
             f"Assumed that {listing(discrete)} holds categories, because it is one integer a step. "
             "If it is a quantity, store it as floats, or give --env."
         )
+    if isinstance(space := data.action_space, Mixed) and not space.structure:
+        names = _names(data, "action")[list(map(bool, space.choices))]
+        switches = [name for name in names if name not in data.labels]
+        if switches and data.action_source in ("data", "flag"):
+            yield (
+                f"The actions are {space}: {listing(switches)} can only take its logged values. "
+                "If all are continuous, give --action-type continuous."
+            )
     if data.action_source != "data":
         return
     if isinstance(data.action_space, Discrete):
@@ -61,7 +70,11 @@ def _assumed_spaces(data: Episodes) -> Iterator[str]:
             "If they are continuous, give --action-type continuous, or --action-bounds LOW HIGH."
         )
     else:
-        few = data.actions.dtype.kind == "f" and logged_choices(data.actions, FEW_VALUES)
+        few = (
+            type(space) is Box
+            and data.actions.dtype.kind == "f"
+            and logged_choices(data.actions, FEW_VALUES)
+        )
         if few and 1 < (most := max(map(len, few))) <= data.num_steps / FEW_VALUES:
             yield (
                 "Assumed that the actions are continuous, because they are stored as floats, but "
@@ -72,6 +85,11 @@ def _assumed_spaces(data: Episodes) -> Iterator[str]:
             f"Action bounds that nothing gives are the data's own range: {data.action_space}. "
             "Give --action-bounds LOW HIGH, or an --env with finite bounds."
         )
+
+
+def _simulated(data: Episodes) -> Iterator[str]:
+    if data.origin.env_id == MODEL_ID:
+        yield "These steps were collected in a plant model. What they show holds for the model."
 
 
 def _bounds(data: Episodes) -> Iterator[str]:

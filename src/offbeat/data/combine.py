@@ -9,7 +9,7 @@ import numpy as np
 from offbeat.base.errors import InputError
 from offbeat.data.episodes import UNKNOWN, Episodes, Origin, same_period
 from offbeat.data.row_origins import InputFile, RowOrigins
-from offbeat.spaces.kinds import Box, Discrete, Group, Space, leaves, same_layout
+from offbeat.spaces.kinds import Box, Group, Space, action_space, column_choices, same_layout
 
 _AGREED = "env_id", "env_spec", "reference_scores", "observation_names", "action_names"
 
@@ -74,8 +74,8 @@ def _mismatch(first: Episodes, second: Episodes) -> str | None:
     return None
 
 
-def _space_types(space: Space) -> list[type]:
-    return [type(leaf) for _, leaf in leaves(space)]
+def _space_types(space: Space) -> list[bool]:
+    return list(map(bool, column_choices(space)))
 
 
 def _union(spaces: Sequence[Any]) -> Any:
@@ -83,13 +83,12 @@ def _union(spaces: Sequence[Any]) -> Any:
     if isinstance(first, Group):
         parts = [dict(space.parts) for space in spaces]
         return Group(tuple((key, _union([p[key] for p in parts])) for key in parts[0]))
-    if isinstance(first, Discrete):
-        heads = zip(*(space.choices for space in spaces), strict=True)
-        return Discrete(first.shape, tuple(tuple(sorted(set().union(*head))) for head in heads))
-    if any(space.low is None for space in spaces):
+    if any(isinstance(space, Box) and space.low is None for space in spaces):
         return Box(first.shape)
-    low, high = np.min([s.low for s in spaces], axis=0), np.max([s.high for s in spaces], axis=0)
-    return Box(first.shape, tuple(low.tolist()), tuple(high.tolist()))
+    heads = zip(*map(column_choices, spaces), strict=True)
+    lows, highs = np.stack([space.ends for space in spaces], axis=1)
+    ends = lows.min(axis=0), highs.max(axis=0)
+    return action_space([tuple(sorted(set().union(*head))) for head in heads], ends, like=first)
 
 
 def _shared(values: Sequence[Any]) -> Any:
@@ -107,6 +106,11 @@ def _origin(named: Sequence[tuple[str, Episodes]]) -> Origin:
         **agreed,
         period=next((origin.period for origin in origins if origin.period), None),
         formulas={name: one for origin in origins for name, one in origin.formulas.items()},
+        missing_values={
+            name: sorted({x for other in origins for x in other.missing_values.get(name, ())})
+            for origin in origins
+            for name in origin.missing_values
+        },
         format="+".join(dict.fromkeys(origin.format for origin in origins)),
         notes=tuple(f"{name}: {note}" for name, data in named for note in data.origin.notes),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from offbeat.data.episodes import Origin
 from offbeat.data.row_origins import RowOrigins
 from offbeat.data.trees import Tree
-from offbeat.spaces.kinds import Box, Discrete, Space
+from offbeat.spaces.kinds import Space
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class RawSteps:
     # Where only some steps have a next observation, the rows of those steps.
     next_observation_rows: np.ndarray | None = None
     observation_space: Space | None = None
-    action_space: Box | Discrete | None = None
+    action_space: Space | None = None
     origin: Origin = field(default_factory=Origin)
     # For messages: a table's row numbers, or else the first row and the name of each line,
     # file or episode.

@@ -10,6 +10,7 @@ from offbeat.data.episode_boundaries import drop_reset_observations, find_discon
 from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.data.raw_steps import RawSteps
 from offbeat.data.validation import Locate, validate
+from offbeat.spaces.kinds import as_actions
 
 
 def to_episodes(given: RawSteps) -> Episodes:
@@ -62,7 +63,7 @@ def to_episodes(given: RawSteps) -> Episodes:
         episode_offsets=offsets,
         episode_terminated=raw.terminals[last_rows],
         observation_space=raw.observation_space,
-        action_space=raw.action_space,
+        action_space=as_actions(raw.action_space),
         successors=successors,
         extra_observations=extra.astype(raw.observations.dtype),
         origin=dataclasses.replace(raw.origin, notes=tuple(notes)),

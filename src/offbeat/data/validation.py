@@ -15,6 +15,8 @@ from offbeat.spaces.kinds import Box, Discrete, Space
 
 # A column of integers with a wider range is taken for a quantity, not a category.
 MOST_INFERRED_CHOICES = 1000
+# Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
+MOST_SWITCH_VALUES = 20
 _SCALARS = "rewards", "terminals", "timeouts", "step_numbers"
 
 Locate = Callable[[int], str]  # where a row is, for a message
@@ -27,7 +29,7 @@ def validate(raw: RawSteps) -> RawSteps:
     for name in "observations", "actions":
         if name not in found:
             raise InputError(f"there are no {name}. Give an array with a row for each step.")
-    for name in "actions", *_SCALARS:
+    for name in _SCALARS:
         if isinstance(found.get(name), dict | tuple):
             raise InputError(f"{name} is a dict or tuple. Give one array.")
     if raw.episode_ids is not None:
@@ -54,11 +56,12 @@ def validate(raw: RawSteps) -> RawSteps:
 
     observations, actions, origin = found["observations"], found["actions"], raw.origin
     space = raw.observation_space or _infer_observation_space(observations, following)
-    action_space = raw.action_space or _infer_action_space(actions)
+    action_space = kinds.as_actions(raw.action_space or _infer_action_space(actions))
+    layout = (isinstance(actions, dict | tuple) and action_space.structure) or action_space
     observations = _flat(observations, "observations", space, origin.observation_names, raw.locate)
     if following is not None:
         following = kinds.as_floats(_flat(following, "next_observations", space, None, locate_next))
-    actions = _flat(actions, "actions", action_space, origin.action_names, raw.locate)
+    actions = _flat(actions, "actions", layout, origin.action_names, raw.locate)
     terminals, timeouts = (_flags(scalars(n, n), n, steps, raw.locate) for n in _SCALARS[1:3])
     rewards = scalars("rewards", "rewards")
     return dataclasses.replace(
@@ -103,12 +106,40 @@ def _infer_observation_space(tree: Tree, following: Tree) -> Space:
     return Box(tree.shape[1:] or (1,))
 
 
-def _infer_action_space(actions: np.ndarray) -> Box | Discrete:
-    # The type decides, never the values: 0.0 and 1.0 may well be a valve's two favourite settings.
+def _infer_action_space(actions: Tree, whole_action: bool = True) -> Space:
+    """The type decides, since 0.0 and 1.0 may well be a valve's two favourite settings.
+
+    But one array has one type, so there a switch among continuous actions is known by its values.
+    """
+    if isinstance(actions, Mapping):
+        return kinds.group({k: _infer_action_space(v, False) for k, v in actions.items()})
+    if isinstance(actions, tuple):
+        return kinds.group([_infer_action_space(part, False) for part in actions])
     whole = actions.dtype.kind != "f" and actions.size
     if whole and (choices := logged_choices(actions.reshape(len(actions), -1))):
         return Discrete(actions.shape[1:], choices)
+    if not whole_action:
+        return Box(actions.shape[1:])
+    if actions.ndim == 2 and any(switches := switch_choices(actions)):
+        return kinds.action_space(switches)
     return Box(actions.shape[1:] or (1,))
+
+
+def switch_choices(
+    actions: np.ndarray, whole: Sequence[bool] | None = None
+) -> list[tuple[float, ...]]:
+    """The states of each column that is a switch beside continuous ones, and else nothing.
+
+    A switch takes two values, or a few if its column is known to hold `whole` numbers.
+    """
+    few = [logged_choices(column[:, None], MOST_SWITCH_VALUES) for column in actions.T]
+    states = [found[0] if found and not all(few) else () for found in few]
+    return [
+        (tuple(map(int, own)) if all(value % 1 == 0 for value in own) else own)
+        if len(own) == 2 or (len(own) > 2 and whole and whole[column])
+        else ()
+        for column, own in enumerate(states)
+    ]
 
 
 def logged_choices(

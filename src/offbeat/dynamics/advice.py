@@ -7,7 +7,6 @@ from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.structure import can_diagnose
-from offbeat.spaces.kinds import Box
 
 _MOST_STEPS = 250_000
 
@@ -20,13 +19,9 @@ def advise(data: Episodes) -> dict[str, Any]:
     diagnosis, hidden = Diagnosis.of(sample_segments(data, _MOST_STEPS)), hidden_state_of(data)
     excitation, warnings = diagnosis.excitation, []
     if hidden:
-        mend = (
-            "Train dpc, which is made for such logs"
-            if isinstance(data.action_space, Box)
-            else "Give --history 10"
-        )
         warnings.append(
-            f"{hidden} Without that state, iql, cql, rebrac and bc can be misled. {mend}."
+            f"{hidden} Without that state, iql, cql, rebrac and bc can be misled. Train dpc, "
+            "which is made for such logs."
         )
     # Logs that are merely short may be a sample, and need no warning.
     if excitation.shares and not excitation.explores:

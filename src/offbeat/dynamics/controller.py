@@ -10,9 +10,10 @@ import numpy as np
 from offbeat.base.shapes import Bool, Float, Int
 from offbeat.dynamics.regression import regressors, robust_least_squares
 from offbeat.dynamics.structure import SAMPLE, Structure, longest_history
+from offbeat.dynamics.switching import fit_switching
 from offbeat.dynamics.trajectories import Trajectories, sample, shifted
 from offbeat.policy.residual import ResidualMLP
-from offbeat.spaces.transforms import action_transform
+from offbeat.spaces.action_transforms import action_transform
 
 if TYPE_CHECKING:
     from offbeat.dynamics.simulation import Act
@@ -54,8 +55,11 @@ class FittedController:
             wanted = last + np.where(fresh, 0, self.network(window))
             kept = window @ errors @ gains * self.clamped_integral
             wanted = np.clip(wanted, low + np.minimum(kept, 0), high + np.maximum(kept, 0))
-            window[:, size : logs.width], fresh = wanted, np.zeros_like(fresh)
-            return transform.nearest(wanted * scaler.scale[size:] + scaler.mean[size:])
+            action = transform.nearest(wanted * scaler.scale[size:] + scaler.mean[size:])
+            taken = (action - scaler.mean[size:]) / scaler.scale[size:]
+            window[:, size : logs.width] = np.where(logs.discrete[size:], taken, wanted)
+            fresh = np.zeros_like(fresh)
+            return action
 
         return act
 
@@ -100,10 +104,9 @@ def automatic_rows(
     logs: Trajectories, lags: int, chosen: Bool[np.ndarray, "rows"], linear: bool
 ) -> Int[np.ndarray, "sample"]:
     """A sample of the chosen rows, without manual spells or, for a `linear` fit, saturation."""
-    actions = logs.table[:, logs.actions[logs.varies[logs.actions]]]
-    bound = (actions == logs.ends[:, None, logs.actions[logs.varies[logs.actions]]]).any(
-        axis=(0, 2)
-    )
+    dials = logs.actions[(logs.varies & ~logs.discrete)[logs.actions]]
+    actions = logs.table[:, dials]
+    bound = (actions == logs.ends[:, None, dials]).any(axis=(0, 2))
     held = np.append(False, (np.diff(actions, axis=0) == 0).all(axis=1)) & ~bound & logs.known
     usable = chosen & logs.with_history(lags)
     usable, least = usable if usable.any() else logs.known, _ENOUGH * usable.sum()
@@ -124,5 +127,15 @@ def fit_linear_controller(
     rows = automatic_rows(logs, lags, chosen, linear=True)
     moves = -logs.changes(rows, -1)[:, logs.actions]
     coefficients, intercept, _ = robust_least_squares(logs.windows(rows, lags) @ matrix, moves)
+    if logs.choices:  # a switch is always at a bound, and mostly held
+        rows = sample(
+            chosen & logs.known & (logs.first < np.arange(len(chosen))), SAMPLE, len(matrix)
+        )
+        windows = logs.windows(rows, lags)
+    for action, choices in logs.choices.items():
+        taken, last = windows[:, logs.actions[action] + np.array([0, logs.width])].T
+        coefficients[:, action], intercept[action] = fit_switching(
+            windows @ matrix, last, taken, choices
+        )
     skip = matrix @ coefficients
     return FittedController(logs, structure, lags, ResidualMLP(skip, ((0 * skip, intercept),)))

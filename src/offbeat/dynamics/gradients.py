@@ -1,4 +1,4 @@
-"""A reward formula in JAX: its exact value, with a gradient that can be followed."""
+"""A formula in JAX: its exact value, with a gradient that can be followed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from offbeat.dynamics.formula import RewardFormula
+from offbeat.dynamics.formula import StepFormula
 
 _SOFTNESS = 0.1  # of the spread of a comparison's two sides' difference
 _SIDES = {np.greater: 1, np.greater_equal: 1, np.less: -1, np.less_equal: -1}
@@ -20,8 +20,8 @@ _SMOOTH: dict[Any, Callable[..., Any]] = {
 }
 
 
-def formula_rewards(
-    formula: RewardFormula,
+def formula_values(
+    formula: StepFormula,
     rows: tuple[Float[Array, "rows columns"], ...],
     worst: Float[Array, ""],
 ) -> Float[Array, "rows"]:

@@ -66,7 +66,8 @@ def fit_present_controller(
         fits.append(tried(pid))
         nearer = min(fits, key=lambda fit: fit.misfit).controller
         fits.append(tried(dataclasses.replace(nearer, clamped_integral=True)))
-    if nonlinear and min(fit.misfit for fit in fits) > _CLOSE:
+    discrete = logs.discrete[logs.actions]
+    if nonlinear and not discrete.all() and min(fit.misfit for fit in fits) > _CLOSE:
         rows = automatic_rows(logs, lags, chosen, linear=False)
         everything = np.ones((1, len(rows)))
         network = fit_ensemble(
@@ -80,7 +81,10 @@ def fit_present_controller(
             np.random.default_rng(0),
             "robust",
         )
-        fits.append(tried(dataclasses.replace(linear, network=network.members(0))))
+        # The switches keep their rule.
+        rule = linear.network.skip * discrete, linear.network.layers[0][1] * discrete
+        network = network.members(0).scaled(~discrete, *rule)
+        fits.append(tried(dataclasses.replace(linear, network=network)))
     best, *others = sorted(
         fits,
         key=lambda fit: fit.misfit * _NETWORK_HANDICAP ** (len(fit.controller.network.layers) > 1),

@@ -1,7 +1,7 @@
 """Short rollouts of a controller through the ensemble, in JAX, to be differentiated."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,7 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from offbeat.dynamics.ensemble import on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
-from offbeat.dynamics.gradients import formula_rewards
+from offbeat.dynamics.gradients import formula_values
+from offbeat.dynamics.limits import SafetyLimit
+from offbeat.dynamics.simulation import LOAD
 from offbeat.dynamics.structure import Structure
 from offbeat.dynamics.trajectories import shifted, window_rows
 from offbeat.nn.ops import JAX
@@ -22,7 +24,52 @@ from offbeat.replay.buffer import Buffer, Sampling
 # action, and with a controller that has just been reset.
 LOADED, COLD = 0.3, 0.1
 GAINS = 0.7, 2.0  # the loaded plants' gains also differ from the model's, for a gain margin
-LOAD = 0.7  # in standard deviations of the logged actions
+_FAR = 1e6
+
+
+# With discrete actions, this many rollouts share each start and its disturbances, and so are each
+# other's baseline for the score-function gradient.
+COPIES = 4
+
+
+class Switches(eqx.Module):
+    """The discrete actions. Each row has one action's choices, and then infinities."""
+
+    choices: Float[Array, "action most"]
+    temperatures: Float[Array, "action"]
+    travel: Float[Array, "action"]  # the present controller's
+    discrete: tuple[bool, ...] = eqx.field(static=True)
+
+    def draw(
+        self,
+        wanted: Float[Array, "members runs action"],
+        reach: tuple[Float[Array, "members runs action"], Float[Array, "members runs action"]],
+        noise: Float[Array, "members runs action"],
+        cooling: Float[Array, ""],
+    ) -> tuple[Float[Array, "members runs action"], Float[Array, "members runs"]]:
+        """The choices within `reach` that are nearest to `wanted` plus logistic noise.
+
+        With them, the logarithm of their probability.
+        """
+        choices, scale = self.choices[None, None], cooling * self.temperatures[None, None]
+        below, above = choices[..., :-1], choices[..., 1:]
+        edges = jnp.where(above > reach[1][..., None], _FAR, (below + above) / 2)
+        edges = jnp.where(below < reach[0][..., None], -_FAR, edges)
+        passed = (wanted + scale * noise)[..., None] > edges
+        taken = jnp.where(passed, above, choices[..., :1]).max(axis=-1)
+        ends = jnp.where(passed, edges, -_FAR).max(axis=-1), jnp.where(passed, _FAR, edges).min(-1)
+        lower, upper = ((end - wanted) / scale for end in ends)
+        # The rest of log(σ(upper) - σ(lower)) does not depend on `wanted`.
+        logs = jax.nn.log_sigmoid(upper) + jax.nn.log_sigmoid(-lower)
+        return taken, (logs * np.array(self.discrete)[None, None]).sum(axis=-1)
+
+
+class Limits(eqx.Module):
+    """The safety limits, with the margin and the scale of each one's excess."""
+
+    margins: Float[Array, "limits"]
+    spreads: Float[Array, "limits"]
+    formulas: tuple[SafetyLimit, ...] = eqx.field(static=True)
 
 
 class Plant(eqx.Module):
@@ -45,6 +92,24 @@ class Plant(eqx.Module):
     lag: Int[Array, ""]  # the steps in which an action has most of its effect
     structure: Structure = eqx.field(static=True)
     formula: RewardFormula | None = eqx.field(static=True)
+    max_move: Float[Array, "action"] | None = None
+    switches: Switches | None = None
+    keep: Limits | None = None
+
+    def excesses(
+        self, rows: Float[Array, "steps_and_two members runs columns"]
+    ) -> Float[Array, "limits steps members runs"]:
+        """How far each step lies past each limit's margin, in that limit's spreads."""
+        assert self.keep is not None
+        raw = rows * self.scale[None, None, None] + self.mean[None, None, None]
+        flat = tuple(x.reshape(-1, rows.shape[-1]) for x in (raw[:-2], raw[1:-1], raw[2:]))
+        excesses = [
+            (formula_values(limit, flat, spread) + margin) / spread
+            for limit, margin, spread in zip(
+                self.keep.formulas, self.keep.margins, self.keep.spreads, strict=True
+            )
+        ]
+        return jnp.stack(excesses).reshape(-1, len(rows) - 2, *rows.shape[1:3])
 
     def rewards(
         self, rows: Float[Array, "steps_and_two members runs columns"]
@@ -60,7 +125,7 @@ class Plant(eqx.Module):
         inputs = reward_inputs(flat, reward_errors(self.structure).astype("f"), jnp)
         if self.formula:
             raw = tuple(part * self.scale[None] + self.mean[None] for part in flat)
-            rewards = formula_rewards(self.formula, raw, self.worst_reward)
+            rewards = formula_values(self.formula, raw, self.worst_reward)
         else:
             assert self.reward is not None
             rewards = self.reward(inputs, JAX)
@@ -69,6 +134,12 @@ class Plant(eqx.Module):
             goes_on = jax.nn.log_sigmoid(-self.termination(inputs, JAX)).reshape(shape)
             alive = jnp.exp(jnp.cumsum(goes_on, axis=0) - goes_on)
         return rewards.reshape(shape), alive
+
+
+class Played(NamedTuple):
+    rows: Float[Array, "steps_and_two members runs columns"]
+    disagreement: Float[Array, "some_steps members runs"]  # of the members, about those rows
+    log_probabilities: Float[Array, "steps members runs"] | None  # of the discrete actions
 
 
 class Rollouts(eqx.Module):
@@ -84,13 +155,10 @@ class Rollouts(eqx.Module):
     loads: Float[Array, "members runs columns"]
     # Neither loaded nor cold, nor past the end of the log, where the set points stand still.
     ordinary: Bool[Array, "steps members runs"]
+    switch_noise: Float[Array, "steps members runs action"] | None = None
 
-    def run(
-        self, controller: Callable[[Array], Array]
-    ) -> tuple[
-        Float[Array, "steps_and_two members runs columns"], Float[Array, "steps members runs"]
-    ]:
-        """The rows under a controller of windows, and how far the members disagree about them."""
+    def run(self, controller: Callable[[Array], Array], cooling: Any = 1.0) -> "Played":
+        """Under a controller of windows. `cooling` scales the noise on discrete actions."""
         plant, structure = self.plant, self.plant.structure
         size = len(structure.readings) + len(structure.exogenous)
         readings, columns = np.array(structure.readings), np.arange(size)
@@ -100,14 +168,13 @@ class Rollouts(eqx.Module):
         mean, scale = plant.mean[None, None, :size], plant.scale[None, None, :size]
         given = self.rows[2:, ..., :size] * (1 - place.sum(axis=0))[None, None, None]
 
-        def step(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, tuple[Array, ...]]:
+        def step(carry: Any, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Array, ...]]:
             observation, seen, felt = carry
             last = seen[..., size : structure.width]
             window = shifted(seen, jnp.concatenate([observation, last], axis=-1), jnp)
             action = controller(window.reshape(-1, window.shape[-1])).reshape(last.shape)
-            row = jnp.concatenate(
-                [observation, jnp.clip(action, low[..., size:], high[..., size:])], axis=-1
-            )
+            action, log_probability = self._applied(action, last, inputs[2], cooling)
+            row = jnp.concatenate([observation, action], axis=-1)
             felt = shifted(felt, row * self.gains + self.loads, jnp)
             change = plant.dynamics(felt, JAX)
             following = (observation @ place.T + change + inputs[1]) @ place + inputs[0]
@@ -115,17 +182,37 @@ class Rollouts(eqx.Module):
             if structure.angles:
                 raw = on_circles(following * scale + mean, structure, jnp)
                 following = (raw - mean) / scale
-            return (following, shifted(seen, row, jnp), felt), (row, felt, change)
+            return (following, shifted(seen, row, jnp), felt), (row, felt, change, log_probability)
 
         first = self.rows[1, ..., :size], self.policy_windows, self.plant_windows
-        (observation, *_), (rows, windows, changes) = jax.lax.scan(step, first, (given, self.noise))
+        (observation, *_), (rows, windows, changes, log_probabilities) = jax.lax.scan(
+            step, first, (given, self.noise, self.switch_noise)
+        )
         final = jnp.concatenate([observation, rows[-1, ..., size:]], axis=-1)
         before = self.policy_windows[..., : structure.width]
         # A second opinion on every fourth step tells enough, at a quarter of the cost.
         others = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), plant.dynamics)
         gaps = jax.vmap(lambda window: others(window, JAX))(windows[::4]) - changes[::4]
         disagreement = jnp.square(gaps / plant.noise[None, None, None]).mean(axis=-1)
-        return jnp.concatenate([before[None], rows, final[None]]), disagreement
+        rows = jnp.concatenate([before[None], rows, final[None]])
+        return Played(rows, disagreement, log_probabilities)
+
+    def _applied(self, wanted: Array, last: Array, noise: Any, cooling: Any) -> tuple[Array, Any]:
+        """The action within the bounds and the rate limit, and any choices' log-probability."""
+        plant = self.plant
+        low, high = plant.limits[:, None, None, -wanted.shape[-1] :]
+        if plant.max_move is not None:
+            low = jnp.maximum(low, last - plant.max_move[None, None])
+            high = jnp.minimum(high, last + plant.max_move[None, None])
+        action = jnp.clip(wanted, low, high)
+        if plant.switches is None:
+            return action, None
+        taken, log_probability = plant.switches.draw(
+            wanted, (low - 1e-4, high + 1e-4), noise, cooling
+        )
+        return jnp.where(
+            np.array(plant.switches.discrete)[None, None], taken, action
+        ), log_probability
 
 
 class RolloutSampler(Buffer):
@@ -150,6 +237,11 @@ class RolloutSampler(Buffer):
         size = structure.width - len(self.rest)
         # One draw for all, because each is slow to compile.
         uniform = jax.random.uniform(key, (self.horizon + 2 + 2 * len(self.rest), *shape))
+        switch_noise = None
+        if self.plant.switches:
+            uniform, shape = jnp.repeat(uniform, COPIES, axis=-1), (shape[0], COPIES * self.runs)
+            sizes = self.horizon, *shape, len(self.rest)
+            switch_noise = jax.random.logistic(jax.random.fold_in(key, 1), sizes)
         drawn = (uniform[0] * len(self.starts)).astype(int)
         starts = self.starts[drawn]
         noise = self.residuals[(uniform[2 : self.horizon + 2] * len(self.residuals)).astype(int)]
@@ -180,5 +272,13 @@ class RolloutSampler(Buffer):
         gains, loads = 1 + excess, loads - excess * rows[0]
         ordinary = ~(loaded | cold)[None] & (later[1:] <= (starts + self.lengths[drawn])[None])
         return Rollouts(
-            self.plant, windows(structure.lags), seen, rows, noise, gains, loads, ordinary
+            self.plant,
+            windows(structure.lags),
+            seen,
+            rows,
+            noise,
+            gains,
+            loads,
+            ordinary,
+            switch_noise,
         )

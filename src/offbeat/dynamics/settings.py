@@ -8,6 +8,10 @@ from offbeat.base.settings import Settings, setting
 
 MODEL_FILE = "model.safetensors"
 MOST_STEPS = 3000
+KEEP_HELP = (
+    "Safety limits, as formulas such as 'T <= 328'. dpc learns to keep them, and no policy that "
+    "breaks one more than the present controller does is called better."
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ TRAINING, HELD_OUT, ALL = (
     np.arange(2 * MEMBERS),
 )
 FARTHEST = 5  # ranges beyond the logged one, where a runaway is stopped so that it stays finite
+LOAD = 0.7  # the spread of a lasting offset on an action, in its logged standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,11 @@ class Simulation:
     @property
     def rows(self) -> Float[np.ndarray, "steps members runs columns"]:
         return self.table[1:-1]
+
+    @property
+    def around(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows before, at and after each step."""
+        return self.table[:-2], self.table[1:-1], self.table[2:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +157,7 @@ class ModelSimulator:
         if not self._formula:
             logged = self.logs.rewards[self.logs.known | self.logs.terminated]
             return np.clip(self._learned(run, "reward"), logged.min(), logged.max())
-        flat = (part.reshape(-1, self.logs.width) for part in _around(run))
+        flat = (part.reshape(-1, self.logs.width) for part in run.around)
         rewards = self._formula([*flat]).reshape(run.disagreement.shape)
         return np.where(np.isfinite(rewards), rewards, self.logs.rewards.min())
 
@@ -159,8 +165,12 @@ class ModelSimulator:
         """The probability that the episode has not terminated before each step."""
         alive = np.ones(run.disagreement.shape)
         if self.ensemble.termination:
-            alive[1:] = np.cumprod(expit(-self._learned(run, "termination")), axis=0)[:-1]
+            alive[1:] = np.cumprod(1 - self.termination(run), axis=0)[:-1]
         return alive
+
+    def termination(self, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
+        """The probability that each step ends the episode, if the model has learned one."""
+        return expit(self._learned(run, "termination"))
 
     @cached_property
     def _formula(self) -> RewardFormula | None:
@@ -169,14 +179,10 @@ class ModelSimulator:
     def _learned(self, run: Simulation, name: str) -> Float[np.ndarray, "steps members runs"]:
         network = getattr(self.ensemble, name).members(self.members // MEMBERS)
         errors, scaler = reward_errors(self.ensemble.structure), self.ensemble.scaler
-        steps = zip(*_around(run), strict=True)
+        steps = zip(*run.around, strict=True)
         return np.array(
             [network(reward_inputs(map(scaler, rows), errors, np))[..., 0] for rows in steps]
         )
-
-
-def _around(run: Simulation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return run.table[:-2], run.table[1:-1], run.table[2:]
 
 
 def logged_actions(logs: Trajectories) -> Controller:

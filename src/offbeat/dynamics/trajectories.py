@@ -112,6 +112,13 @@ class Trajectories:
         return np.array([bool(choices) for space in spaces for choices in column_choices(space)])
 
     @cached_property
+    def choices(self) -> dict[int, Float[np.ndarray, "choices"]]:
+        """The standardised values of each discrete action, by its place among the actions."""
+        mean, scale = (part[self.actions] for part in (self.scaler.mean, self.scaler.scale))
+        found = enumerate(column_choices(self.data.action_space))
+        return {i: (np.array(own) - mean[i]) / scale[i] for i, own in found if own}
+
+    @cached_property
     def ends(self) -> Float[np.ndarray, "2 columns"]:
         """Each column's lowest and highest logged value."""
         return np.array([self.table.min(axis=0), self.table.max(axis=0)])

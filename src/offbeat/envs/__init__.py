@@ -2,6 +2,8 @@
 
 import gymnasium as gym
 
+from offbeat.envs.make import MODEL_ID
+
 for _name, _class, _steps, _kwargs in (
     ("ShiftedPendulum-v0", "pendulum:ShiftedPendulum", 200, {}),
     ("PointMaze-v0", "maze:PointMaze", 50, {"gap": "right"}),
@@ -19,3 +21,4 @@ for _name, _class, _steps, _kwargs in (
     gym.register(
         f"offbeat/{_name}", f"offbeat.envs.{_class}", max_episode_steps=_steps, kwargs=_kwargs
     )
+gym.register(MODEL_ID, "offbeat.dynamics.env:ModelEnv")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 
@@ -16,6 +16,7 @@ from offbeat.base.errors import InputError
 logger = logging.getLogger(__name__)
 
 ENV_KWARGS_HELP = "Arguments for the environment's constructor, as KEY=VALUE words or as JSON."
+MODEL_ID = "offbeat/PlantModel-v0"
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,26 @@ class EnvWithKwargs:
     kwargs: Mapping[str, Any]
 
 
-# A Gymnasium id or `module:Id`, that with arguments, or a function that returns an environment.
-EnvSource = str | EnvWithKwargs | Callable[[], gym.Env]
+# A Gymnasium id, `module:Id` or a plant model's folder, one of those with arguments, or a function
+# that returns an environment.
+EnvSource = str | os.PathLike[str] | EnvWithKwargs | Callable[[], gym.Env]
 Source = TypeVar("Source", bound=EnvSource | None)
 
 
+def resolved(source: Source) -> Source | str:
+    """With a plant model's path as whole text, so that a run finds it again from anywhere."""
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
+        return os.path.abspath(cast(str, source))  # noqa: PTH100 (links are to stay)
+    return source
+
+
+def _is_path(name: str) -> bool:
+    """A folder that is named like a registered environment does not hide it."""
+    return name not in gym.registry and (os.path.isabs(name) or os.path.exists(name))  # noqa: PTH110, PTH117
+
+
 def with_kwargs(source: Source, kwargs: Mapping[str, Any] | None) -> Source | EnvSource:
+    source = resolved(source)  # type: ignore[assignment]
     if not kwargs:
         return source
     if source is None:
@@ -56,14 +71,14 @@ def opened(source: EnvSource, max_episode_steps: int | None = None) -> Iterator[
 
 
 def make_env(source: EnvSource, max_episode_steps: int | None = None) -> gym.Env:
-    if isinstance(source, str):
+    if isinstance(source := resolved(source), str):
         return _make_by_id(source, {}, max_episode_steps)
     if isinstance(source, EnvWithKwargs):
         return _make_by_id(source.id, source.kwargs, max_episode_steps)
     env = source() if callable(source) else None
     if not isinstance(env, gym.Env):
         raise InputError(
-            "env must be a Gymnasium id or a function that returns an environment, "
+            "env must be a Gymnasium id, a plant model or a function that returns an environment, "
             "such as env=lambda: MyEnv()."
         )
     return gym.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
@@ -86,9 +101,15 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int |
     if env_id.startswith("dm_control/"):
         _register_dm_control(env_id)
     try:
+        if _is_path(env_id):
+            return gym.make(MODEL_ID, model=env_id, steps=max_episode_steps, **kwargs)
         return gym.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
+    except InputError as error:
+        raise InputError(f"--env: {error}") from None
     except gym.error.UnregisteredEnv as error:
-        hint = "For an environment of your own, write --env MODULE:ID."
+        hint = (
+            "For an environment of your own, write --env MODULE:ID, or give a plant model's folder."
+        )
         raise InputError(f"--env {env_id}: {error} {hint}") from None
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         if "mujoco" in str(error).lower() and not env_id.endswith(("-v2", "-v3")):

@@ -10,6 +10,7 @@ import numpy as np
 
 from offbeat.base.errors import InputError, listing
 from offbeat.base.shapes import Float, Real
+from offbeat.envs.gym_spaces import parts_of, value_of
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.kinds import as_floats, column_choices, column_names
 
@@ -53,7 +54,6 @@ class Simulator:
         self.env, self.info = env, EnvInfo.of(env)
         self.observation: Any = None  # the latest, as the environment gave it
         self.steps, self.ended = 0, False  # of the latest `play`
-        self._shape, self._dtype = env.action_space.shape or (), np.dtype(env.action_space.dtype)
         choices = column_choices(self.info.observation_space)
         self._choices = {column: values for column, values in enumerate(choices) if values}
 
@@ -65,7 +65,7 @@ class Simulator:
             raise _failure(error) from error
 
     def step(self, action: Real[np.ndarray, "*action"]) -> StepResult:
-        action = self.as_action(action)
+        action = value_of(self.env.action_space, np.ravel(action))
         try:
             self.observation, reward, terminated, truncated, _ = self.env.step(action)
             reward = float(np.asarray(reward).item())
@@ -75,18 +75,16 @@ class Simulator:
         except Exception as error:
             raise _failure(error) from error
 
-    def play(
-        self, act: Callable[[Any], np.ndarray], seed: int, most: int = LONGEST_EPISODE
-    ) -> Episode:
+    def play(self, act: Callable[[Any], Any], seed: int, most: int = LONGEST_EPISODE) -> Episode:
         """One episode of at most `most` steps. After a failure, `steps` tells where that was."""
         self.steps, actions, rewards = 0, [], []
         observations = [self.reset(seed)]
         while self.steps < most:
             self.steps += 1
-            action = self.as_action(act(self.observation))
+            action = self._flat_action(act(self.observation))
             result = self.step(action)
             observations.append(result.observation)
-            actions.append(action.ravel())
+            actions.append(action)
             rewards.append(result.reward)
             self.ended = result.terminated or result.truncated
             if self.ended:
@@ -94,13 +92,13 @@ class Simulator:
         arrays = np.array(observations), np.array(actions), np.array(rewards)
         return Episode(*arrays, result.terminated, seed)
 
-    def as_action(self, action: Real[np.ndarray, "*action"]) -> Any:
-        """A copy in the shape and type that the environment declares."""
-        array = np.asarray(action).reshape(self._shape)
-        if self._dtype.kind != "f" and array.dtype.kind == "f":
-            array = np.rint(array)
-        array = array.astype(self._dtype)
-        return array[()] if isinstance(self.env.action_space, gym.spaces.Discrete) else array
+    def _flat_action(self, action: Any) -> Real[np.ndarray, "action"]:
+        """A copy, rounded as the environment will get it."""
+        space, structure = self.env.action_space, self.info.action_space.structure
+        if structure and isinstance(action, dict | tuple):
+            action = structure.flatten(action, "the action")
+        row = np.ravel(action)
+        return row.copy() if parts_of(space) else np.ravel(value_of(space, row))
 
     def _row(self) -> Float[np.ndarray, "columns"]:
         space = self.info.observation_space

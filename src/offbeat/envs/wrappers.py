@@ -6,8 +6,10 @@ import gymnasium as gym
 import numpy as np
 
 from offbeat.envs.family import Family, is_family
+from offbeat.envs.gym_spaces import from_gym, value_of
 from offbeat.envs.info import EnvInfo
 from offbeat.spaces.history import History
+from offbeat.spaces.rate_limit import RateLimit
 
 # Enough that skills cannot fit the quirks of a few tasks.
 _TRAINING_TASKS = 101
@@ -43,11 +45,15 @@ class WithSkill(gym.ObservationWrapper):
 
 
 class WithHistory(gym.Wrapper):
-    """The observation is a flat row with the steps before it."""
+    """The observation is a flat row with the steps before it.
 
-    def __init__(self, env: gym.Env, history: History) -> None:
+    A rate limit acts here, as a part of the plant: a learner is judged by what it asked for.
+    """
+
+    def __init__(self, env: gym.Env, history: History, rate_limit: RateLimit | None = None) -> None:
         super().__init__(env)
         self._history, self._own = history, EnvInfo.of(env).observation_space
+        self._actions, self._rate_limit = from_gym(env.action_space, bounds=False), rate_limit
         shape = history.first(np.zeros(self._own.size)).shape
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, shape, np.float64)
 
@@ -57,7 +63,12 @@ class WithHistory(gym.Wrapper):
         return self._row, info
 
     def step(self, action: Any) -> Any:
-        given = np.array(action, float).ravel()  # before the environment can change it
+        # A copy, before the environment can change it.
+        given = self._actions.flatten(action, "the action").astype(float)
+        if self._rate_limit:
+            last = self._row[2 * self._own.size :][: len(given)]
+            given = self._rate_limit(given, last)
+            action = value_of(self.action_space, given)
         observation, *rest = self.env.step(action)
         row = self._own.flatten(observation, "the observation")
         self._row = self._history.next(self._row, given, row)

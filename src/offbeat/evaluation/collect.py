@@ -35,9 +35,9 @@ from offbeat.evaluation.rollout import (
     with_skill,
 )
 from offbeat.policy.load import load_policy
-from offbeat.policy.policy import Policy
-from offbeat.spaces.kinds import Box, Discrete
-from offbeat.spaces.transforms import action_transform
+from offbeat.policy.policy import Policy, last_applied, params_of
+from offbeat.spaces.action_transforms import action_transform
+from offbeat.spaces.kinds import Box, column_choices
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +70,7 @@ class Collection:
     episodes: int
     steps: int
     return_mean: float  # without a last episode that the number of steps cut short
+    in_model: bool = False  # the simulator was a plant model
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -100,13 +101,14 @@ def collect(
         None if policy == RANDOM else policy if isinstance(policy, Policy) else load_policy(policy)
     )
     if actor:
-        actor = with_own_state(with_skill(actor, settings.skill), settings.seed)
+        actor = with_skill(actor, settings.skill)
     elif settings.skill is not None:
         raise InputError("--skill does nothing to random actions. Leave it out.")
     env = with_kwargs(env, settings.env_kwargs)
     with opened(env, settings.max_episode_steps) as made, stop_requests() as stop:
         simulator = Simulator(made)
         act = _behaviour(actor, simulator.info, settings)
+        actor = actor and with_own_state(actor, settings.seed, simulator.info)
         name = actor.provenance.get("algorithm", "policy") if actor else RANDOM
         facts = {"algorithm_name": name, "noise": settings.noise, "env_id": simulator.info.id}
         with (
@@ -124,7 +126,9 @@ def collect(
             if writer.steps < settings.steps:
                 raise Interrupted(_kept(writer, kept_at))
     whole = returns if simulator.ended else returns[:-1] or returns
-    return Collection(path, writer.episodes, writer.steps, float(np.mean(whole)))
+    return Collection(
+        path, writer.episodes, writer.steps, float(np.mean(whole)), simulator.info.is_model
+    )
 
 
 def _kept(writer: MinariWriter, path: Path) -> str:
@@ -180,19 +184,31 @@ def _behaviour(
             f"the actions of {env.name} are unbounded, so none can be drawn uniformly: {space}. "
             "Give its action space finite bounds."
         )
-    if isinstance(space, Discrete) and noise > 1:
+    if any(column_choices(space)) and noise > 1:
         raise InputError(f"for discrete actions --noise is a chance. Give 0 to 1, not {noise:g}.")
     transform = action_transform(space)
+    spec = transform.spec
+
+    def noisy(unit: np.ndarray) -> np.ndarray:
+        unit, size = unit.astype(float), spec.continuous
+        unit[:size] += noise * rng.standard_normal(size)
+        if spec.heads:
+            drawn = spec.uniform(rng, 1)[0, size:]
+            unit[size:] = np.where(rng.random(len(drawn)) < noise, drawn, unit[size:])
+        return unit
 
     def act(policy: Policy | None, observation: Any) -> np.ndarray:
         if policy and not noise:
             return policy(observation)
-        if policy and isinstance(space, Box):
-            unit = transform.to_network(policy(observation).ravel())
-            return transform.to_env(unit + noise * rng.standard_normal(space.size))
-        drawn = transform.to_env(transform.spec.uniform(rng, 1)[0])
         if policy is None:
-            return drawn
-        return np.where(rng.random(space.size) < noise, drawn, np.ravel(policy(observation)))
+            return transform.to_env(spec.uniform(rng, 1)[0])
+        params, last = params_of(policy), last_applied(policy)
+        action = transform.to_env(
+            noisy(transform.to_network(space.flatten(policy(observation), "the action")))
+        )
+        if params.rate_limit:
+            action = params.rate_limit(action, last)
+        policy.applied(action.reshape(space.shape))
+        return action
 
     return act

@@ -19,11 +19,16 @@ from offbeat.envs.make import ENV_KWARGS_HELP, EnvSource, opened, with_kwargs
 from offbeat.envs.simulator import LONGEST_EPISODE, EnvironmentFailure, Episode, Simulator
 from offbeat.evaluation.video import VideoRecorder, with_rendering
 from offbeat.policy.adaptive import META_TEST_EPISODES, AdaptivePolicy, observe_rows
-from offbeat.policy.policy import Policy
+from offbeat.policy.load import make_policy, without_formulas
+from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy
 
 logger = logging.getLogger(__name__)
 
+IN_MODEL = (
+    "This is a score in the plant model, not on the plant, and a policy can learn a model's "
+    "errors. For a verdict against the present controller, run offbeat evaluate with --data."
+)
 USUAL_EPISODES, USUAL_TASKS = 10, 100
 _SEEDS_A_TASK = 1000
 SKILL_HELP = "The skill of a diayn policy, from 0. By default the episodes take the skills in turn."
@@ -63,6 +68,7 @@ class Evaluation:
     # In a meta-test, the mean return of each task's episode 1, 2, 3, ... The rest is then about
     # each task's last episode.
     adaptation: list[float] | None = None
+    in_model: bool = False  # the simulator is a plant model, so the returns are not the plant's
 
 
 def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evaluation:
@@ -75,6 +81,8 @@ def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evalu
         recorder = VideoRecorder(made, episodes if adapts else 1)
         simulator = Simulator(recorder if video else made)
         check_can_act(policy, simulator.info)
+        for warning in simulator.info.model.warnings if simulator.info.model else ():
+            logger.warning(warning)
         if adapts:
             held_out = Family(made).draw(settings.tasks or USUAL_TASKS, "test", settings.seed)
             for warning in overlap_warning(held_out, set(policy.provenance.get("tasks", ()))):
@@ -88,8 +96,14 @@ def simulate(policy: Policy, env: EnvSource, settings: RolloutSettings) -> Evalu
 
 
 def check_can_act(policy: Policy, env: EnvInfo) -> None:
-    env.refuse_labels(policy.labels, "the policy")
+    policy = for_env(policy, env)
+    env.check_columns(policy.observation_names, policy.action_names, policy.labels, "the policy")
     env.check_policy(policy.observation_space, policy.action_space, "the policy")
+
+
+def for_env(policy: Policy, env: EnvInfo) -> Policy:
+    """A plant model has computed any formulas already."""
+    return without_formulas(policy) if env.formulas else policy
 
 
 def with_skill(policy: Policy, skill: int | None) -> Policy:
@@ -111,9 +125,11 @@ def for_episode(policy: Policy, number: int) -> Policy:
     return policy
 
 
-def with_own_state(policy: Policy, seed: int) -> Policy:
+def with_own_state(policy: Policy, seed: int, env: EnvInfo) -> Policy:
     """A copy that starts afresh, so that the caller's policy keeps its belief."""
-    policy = copy.copy(policy)
+    policy = copy.copy(for_env(policy, env))
+    if policy.labels:  # an environment has codes for them
+        policy = make_policy(dataclasses.replace(params_of(policy), labels={}))
     if isinstance(policy, AdaptivePolicy):
         policy.reset_belief(seed)
     else:
@@ -144,7 +160,7 @@ def roll_out(
     watch: Callable[[Episode], None] | None = None,
 ) -> Evaluation:
     """Episodes in a row. A policy that adapts starts afresh, and learns from each."""
-    policy, returns = with_own_state(policy, seed), []
+    policy, returns = with_own_state(policy, seed, simulator.info), []
     for index in range(episodes):
         episode = _play(for_episode(policy, index), simulator, seed + index)
         returns.append(sum(episode.rewards.tolist()))
@@ -169,7 +185,9 @@ def _summarize(returns: list[float], policy: Policy, simulator: Simulator) -> Ev
     mean = float(np.mean(returns))
     scores = _reference_scores(policy.provenance, simulator.info.id)
     normalized = 100 * (mean - scores[0]) / (scores[1] - scores[0]) if scores else None
-    return Evaluation(returns, mean, float(np.std(returns)), normalized)
+    return Evaluation(
+        returns, mean, float(np.std(returns)), normalized, None, simulator.info.is_model
+    )
 
 
 def _play(policy: Policy, simulator: Simulator, seed: int) -> Episode:

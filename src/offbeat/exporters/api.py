@@ -206,5 +206,6 @@ def _metadata(params: PolicyParams) -> dict[str, Any]:
         "labels": params.labels,
         "provenance": params.provenance,
         **({"skill_hold": held} if held else {}),
+        **({"max_move": params.rate_limit.moves} if params.rate_limit else {}),
         **({"period": params.period} if params.period else {}),
     }

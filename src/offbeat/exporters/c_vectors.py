@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from offbeat.policy.guard import UNREADABLE
 from offbeat.policy.load import make_policy
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import Policy
-from offbeat.spaces.kinds import Box, Group, Space, column_choices
+from offbeat.spaces.kinds import column_choices, unflatten
 
 _EPISODES, _STEPS = 8, 8
 _NUDGE = 1e-4  # of the way to another row. A choice that this changes may fall either way.
@@ -36,6 +36,9 @@ def draw_vectors(params: PolicyParams, familiar: bool) -> list[Vector]:
     rows, vectors = drawn["observation"], list[Vector]()
     noises = drawn.get("noise", np.zeros((ROWS, 1)))
     moves = np.array([not choices for choices in column_choices(params.input_space)])
+    # Actions that lie further apart come from different choices.
+    apart = np.array([0 if own else np.inf for own in column_choices(params.action.space)])
+    apart = 0.01 * np.ptp(params.action.space.ends, axis=0) if params.skills else apart
     for episode in range(_EPISODES):
         if isinstance(policy, AdaptivePolicy):
             begin_episode(policy, policy.belief.draw(noises[episode]))
@@ -53,11 +56,7 @@ def draw_vectors(params: PolicyParams, familiar: bool) -> list[Vector]:
             policy.applied(applied.reshape(params.action.space.shape))
             near = [_step(copy.copy(policy), row + way * _NUDGE * towards) for way in (-1, 1)]
             action, status = _step(after := copy.copy(policy), row)
-            chooses = params.skills or not isinstance(params.action.space, Box)
-            apart = 0.01 * np.ptp(params.action.space.ends, axis=0) * bool(params.skills)
-            if any(
-                s != status or (chooses and (np.abs(a - action) > apart).any()) for a, s in near
-            ):
+            if any(s != status or (np.abs(a - action) > apart).any() for a, s in near):
                 continue
             reward = float(drawn["reward"][number, 0])
             vectors.append(Vector(starts, row, action, status, applied, noises[episode], reward))
@@ -74,14 +73,5 @@ def draw_vectors(params: PolicyParams, familiar: bool) -> list[Vector]:
 
 
 def _step(policy: Policy, row: np.ndarray) -> tuple[np.ndarray, int]:
-    action, status = policy.step(_shaped(policy.observation_space, row))
-    return np.ravel(action).astype(float), status
-
-
-def _shaped(space: Space, row: np.ndarray) -> Any:
-    """As floats throughout, since a discrete value too may be NaN here."""
-    if not isinstance(space, Group):
-        return row.reshape(space.shape)
-    pieces = np.split(row, np.cumsum([part.size for _, part in space.parts])[:-1])
-    parts = {key: _shaped(part, x) for (key, part), x in zip(space.parts, pieces, strict=True)}
-    return parts if space.is_dict else tuple(parts.values())
+    action, status = policy.step(unflatten(policy.observation_space, row))
+    return policy.action_space.flatten(action, "action").astype(float), status

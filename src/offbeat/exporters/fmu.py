@@ -15,7 +15,6 @@ from offbeat.base.version import __version__
 from offbeat.exporters import c
 from offbeat.exporters.compiler import build
 from offbeat.policy.params import PolicyParams
-from offbeat.spaces.kinds import column_choices
 
 _PLATFORMS = {"win32": ("win64", ".dll"), "darwin": ("darwin64", ".dylib")}
 
@@ -65,9 +64,7 @@ def to_fmu(
 
 def _usual_inputs(params: PolicyParams) -> list[float]:
     """The start values that FMI asks for."""
-    transform = params.own_observation
-    pairs = zip(column_choices(transform.space), transform.mean.tolist(), strict=True)
-    usual = [float(choices[0]) if choices else mean for choices, mean in pairs]
+    usual = params.own_observation.usual_row.tolist()
     if not params.formulas:
         return usual
     known = {

@@ -155,7 +155,9 @@ def _observations(
 
 
 def _actions(space: Box | Discrete, rng: np.random.Generator) -> np.ndarray:
-    if isinstance(space, Discrete):
-        return np.column_stack([rng.choice(c, ROWS) for c in space.choices]).astype(np.float32)
     low, high = space.ends
-    return rng.uniform(low, high, (ROWS, space.size)).astype(np.float32)
+    actions = rng.uniform(low, high, (ROWS, space.size))
+    for column, choices in enumerate(column_choices(space)):
+        if choices:
+            actions[:, column] = rng.choice(choices, ROWS)
+    return actions.astype(np.float32)

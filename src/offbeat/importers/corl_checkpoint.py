@@ -13,7 +13,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.yaml_file import read_yaml
 from offbeat.importers import corl_config
 from offbeat.importers.torch_file import read_torch_file
-from offbeat.spaces.transforms import ContinuousActionTransform
+from offbeat.spaces.action_transforms import ContinuousActionTransform
 
 # Each layer's (in, out) weight and its bias.
 Layers = list[tuple[np.ndarray, np.ndarray]]

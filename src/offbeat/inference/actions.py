@@ -30,7 +30,7 @@ from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.load import without_formulas
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import Policy, params_of
-from offbeat.spaces.kinds import Box, column_choices, column_names
+from offbeat.spaces.kinds import column_choices, column_names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ def predict(policy: Policy, inputs: Sequence[Input], options: DataOptions) -> Pr
         applied = np.full((len(rows), policy.action_space.size), np.nan)
         if roles.actions:
             applied = _encode(table, policy, "action", "split", starts)
-            if options.normalized_actions and isinstance(policy.action_space, Box):
+            if options.normalized_actions and not params_of(policy).action.spec.heads:
                 applied = params_of(policy).action.to_env(applied)
         past = "the table's own" if roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")

@@ -42,6 +42,7 @@ class Spec:
     columns: tuple[int, ...] = ()
     time_limit: int | None = None  # the simulator's
     mlp: NetworkFactory = MLP.init
+    limits: int = 0  # the number of safety limits
 
     @property
     def actions(self) -> ActionSpec:
@@ -50,7 +51,9 @@ class Spec:
     def sizes(self) -> "Spec":
         """Only what the first weights depend on, so that runs of any length share one program."""
         sizes = self.observation_size, self.action_size, 1
-        return Spec(*sizes, heads=self.heads, columns=self.columns, mlp=self.mlp)
+        return Spec(
+            *sizes, heads=self.heads, columns=self.columns, mlp=self.mlp, limits=self.limits
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,7 @@ class Algorithm(Settings, ABC):
     # The actions that it learns, and whether it needs logs, a simulator, or either of them.
     continuous: ClassVar[bool] = True
     discrete: ClassVar[bool] = False
+    mixed: ClassVar[bool] = False  # both kinds together
     learns_from: ClassVar[Literal["logs", "simulator", "either"]] = "logs"
 
     # Members with an underscore are for the trainer and the built-in algorithms, and may change.
@@ -166,7 +170,7 @@ class Algorithm(Settings, ABC):
 
     def _only_continuous(self, spec: Spec, *names: str) -> None:
         """Refuse settings that would do nothing because the actions are discrete."""
-        if spec.heads and (unused := self.changed(*names)):
+        if not spec.actions.continuous and (unused := self.changed(*names)):
             raise InputError(f"{flag(unused[0])} does nothing with discrete actions. Leave it out.")
 
     def _cautions(self, spec: Spec) -> list[str]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from offbeat.nn.discrete import cross_entropy
 from offbeat.nn.distributions import SquashedGaussian, gaussian_log_density
 from offbeat.nn.mlp import MLP
 from offbeat.nn.ops import JAX
@@ -16,8 +17,10 @@ from offbeat.policy.actors import (
     DETERMINISTIC_NOISE,
     LOG_STD_RANGE,
     ContinuousActor,
+    MixedActor,
     multiply_gaussians,
 )
+from offbeat.spaces.actions import Heads
 
 _LOG_STD = "networks/actor/log_std"
 
@@ -54,16 +57,44 @@ class TanhActor(eqx.Module):
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch"]:
         """Each action's negative log-likelihood, or its squared error without `log_std`."""
-        error = actions - self(observations, dropout, key)
-        if self.log_std is None:
-            return jnp.square(error).sum(axis=-1)
-        log_std = jnp.clip(self.log_std, *LOG_STD_RANGE)[None]
-        return -gaussian_log_density(error * jnp.exp(-log_std), log_std)
+        return _regression_cost(actions - self(observations, dropout, key), self.log_std)
 
     def export(self) -> ContinuousActor:
         if self.log_std is None:
             return ContinuousActor("deterministic", self.net.to_numpy())
         return ContinuousActor("gaussian", self.net.to_numpy(), np.array(self.log_std))
+
+
+class TanhCategoricalActor(eqx.Module):
+    """For mixed actions: the outputs are a TanhActor's, and then each head's logits."""
+
+    net: MLP
+    log_std: Float[Array, "continuous"] | None
+    heads: Heads = eqx.field(static=True)
+
+    def cloning_cost(
+        self,
+        observations: Float[Array, "batch inputs"],
+        actions: Float[Array, "batch action"],
+        dropout: float = 0.0,
+        key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "batch"]:
+        outputs, size = self.net(observations, dropout, key), actions.shape[-1] - len(self.heads)
+        continuous = _regression_cost(actions[:, :size] - jnp.tanh(outputs[:, :size]), self.log_std)
+        return continuous + cross_entropy(self.heads, outputs[:, size:], actions[:, size:])
+
+    def export(self) -> MixedActor:
+        log_std = None if self.log_std is None else np.array(self.log_std)
+        return MixedActor(self.heads, self.net.to_numpy(), log_std)
+
+
+def _regression_cost(
+    errors: Float[Array, "batch action"], log_std: Float[Array, "action"] | None
+) -> Float[Array, "batch"]:
+    if log_std is None:
+        return jnp.square(errors).sum(axis=-1)
+    log_std = jnp.clip(log_std, *LOG_STD_RANGE)[None]
+    return -gaussian_log_density(errors * jnp.exp(-log_std), log_std)
 
 
 class SquashedActor(eqx.Module):

@@ -14,7 +14,10 @@ from offbeat.spaces.actions import ActionSpec, Heads
 
 
 class FactoredCritic(eqx.Module):
-    """Q for discrete actions: the mean over heads of the chosen utilities."""
+    """Q for discrete actions: the mean over heads of the chosen utilities.
+
+    Any continuous actions are inputs, beside the observation.
+    """
 
     net: MLP
     heads: Heads = eqx.field(static=True)
@@ -57,7 +60,10 @@ def q_value(
     actions: Float[Array, "batch action"],
 ) -> Float[Array, "batch"]:
     if isinstance(critic, FactoredCritic):
-        return chosen_sum(critic.heads, critic.net(observations), actions) / len(critic.heads)
+        if size := actions.shape[-1] - len(critic.heads):
+            observations = jnp.concatenate([observations, actions[:, :size]], axis=-1)
+        utilities = critic.net(observations)
+        return chosen_sum(critic.heads, utilities, actions[:, size:]) / len(critic.heads)
     return critic(jnp.concatenate([observations, actions], axis=-1))[:, 0]
 
 

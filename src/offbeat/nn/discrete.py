@@ -21,6 +21,13 @@ def chosen_sum(
     return jnp.where(heads.one_hot(actions, jnp), values, 0.0).sum(axis=-1)
 
 
+def cross_entropy(
+    heads: Heads, logits: Float[Array, "batch width"], actions: Real[Array, "batch heads"]
+) -> Float[Array, "batch"]:
+    totals = heads.reduce(jax.nn.logsumexp, logits, jnp).sum(axis=-1)
+    return totals - chosen_sum(heads, logits, actions)
+
+
 def on_cpu() -> bool:
     """Whether the program being traced is for a CPU, which a machine with a GPU may also choose."""
     device = jax.config.values["jax_default_device"] or jax.default_backend()
@@ -48,9 +55,7 @@ class CategoricalActor(eqx.Module):
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch"]:
         """Each joint action's negative log-likelihood."""
-        logits = self.net(observations, dropout, key)
-        totals = self.heads.reduce(jax.nn.logsumexp, logits, jnp).sum(axis=-1)
-        return totals - chosen_sum(self.heads, logits, actions)
+        return cross_entropy(self.heads, self.net(observations, dropout, key), actions)
 
     def export(self) -> DiscreteActor:
         layers = tuple((weight[None], bias[None]) for weight, bias in self.net.to_numpy())

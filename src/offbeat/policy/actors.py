@@ -1,9 +1,9 @@
 """Trained actors. They take a network's inputs, and give actions in [-1, 1] or indices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class ContinuousActor:
     ) -> Float[np.ndarray, "*batch action"]:
         """A draw, which may lie outside [-1, 1]."""
         mean, log_std = self._gaussian(inputs, NUMPY)
-        std = DETERMINISTIC_NOISE if log_std is None else np.exp(np.clip(log_std, *LOG_STD_RANGE))
+        std = DETERMINISTIC_NOISE if log_std is None else _std(log_std)
         if self.kind in ("deterministic", "gaussian"):
             return rng.normal(np.tanh(mean), std)
         return np.tanh(mean + std * rng.standard_normal(mean.shape))
@@ -133,6 +133,45 @@ class DiscreteActor:
         cls, kind: DiscreteKind, heads: Heads, arrays: Mapping[str, np.ndarray]
     ) -> Self:
         return cls(kind, heads, layers_from(arrays), layers_from(arrays, _NORM))
+
+
+@dataclass(frozen=True, eq=False)
+class MixedActor:
+    """One ReLU network for both kinds of action: as `ContinuousActor`'s, and then the logits."""
+
+    kind: ClassVar[str] = "mixed"
+    heads: Heads
+    layers: Layers
+    log_std: Float[np.ndarray, "continuous"] | None = None
+
+    def act(self, inputs: Any, ops: Ops = NUMPY) -> Any:
+        return mixed_action(ops.checked(mlp(ops, self.layers, inputs)), self.heads, ops.tanh, ops)
+
+    def sample(
+        self, inputs: Float[np.ndarray, "*batch inputs"], rng: np.random.Generator
+    ) -> Float[np.ndarray, "*batch action"]:
+        outputs, width = NUMPY.checked(mlp(NUMPY, self.layers, inputs)), self.heads.width
+        outputs[..., -width:] += rng.gumbel(size=outputs[..., -width:].shape)
+        std = DETERMINISTIC_NOISE if self.log_std is None else _std(self.log_std)
+        return mixed_action(outputs, self.heads, lambda x: rng.normal(np.tanh(x), std), NUMPY)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return layer_arrays(self.layers) | (
+            {} if self.log_std is None else {"log_std": self.log_std}
+        )
+
+
+def mixed_action(outputs: Any, heads: Heads, bounded: Callable[[Any], Any], ops: Ops) -> Any:
+    """The first outputs give any continuous values, and the rest score the heads' choices."""
+    size = outputs.shape[-1] - heads.width
+    choices = heads.best(outputs[..., size:], ops)
+    if not size:
+        return choices
+    return ops.concatenate([bounded(outputs[..., :size]), choices.astype(np.float32)], axis=-1)
+
+
+def _std(log_std: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    return np.exp(np.clip(log_std, *LOG_STD_RANGE))
 
 
 def multiply_gaussians(ops: Ops, primitives: Any, gate: Any, softmax: bool) -> tuple[Any, Any]:

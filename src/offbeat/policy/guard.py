@@ -1,12 +1,9 @@
 """A policy's step that holds its last action when it cannot read its inputs."""
 
-import numpy as np
-
 from offbeat.base.ops import Ops
 from offbeat.policy.inputs import inputs_are_readable, observations_of
 from offbeat.policy.params import PolicyParams
-from offbeat.policy.step import Arrays, past_steps, step
-from offbeat.spaces.kinds import column_choices
+from offbeat.policy.step import Arrays, last_action, past_steps, step
 
 # What a guarded step says of its inputs.
 FAMILIAR, UNFAMILIAR, UNREADABLE = 0, 1, 2
@@ -20,22 +17,14 @@ def guarded_step(
     Where that is false, the state stays as it was, and the action is `last_action`, or else the
     history's newest.
     """
-    transform, readable = (
-        params.own_observation,
-        inputs_are_readable(ops, params, inputs["observation"]),
-    )
+    readable = inputs_are_readable(ops, params, inputs["observation"])
     # Any harmless row will do, since its result is not used.
-    usual = [
-        c[0] if c else mean
-        for c, mean in zip(column_choices(transform.space), transform.mean, strict=True)
-    ]
-    rows = ops.where(readable, observations_of(ops, params, inputs["observation"]), np.array(usual))
+    usual = params.own_observation.usual_row
+    rows = ops.where(readable, observations_of(ops, params, inputs["observation"]), usual)
     inputs, before = {**inputs, "observation": rows}, dict(state)
     outputs, after = step(ops, params, state, inputs)
-    last = inputs.get("last_action")
     if params.history:
-        past = before["history"] = past_steps(ops, params.history, state, inputs)
-        size = transform.space.size
-        last = past[..., size : size + params.action.space.size] if last is None else last
+        before["history"] = past_steps(ops, params.history, state, inputs)
+    last = last_action(params, before.get("history"), inputs)
     kept = {name: ops.where(readable, value, before[name]) for name, value in after.items()}
     return {"action": ops.where(readable, outputs["action"], last), "readable": readable}, kept

@@ -9,19 +9,30 @@ import numpy as np
 
 from offbeat.base import store
 from offbeat.base.errors import InputError
-from offbeat.policy.actors import ContinuousActor, ContinuousKind, DiscreteActor, DiscreteKind
+from offbeat.policy.actors import (
+    ContinuousActor,
+    ContinuousKind,
+    DiscreteActor,
+    DiscreteKind,
+    MixedActor,
+)
 from offbeat.policy.encoder import Encoder
+from offbeat.policy.mlp import layers_from
 from offbeat.policy.ood import OODDetector
 from offbeat.policy.params import Actor, Adaptation, PolicyParams
-from offbeat.policy.residual import IncrementalActor, ResidualMLP
+from offbeat.policy.residual import INCREMENTAL, IncrementalActor, ResidualMLP
+from offbeat.spaces.action_transforms import ActionTransform, action_transform
 from offbeat.spaces.actions import Heads
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Group, from_json
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform, action_transform
+from offbeat.spaces.rate_limit import RateLimit
+from offbeat.spaces.transforms import ObservationTransform
 
 POLICY_FILE = "policy.safetensors"
 # The file's `head` is the actor's kind, or this for a policy that adapts.
 _ADAPTIVE = "adaptive"
+# Or this, so that an offbeat which would not enforce the limit refuses the policy.
+_RATE_LIMITED = "rate-limited"
 
 
 def pack(params: PolicyParams) -> store.Stored:
@@ -49,6 +60,9 @@ def pack(params: PolicyParams) -> store.Stored:
         encoder = settings.pop("encoder")
         info |= {"head": _ADAPTIVE, "bottleneck": encoder.bottleneck, "adaptation": settings}
         arrays |= store.nest("encoder", encoder.to_arrays())
+    if params.rate_limit:
+        limit = {"head": info["head"], "max_move": params.rate_limit.moves}
+        info |= {"head": _RATE_LIMITED, "rate_limit": limit}
     if params.skills:
         skills = pack(params.skills)
         info["skills"] = skills.info
@@ -60,6 +74,8 @@ def unpack(stored: store.Stored) -> PolicyParams:
     info, arrays = stored.info, stored.arrays
     observation, action = unpack_transforms(stored)
     kind, heads, adaptation, skills = info["head"], action.spec.heads, None, None
+    if limit := info.get("rate_limit"):
+        kind, limit = limit["head"], RateLimit(action.space, tuple(limit["max_move"]))
     if kind == _ADAPTIVE:
         encoder = Encoder.from_arrays(info["bottleneck"], store.under("encoder", arrays))
         kind, adaptation = "squashed", Adaptation(encoder, **info["adaptation"])
@@ -83,6 +99,7 @@ def unpack(stored: store.Stored) -> PolicyParams:
         period=info.get("period"),
         formulas=info.get("formulas", {}),
         missing_values=info.get("missing_values", {}),
+        rate_limit=limit,
     )
 
 
@@ -91,8 +108,10 @@ def _actor(kind: Any, heads: Heads | None, arrays: Mapping[str, np.ndarray]) -> 
         return ContinuousActor.from_arrays(kind, arrays)
     if kind in typing.get_args(DiscreteKind) and heads:
         return DiscreteActor.from_arrays(kind, heads, arrays)
-    if kind == IncrementalActor.kind:
-        return IncrementalActor(ResidualMLP.from_arrays(arrays))
+    if kind == MixedActor.kind and heads:
+        return MixedActor(heads, layers_from(arrays), arrays.get("log_std"))
+    if kind in INCREMENTAL:
+        return IncrementalActor(ResidualMLP.from_arrays(arrays), heads)
     raise InputError(f"this offbeat cannot run a {kind!r} policy. Upgrade offbeat.")
 
 

@@ -11,15 +11,17 @@ import numpy as np
 
 from offbeat.base.formulas import Formula, columns_of
 from offbeat.base.shapes import Real
-from offbeat.policy.actors import ContinuousActor, DiscreteActor
+from offbeat.policy.actors import ContinuousActor, DiscreteActor, MixedActor
 from offbeat.policy.encoder import Encoder
 from offbeat.policy.ood import OODDetector
 from offbeat.policy.residual import IncrementalActor
+from offbeat.spaces.action_transforms import ActionTransform
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import Box, Discrete, Space, column_choices, group
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform, first_part
+from offbeat.spaces.rate_limit import RateLimit
+from offbeat.spaces.transforms import ObservationTransform, first_part
 
-Actor = ContinuousActor | DiscreteActor | IncrementalActor
+Actor = ContinuousActor | DiscreteActor | MixedActor | IncrementalActor
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,7 @@ class PolicyParams:
     period: float | None = None  # from one step to the next
     formulas: Mapping[str, Formula] = field(default_factory=dict)  # of computed observations
     missing_values: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by input
+    rate_limit: RateLimit | None = None  # only with a history
 
     @cached_property
     def first_action(self) -> Real[np.ndarray, "action"]:

@@ -19,7 +19,7 @@ from offbeat.policy.io import pack
 from offbeat.policy.names import Names, is_named
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.step import Arrays, step
-from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names
+from offbeat.spaces.kinds import Box, Discrete, Group, Space, column_names, unflatten
 
 NO_OOD_DETECTOR = (
     "this policy holds no record of the observations that it learned from. Add one: "
@@ -48,6 +48,11 @@ class Policy:
     def period(self) -> float | None:
         """The time between the steps that it learned from, if known. Call it that often."""
         return self._params.period
+
+    @property
+    def max_move(self) -> tuple[float, ...] | None:
+        """How far each action may move from the last one applied, if that is limited."""
+        return self._params.rate_limit.moves if self._params.rate_limit else None
 
     @property
     def action_space(self) -> Box | Discrete:
@@ -91,8 +96,7 @@ class Policy:
         with np.errstate(all="ignore"):
             readable = inputs_are_readable(NUMPY, params, inputs)[0]
         if not readable:
-            last = params.first_action if self._last is None or self._last.ndim > 1 else self._last
-            return self._shaped(last.astype(params.action.dtype)), UNREADABLE
+            return self._shaped(last_applied(self).astype(params.action.dtype)), UNREADABLE
         unfamiliar = params.ood is not None and not self.is_familiar(observation)
         return self(observation), UNFAMILIAR if unfamiliar else FAMILIAR
 
@@ -123,6 +127,8 @@ class Policy:
         return self._shaped(action)
 
     def _shaped(self, action: Real[np.ndarray, "*batch size"]) -> Any:
+        if structure := self._params.action.space.structure:
+            return unflatten(structure, action, typed=True)
         if len(shape := self._params.action.space.shape) != 1:
             action = action.reshape(action.shape[:-1] + shape)
             # A lone choice becomes a scalar, which can be a dict's key as Gymnasium's own are.
@@ -172,6 +178,12 @@ def params_of(policy: Policy) -> PolicyParams:
     names = ["action_names", "labels", "provenance"]
     names += [] if policy._params.formulas else ["observation_names"]
     return dataclasses.replace(policy._params, **{name: getattr(policy, name) for name in names})
+
+
+def last_applied(policy: Policy) -> Real[np.ndarray, "action"]:
+    """The flat action that one plant had last, as far as the policy knows."""
+    last = policy._last
+    return policy._params.first_action if last is None or last.ndim > 1 else last
 
 
 def finite_rows(

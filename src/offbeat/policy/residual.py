@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
 from offbeat.base.shapes import Float
-from offbeat.policy.actors import DETERMINISTIC_NOISE
+from offbeat.policy.actors import DETERMINISTIC_NOISE, mixed_action
 from offbeat.policy.mlp import layer_arrays, layers_from, mlp
+from offbeat.spaces.actions import Heads
+
+INCREMENTAL = "incremental", "incremental-mixed"  # the actor's kind, without heads and with them
 
 
 class ResidualMLP(NamedTuple):
@@ -45,6 +48,11 @@ class ResidualMLP(NamedTuple):
             self.skip * across + skip, (*hidden, (last * across, offset * scale + bias))
         )
 
+    def before(self, weight: Any, bias: Any) -> ResidualMLP:
+        """The network whose output is this one's `@ weight + bias`."""
+        *hidden, (last, offset) = self.layers
+        return ResidualMLP(self.skip @ weight, (*hidden, (last @ weight, offset @ weight + bias)))
+
     def astype(self, dtype: Any) -> ResidualMLP:
         layers = tuple((np.asarray(w, dtype), np.asarray(b, dtype)) for w, b in self.layers)
         return ResidualMLP(np.asarray(self.skip, dtype), layers)
@@ -64,19 +72,29 @@ class ResidualMLP(NamedTuple):
 class IncrementalActor:
     """A controller in velocity form: its action is the last one plus a change, within the bounds.
 
-    The last action is among its inputs, and passes through the network's linear part.
+    The last action is among its inputs, and passes through the network's linear part. With `heads`,
+    the last outputs score the choices of discrete actions.
     """
 
-    kind: ClassVar[str] = "incremental"
     network: ResidualMLP
+    heads: Heads | None = None
+
+    @property
+    def kind(self) -> str:
+        return INCREMENTAL[bool(self.heads)]
 
     def act(self, inputs: Any, ops: Ops = NUMPY) -> Any:
-        return ops.clip(ops.checked(self.network(inputs, ops)), -1, 1)
+        outputs = ops.checked(self.network(inputs, ops))
+        if self.heads:
+            return mixed_action(outputs, self.heads, lambda x: ops.clip(x, -1, 1), ops)
+        return ops.clip(outputs, -1, 1)
 
     def sample(
         self, inputs: Float[np.ndarray, "*batch inputs"], rng: np.random.Generator
     ) -> Float[np.ndarray, "*batch action"]:
-        return rng.normal(self.act(inputs), DETERMINISTIC_NOISE)
+        actions = self.act(inputs)
+        continuous = np.arange(actions.shape[-1]) < actions.shape[-1] - len(self.heads or ())
+        return rng.normal(actions, DETERMINISTIC_NOISE * continuous)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return self.network.to_arrays()

@@ -17,8 +17,9 @@ from offbeat.policy.mlp import Layers, layer_arrays, layers_from, mlp
 from offbeat.policy.ood import OODDetector
 from offbeat.policy.policy import finite_rows
 from offbeat.policy.step import Arrays
+from offbeat.spaces.action_transforms import ActionTransform
 from offbeat.spaces.kinds import Box, Discrete, Space, knows_values, same_layout
-from offbeat.spaces.transforms import ActionTransform, ObservationTransform, input_columns
+from offbeat.spaces.transforms import ObservationTransform, input_columns
 
 logger = logging.getLogger(__name__)
 

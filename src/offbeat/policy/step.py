@@ -33,7 +33,7 @@ def step(
             skill       the skill to hold, or -1 to choose one
     inputs  observation
             reset       optional: whether an episode starts, so that `history` is ignored
-            last_action optional: what the plant has rested under, at such a start
+            last_action optional: what the plant got at the last step, or before such a start
             skill       the skill to follow
             noise       the standard normal draw that turns the belief into a latent variable
     """
@@ -60,6 +60,8 @@ def step(
     action = params.action.to_env(output, ops)
     if not history:
         return {"action": action}, {}
+    if params.rate_limit:
+        action = params.rate_limit(action, last_action(params, past, inputs), ops)
     return {"action": action}, {"history": history.push(past, rows, action, ops)}
 
 
@@ -68,6 +70,14 @@ def past_steps(ops: Ops, history: History, state: Arrays, inputs: Arrays) -> Any
         return state["history"]
     at_rest = history.at_rest(inputs["observation"], ops, inputs.get("last_action"))
     return ops.where(inputs["reset"], at_rest, state["history"])
+
+
+def last_action(params: PolicyParams, past: Any, inputs: Arrays) -> Any:
+    """The one that is given, or else the newest of the `past` steps."""
+    if "last_action" in inputs:
+        return inputs["last_action"]
+    start = params.own_observation.space.size
+    return past[..., start : start + params.action.space.size]
 
 
 def is_familiar(ops: Ops, params: PolicyParams, rows: Any) -> Any:

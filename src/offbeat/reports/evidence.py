@@ -5,6 +5,7 @@ from typing import Any
 
 from offbeat.base.errors import listing
 from offbeat.base.formatting import number, span
+from offbeat.evaluation.ope.limits import limit_rows
 from offbeat.evaluation.ope.results import CAVEAT, MODEL_CAVEAT
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.model import model_facts, model_sections
@@ -52,6 +53,7 @@ def evidence_facts(evidence: Evidence) -> dict[str, object]:
             "the present controller's": number(estimate["present_reward_per_step"]),
             "travel": estimate["travel"] and f"{estimate['travel']:.2f} × the present",
             "lasting disturbances": _RUNAWAY.get(estimate["runs_away"]),
+            **limit_rows(estimate.get("limits")),
         }
     elif estimate.get("trusted"):
         facts |= {"FQE's value": number(estimate["value"]), "gain": span(estimate["gain_interval"])}

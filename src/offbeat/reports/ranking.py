@@ -119,6 +119,10 @@ def rank(runs: Sequence[RunRecord]) -> Ranking:
         warnings.append(
             "The settings were not all run on the same problems, so their IQMs differ in kind."
         )
+    if any(run.summary.get("in_model") for run in runs):
+        warnings.append(
+            "Runs whose env is a plant model are scored in the model, not on the plant."
+        )
     return Ranking(rows, baseline, unit, warnings)
 
 

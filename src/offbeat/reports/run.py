@@ -9,6 +9,7 @@ import numpy as np
 
 from offbeat.base.errors import count
 from offbeat.base.formatting import number, quoted, spelled
+from offbeat.evaluation.rollout import IN_MODEL
 from offbeat.reports.charts import Chart, Series
 from offbeat.reports.evidence import evidence_conclusion, evidence_facts, evidence_sections
 from offbeat.reports.page import Conclusion, Page, Section
@@ -27,7 +28,7 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
     losses = [name for name in names if name.endswith("loss")]
     rest = [n for n in names if n not in (*losses, *_DRAWN) and not n.startswith("return_")]
     learning = [
-        _returns(rows, known.get("logged_return_mean")),
+        _returns(rows, known),
         _adaptation(known.get("adaptation")),
         _paths(figures.get("paths")),
         _rewards(figures.get("rewards")),
@@ -36,7 +37,7 @@ def run_page(run: Run, summary: Mapping[str, Any] | None) -> Page:
     ]
     evidence = folder.read_json(run.path / folder.EVIDENCE_FILE, missing_ok=True) if summary else {}
     # A measurement in a simulator outranks a forecast.
-    forecast = evidence and known["return_mean"] is None
+    forecast = evidence and (known["return_mean"] is None or known.get("in_model"))
     warnings = [*known.get("warnings", ()), *evidence.get("estimate", {}).get("warnings", ())]
     return Page(
         f"{config['algorithm']} · {run.path}",
@@ -84,6 +85,8 @@ def _conclusion(run: Run, summary: Mapping[str, Any]) -> Conclusion:
             "The policy is trained, but has not been measured.",
             f"Losses cannot show how good it is. To find out: offbeat evaluate {path} {flags}",
         )
+    if summary.get("in_model"):
+        return Conclusion(f"The policy scores {number(mean)} in the plant model.", IN_MODEL)
     if (accuracy := summary.get("skill_accuracy")) is not None:
         skills = config["num_skills"]
         details = f"One state tells which of the {skills} it is {accuracy:.0%} of the time."
@@ -127,10 +130,12 @@ def _margin(summary: Mapping[str, Any], episodes: int) -> float:
 
 
 def _facts(summary: Mapping[str, Any]) -> dict[str, object]:
-    mean = summary["return_mean"]
+    mean, in_model = summary["return_mean"], summary.get("in_model", False)
     return {
-        "return": None if mean is None else f"{number(mean)} ± {number(summary['return_std'])}",
-        "logs' return": number(summary["logged_return_mean"]),
+        "return" + " in the model" * in_model: None
+        if mean is None
+        else f"{number(mean)} ± {number(summary['return_std'])}",
+        "logs' return": None if in_model else number(summary["logged_return_mean"]),
         "D4RL score": number(summary["normalized_score"]),
         "updates": f"{summary.get('updates', summary['steps']):,}",
         "steps in the simulator": f"{summary['env_steps']:,}" if summary.get("env_steps") else None,
@@ -142,12 +147,16 @@ def _metric(rows: Rows, name: str) -> Chart:
     return Chart(name, [Series(*curve(rows, name))], "step")
 
 
-def _returns(rows: Rows, logged: float | None) -> Chart | None:
+def _returns(rows: Rows, summary: Mapping[str, Any]) -> Chart | None:
     (steps, means), (_, spreads) = curve(rows, "return_mean"), curve(rows, "return_std")
     if not len(steps):
         return None
     series = Series(steps, means, band=(means - spreads, means + spreads))
-    caption = "In the simulator. The band is one standard deviation over episodes."
+    in_model = summary.get("in_model")
+    where, logged = (
+        ("plant model", None) if in_model else ("simulator", summary.get("logged_return_mean"))
+    )
+    caption = f"In the {where}. The band is one standard deviation over episodes."
     levels = {} if logged is None else {"the logs": logged}
     return Chart("Return", [series], "step", caption=caption, levels=levels)
 

@@ -58,7 +58,8 @@ class Checkpoint:
     @property
     def scalers(self) -> Scalers:
         own = self.policy
-        return Scalers(own.observation, own.action, self.reward_scaler, own.history, own.num_skills)
+        transforms = own.observation, own.action, self.reward_scaler
+        return Scalers(*transforms, own.history, own.num_skills, own.rate_limit)
 
     def write(self, path: Path) -> None:
         policy = pack(self.policy)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from offbeat.algorithms.registry import reference
 from offbeat.base.settings import Settings, setting
 from offbeat.data.options import DataOptions
+from offbeat.dynamics.settings import KEEP_HELP
 from offbeat.envs.make import ENV_KWARGS_HELP
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ class RunSettings(Settings):
     )
     env: str | None = setting(
         None,
-        "The environment, as a Gymnasium id or MODULE:ID. Offline training takes only the action "
-        "bounds, the time limit and its evaluations from it.",
+        "The environment: a Gymnasium id, MODULE:ID, or a plant model's folder. Offline training "
+        "takes only the action bounds, the time limit and its evaluations from it.",
     )
     steps: int | None = setting(
         None,
@@ -50,6 +51,13 @@ class RunSettings(Settings):
         "Learn from the reward of an airl run, or an earlier one from its checkpoints folder, in "
         "place of the environment's or the dataset's own.",
     )
+    max_move: tuple[float, ...] | None = setting(
+        None,
+        "A rate limit: how far an action may move in one step, in its own units. Give one value, "
+        "or one for each action. The policy enforces it, from the last action applied.",
+        above=0,
+    )
+    keep: tuple[str, ...] | None = setting(None, KEEP_HELP)
     eval_every: int = setting(
         5000,
         "The number of steps between evaluations in --env. 0 evaluates only at the end.",

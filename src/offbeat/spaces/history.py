@@ -7,7 +7,7 @@ import numpy as np
 
 from offbeat.base.ops import NUMPY, Ops
 from offbeat.base.shapes import Float, Real
-from offbeat.spaces.kinds import Box, Discrete, Space, group
+from offbeat.spaces.kinds import Box, Discrete, Space, column_choices, group, is_whole
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,13 @@ class History:
     @classmethod
     def of(cls, steps: int, actions: Box | Discrete) -> Self:
         """At rest, each action is the allowed value that is nearest to zero."""
-        if isinstance(actions, Discrete):
-            return cls(
-                steps, tuple(float(min(dimension, key=abs)) for dimension in actions.choices)
-            )
-        return cls(
-            steps, tuple(np.clip(np.zeros(actions.size), actions.low, actions.high).tolist())
-        )
+        pairs = zip(column_choices(actions), np.clip(0, *actions.ends), strict=True)
+        return cls(steps, tuple(float(min(own, key=abs, default=free)) for own, free in pairs))
 
     def space(self, observations: Space, actions: Box | Discrete) -> Space:
         # Only whole numbers are sure to come back from a plant exactly as they were chosen.
-        whole = isinstance(actions, Discrete) and all(
-            isinstance(c[0], int) for c in actions.choices
-        )
-        return group(
-            [observations, *[observations, actions if whole else Box(actions.shape)] * self.steps]
-        )
+        earlier = actions if is_whole(actions) else Box(actions.shape)
+        return group([observations, *[observations, earlier] * self.steps])
 
     def at_rest(self, rows: Any, ops: Ops, actions: Any = None) -> Any:
         """The earlier steps of an episode that starts with `rows`, under `actions` if known."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,8 @@ MOST_CHOICES = 100_000
 @dataclass(frozen=True)
 class _Array:
     shape: tuple[int, ...]
+    # Actions are always one array. This is the dict or tuple that an environment takes them in.
+    structure: Group | None = field(default=None, kw_only=True, repr=False)
 
     @cached_property
     def size(self) -> int:
@@ -27,6 +29,8 @@ class _Array:
         return math.prod(self.shape)
 
     def flatten(self, value: Any, name: str) -> Real[np.ndarray, "*batch size"]:
+        if self.structure and not isinstance(value, np.ndarray):
+            return self.structure.flatten(value, name)
         try:
             array = np.asarray(value)
         except ValueError:
@@ -44,6 +48,10 @@ class _Array:
                 "with or without a leading batch axis."
             )
         return array.reshape(*array.shape[:batch_axes], self.size)
+
+    def _json(self, kind: str, **entries: Any) -> dict[str, Any]:
+        structure = {"structure": self.structure.to_json()} if self.structure else {}
+        return {"type": kind, "shape": self.shape, **entries, **structure}
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,28 @@ class Box(_Array):
         return f"continuous {list(self.shape)} in {bounds}"
 
     def to_json(self) -> dict[str, Any]:
-        return {"type": "box", "shape": self.shape, "low": self.low, "high": self.high}
+        return self._json("box", low=self.low, high=self.high)
+
+
+@dataclass(frozen=True)
+class Mixed(Box):
+    """Actions of which some take only their `choices`. The continuous ones have none."""
+
+    choices: tuple[tuple[float, ...], ...] = ()
+
+    def __str__(self) -> str:
+        entries = (
+            f"one of {listing(f'{value:g}' for value in choices)}"
+            if choices
+            else f"in [{self.low[i]:g}, {self.high[i]:g}]"
+            if self.low and self.high
+            else "continuous"
+            for i, choices in enumerate(self.choices)
+        )
+        return f"mixed ({'; '.join(entries)})"
+
+    def to_json(self) -> dict[str, Any]:
+        return self._json("mixed", low=self.low, high=self.high, choices=self.choices)
 
 
 @dataclass(frozen=True)
@@ -93,7 +122,7 @@ class Discrete(_Array):
         return f"discrete {list(self.shape)} with {listing(map(len, self.choices))} choices"
 
     def to_json(self) -> dict[str, Any]:
-        return {"type": "discrete", "shape": self.shape, "choices": self.choices}
+        return self._json("discrete", choices=self.choices)
 
 
 @dataclass(frozen=True)
@@ -171,10 +200,41 @@ def discrete(sizes: Any, starts: Any = 0) -> Discrete:
 
 def group(parts: Mapping[str, Space] | list[Space]) -> Group:
     if not parts:
-        raise InputError("a dict or tuple of observations is empty. Give it at least one part.")
+        raise InputError("a dict or tuple is empty. Give it at least one part.")
     if isinstance(parts, Mapping):
         return Group(tuple((str(key), parts[key]) for key in sorted(parts)))
     return Group(tuple(enumerate(parts)))
+
+
+def action_space(
+    choices: Sequence[tuple[float, ...]],
+    ends: Any = (None, None),
+    like: Box | Discrete | None = None,
+) -> Box | Discrete:
+    """The space whose entries have these choices, or where they have none, these `ends`."""
+    shape, structure = (like.shape, like.structure) if like else ((len(choices),), None)
+    if all(choices):
+        return Discrete(shape, tuple(choices), structure=structure)
+    low, high = (
+        tuple(float(own[side] if own else end) for own, end in zip(choices, row, strict=True))
+        for side, row in zip((0, -1), _ends_or_infinite(ends, len(choices)), strict=True)
+    )
+    if any(choices):
+        return Mixed(shape, low, high, tuple(choices), structure=structure)
+    return Box(shape or (1,), low, high, structure=structure)
+
+
+def _ends_or_infinite(ends: Any, size: int) -> Float[np.ndarray, "2 size"]:
+    known = np.broadcast_to(np.array(ends, float).reshape(2, -1), (2, size))
+    return np.where(np.isnan(known), [[-np.inf], [np.inf]], known)
+
+
+def as_actions(space: Space) -> Box | Discrete:
+    """A dict or tuple of actions as one flat array that remembers its structure."""
+    if not isinstance(space, Group):
+        return space
+    ends = [_ends_or_infinite(leaf.ends, leaf.size) for _, leaf in leaves(space)]
+    return replace(action_space(column_choices(space), np.hstack(ends)), structure=space)
 
 
 def from_json(entry: Mapping[str, Any]) -> Space:
@@ -182,12 +242,14 @@ def from_json(entry: Mapping[str, Any]) -> Space:
         return group({key: from_json(part) for key, part in entry["parts"].items()})
     if entry["type"] == "tuple":
         return group([from_json(part) for part in entry["parts"]])
-    shape = tuple(entry["shape"])
+    shape, choices = tuple(entry["shape"]), tuple(map(tuple, entry.get("choices", ())))
+    structure: Any = from_json(entry["structure"]) if "structure" in entry else None
     if entry["type"] == "discrete":
-        return Discrete(shape, tuple(map(tuple, entry["choices"])))
-    if entry["low"] is None:
-        return Box(shape)
-    return Box(shape, tuple(entry["low"]), tuple(entry["high"]))
+        return Discrete(shape, choices, structure=structure)
+    low, high = (entry[end] and tuple(entry[end]) for end in ("low", "high"))
+    if entry["type"] == "mixed":
+        return Mixed(shape, low, high, choices, structure=structure)
+    return Box(shape, low, high, structure=structure)
 
 
 def leaves(space: Space, name: str = "") -> Iterator[tuple[str, Box | Discrete]]:
@@ -199,14 +261,23 @@ def leaves(space: Space, name: str = "") -> Iterator[tuple[str, Box | Discrete]]
         yield name, space
 
 
-def unflatten(space: Space, rows: Real[np.ndarray, "rows columns"]) -> Any:
-    """Flat rows as an array of the space's shape, or as a dict or tuple of such."""
+def unflatten(space: Space, rows: Real[np.ndarray, "*batch columns"], typed: bool = False) -> Any:
+    """Flat rows as an array of the space's shape, or as a dict or tuple of such.
+
+    If they are `typed`, choices among whole numbers become integers, as Gymnasium has them.
+    """
     if not isinstance(space, Group):
-        return rows.reshape(len(rows), *space.shape)
+        array = rows.reshape((*rows.shape[:-1], *space.shape))
+        return array.astype(np.int64)[()] if typed and is_whole(space) else array
     parts = {}
     for key, part in space.parts:
-        parts[key], rows = unflatten(part, rows[:, : part.size]), rows[:, part.size :]
+        parts[key], rows = unflatten(part, rows[..., : part.size], typed), rows[..., part.size :]
     return parts if space.is_dict else tuple(parts.values())
+
+
+def is_whole(space: Space) -> bool:
+    """Whether it is discrete, and its choices are integers."""
+    return isinstance(space, Discrete) and all(isinstance(c[0], int) for c in space.choices)
 
 
 def column_names(space: Space, name: str) -> list[str]:
@@ -223,15 +294,15 @@ def column_choices(space: Space) -> list[tuple[float, ...]]:
     return [
         choices
         for _, leaf in leaves(space)
-        for choices in (leaf.choices if isinstance(leaf, Discrete) else [()] * leaf.size)
+        for choices in (leaf.choices if isinstance(leaf, Discrete | Mixed) else [()] * leaf.size)
     ]
 
 
 def covers(space: Box | Discrete, part: Discrete) -> bool:
     """Whether `space` allows each of the choices of `part`, which has the same layout."""
-    if isinstance(space, Discrete):
-        return all(set(b) <= set(a) for a, b in zip(space.choices, part.choices, strict=True))
-    if space.low is None or space.high is None:
+    if not knows_values(space, part):
+        return False
+    if isinstance(space, Discrete) or space.low is None or space.high is None:
         return True
     # A bound that was logged as float32 may have been rounded outward.
     return all(

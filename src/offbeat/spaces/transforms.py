@@ -12,17 +12,15 @@ from offbeat.base.chunks import constant_columns, mean_and_std
 from offbeat.base.errors import InputError, listing
 from offbeat.base.ops import NUMPY, Ops
 from offbeat.base.shapes import Bool, Float, Int, Real
-from offbeat.spaces.actions import ActionSpec, Heads
+from offbeat.spaces.action_transforms import ActionTransform
 from offbeat.spaces.history import History
 from offbeat.spaces.kinds import (
-    MOST_CHOICES,
-    Box,
-    Discrete,
     Group,
     Space,
     column_choices,
     column_names,
 )
+from offbeat.spaces.rate_limit import RateLimit
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +59,12 @@ class ObservationTransform:
     def size(self) -> int:
         """The number of network inputs."""
         return sum(width or 1 for width in self.widths)
+
+    @property
+    def usual_row(self) -> Float[np.ndarray, "columns"]:
+        """The means, and each discrete column's first value."""
+        pairs = zip(column_choices(self.space), self.mean, strict=True)
+        return np.array([choices[0] if choices else mean for choices, mean in pairs], float)
 
     @cached_property
     def _discrete_columns(self) -> list[tuple[int, np.ndarray]]:
@@ -145,80 +149,6 @@ def _runs(values: Iterable[Any]) -> Iterator[tuple[slice, Any]]:
         yield slice(start, start := start + len(list(run))), value
 
 
-class ContinuousActionTransform:
-    """Maps each dimension of a bounded box to [-1, 1] and back."""
-
-    dtype = np.dtype(np.float32)
-
-    def __init__(self, space: Box) -> None:
-        self.space, self.spec = space, ActionSpec(space.size)
-        low, high = np.array(space.low, float), np.array(space.high, float)
-        self.center, self.radius = (high + low) / 2, (high - low) / 2
-        # float32(0.1) is above 0.1, so round each bound inward.
-        low32, high32 = low.astype(np.float32), high.astype(np.float32)
-        self._low = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
-        self._high = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
-
-    def to_network(self, raw: Any, ops: Ops = NUMPY) -> Any:
-        radius = np.where(self.radius > 0, self.radius, np.inf)
-        return ops.clip(ops.standardize(raw, self.center, radius), -1, 1)
-
-    def to_env(self, unit: Any, ops: Ops = NUMPY) -> Any:
-        return ops.clip(ops.unstandardize(unit, self.center, self.radius), self._low, self._high)
-
-    def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
-        """The nearest actions that a policy could give."""
-        return np.clip(raw, self._low, self._high)
-
-
-class DiscreteActionTransform:
-    """Maps each discrete entry's value to its index among that entry's choices, and back."""
-
-    def __init__(self, space: Discrete) -> None:
-        self.space = space
-        self._heads = Heads(tuple(map(len, space.choices)))
-        self.spec = ActionSpec(heads=self._heads)
-        values = np.array([value for choices in space.choices for value in choices])
-        narrow = values.dtype.kind == "f" and (values.astype(np.float32) == values).all()
-        self._values = values.astype(np.float32) if narrow else values
-        self.dtype = self._values.dtype
-
-    def to_network(self, raw: Any, ops: Ops = NUMPY) -> Float[np.ndarray, "*batch size"]:
-        """The index of the nearest choice, on NumPy alone."""
-        indices = np.empty(raw.shape, np.float32)
-        for head, choices in enumerate(map(np.array, self.space.choices)):
-            indices[..., head] = np.searchsorted((choices[1:] + choices[:-1]) / 2, raw[..., head])
-        return indices
-
-    def to_env(self, indices: Any, ops: Ops = NUMPY) -> Any:
-        return ops.take(self._values, indices + self._heads.starts)
-
-    def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch size"]:
-        return self.to_env(self.to_network(raw).astype(int))
-
-
-# Both take and give flat rows.
-ActionTransform = ContinuousActionTransform | DiscreteActionTransform
-
-
-def action_transform(space: Box | Discrete) -> ActionTransform:
-    if isinstance(space, Box):
-        return ContinuousActionTransform(space)
-    return DiscreteActionTransform(space)
-
-
-def binned(space: Box, bins: int) -> Discrete:
-    """Evenly spaced values in each dimension, both bounds included."""
-    if bins * space.size > MOST_CHOICES:
-        raise InputError(
-            f"--bins {bins} makes {bins * space.size:,} choices, over the limit of "
-            f"{MOST_CHOICES:,}. Give fewer."
-        )
-    grid = np.linspace(-1, 1, bins)[:, None] * np.ones(space.size)
-    values = ContinuousActionTransform(space).to_env(grid)
-    return Discrete(space.shape, tuple(tuple(np.unique(column).tolist()) for column in values.T))
-
-
 @dataclass(frozen=True)
 class RewardTransform:
     """r -> (r - center) * scale + offset.
@@ -253,6 +183,7 @@ class Scalers:
     # With either of these, `observation` is that of rows which end in the history or the skill.
     history: History | None = None
     num_skills: int = 0
+    rate_limit: RateLimit | None = None  # it needs a history, which has the last action
 
     @cached_property
     def own_observation(self) -> ObservationTransform:

@@ -10,7 +10,7 @@ from offbeat.base.errors import InputError, about
 from offbeat.base.files import PathLike, as_path
 from offbeat.base.settings import refuse_unknown
 from offbeat.data.episodes import Episodes
-from offbeat.envs.make import EnvSource
+from offbeat.envs.make import EnvSource, resolved
 from offbeat.learner.algorithm import Algorithm
 from offbeat.runs.config import Config, SeedSettings
 from offbeat.runs.folder import RUNS_FILE, Run
@@ -63,7 +63,9 @@ def train_seeds(
     config, dataset = from_arguments(algorithm, arguments, progress)
     settings = SeedSettings(seeds=tuple(read_seeds(seeds, "seeds")), seeds_by=seeds_by)
     path = as_path(out, "--out")
-    results = run_seeds(config, settings, path, overwrite, progress, dataset, arguments.get("env"))
+    results = run_seeds(
+        config, settings, path, overwrite, progress, dataset, resolved(arguments.get("env"))
+    )
     results.raise_failures()
     return [Run(path / row["run"]) for row in results.rows]
 

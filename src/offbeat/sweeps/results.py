@@ -47,7 +47,10 @@ def write_results(
     stats_of = {run.path: stats for stats in ranking.rows for run in stats.runs}
     # A key that only one of the algorithms has does not vary just because of that.
     keys = [k for k in differing(configs) if len({spelled(c[k]) for c in configs if k in c}) > 1]
-    forecast = FORECAST_COLUMNS if any(run.summary.get("verdict") for run in runs) else ()
+    forecast: tuple[str, ...] = (
+        FORECAST_COLUMNS if any(run.summary.get("verdict") for run in runs) else ()
+    )
+    forecast += ("in_model",) * any(run.summary.get("in_model") for run in runs)
     rows, failures = [], []
     for trial, run in zip(trials, runs, strict=True):
         (status, reason, _), stats = results[trial.name], stats_of[run.path]

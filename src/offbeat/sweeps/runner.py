@@ -192,8 +192,9 @@ def _announce(out: Path, name: str, result: TrialResult, tally: str, progress: b
     if result.status in ("failed", "diverged"):
         logger.warning(f"{name} {result.status}: {result.reason}")
     elif result.status == "finished" and progress:
-        score = number(Run(out / name).summary["return_mean"])
-        _say(f"[{tally}] {name} finished" + (f", return {score}" if score else ""))
+        summary = Run(out / name).summary
+        score, where = number(summary["return_mean"]), " in the model" * summary.get("in_model", 0)
+        _say(f"[{tally}] {name} finished" + (f", return {score}{where}" if score else ""))
 
 
 def _say(line: str) -> None:

@@ -31,7 +31,7 @@ from offbeat.evaluation.ope.results import FEWEST_EPISODES, USUAL_DISCOUNT, Esti
 from offbeat.policy.io import POLICY_FILE
 from offbeat.runs import folder
 from offbeat.runs.config import RunSettings
-from offbeat.spaces.kinds import Discrete
+from offbeat.spaces.kinds import Discrete, Mixed
 from offbeat.sweeps.executors.base import ExecutorSettings
 from offbeat.sweeps.ope import HeldOutEvaluation
 from offbeat.sweeps.recommendation import Recommendation, recommend
@@ -209,11 +209,12 @@ def search(
 
 def _candidates(data: Episodes) -> list[Candidate]:
     """With hidden state, dpc and the candidates with a history are the likeliest winners."""
-    discrete = isinstance(data.action_space, Discrete)
+    discrete, mixed = (isinstance(data.action_space, kind) for kind in (Discrete, Mixed))
     candidates = [
         (name, own, share)
         for name, own, share in (DISCRETE_CANDIDATES if discrete else CONTINUOUS_CANDIDATES)
         if not (data.history and "history" in own) and (name != "dpc" or can_diagnose(data))
+        if not mixed or algorithm_class(name).mixed
     ]
     if hidden_state_of(data, data.history):
         candidates.sort(key=lambda one: one[0] != "dpc" and "history" not in one[1])

@@ -10,7 +10,7 @@ from offbeat.data.dataset import Dataset, episodes_of, load_dataset
 from offbeat.data.episodes import Episodes
 from offbeat.data.load import is_frame
 from offbeat.dynamics.settings import ModelSettings
-from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.envs.make import EnvSource, resolved, with_kwargs
 from offbeat.learner.algorithm import Algorithm
 from offbeat.runs.config import Config, LoggerSettings, OnlineSettings, RunSettings, SkillSettings
 from offbeat.runs.folder import Run
@@ -34,6 +34,8 @@ def train(
     seed: int = RunSettings.seed,
     init_from: PathLike | None = None,
     reward_from: PathLike | None = None,
+    max_move: float | Sequence[float] | None = None,
+    keep: str | Sequence[str] | None = None,
     env_kwargs: dict[str, Any] | None = None,
     eval_every: int = RunSettings.eval_every,
     eval_episodes: int | None = None,
@@ -70,8 +72,8 @@ def train(
     Args:
         algorithm: such as `offbeat.IQL(expectile=0.8)` or `offbeat.SAC()`.
         data: a dataset, or anything that `load_dataset` reads without options.
-        env: a Gymnasium id or a factory. A run on logs alone takes only the action bounds, the
-            time limit and its evaluations from it.
+        env: a Gymnasium id, a plant model or a factory. A run on logs alone takes only the action
+            bounds, the time limit and its evaluations from it.
         steps: gradient updates on logs, or steps in `env` for a run that learns there from the
             start. By default 50,000, for DPC 1,000, or 0 before fine-tuning.
         init_from: a run, a checkpoint or a CORL checkpoint whose weights to start from.
@@ -127,7 +129,7 @@ def from_arguments(
         raise InputError(
             f"algorithm must be an instance such as offbeat.{advice.EXAMPLE}(), not {algorithm!r}."
         )
-    data, env = arguments.get("data"), arguments.get("env")
+    data, env = arguments.get("data"), resolved(arguments.get("env"))
     if any(map(is_frame, data if isinstance(data, list | tuple) else [data])):
         data = load_dataset(
             data, env=with_kwargs(env, arguments.get("env_kwargs")), progress=progress

@@ -131,5 +131,5 @@ class ProgressCallback(Callback):
         self._score = row.get("return_mean")
 
     def on_step(self) -> None:
-        self._bar.update(self.state.progress.step, self._score)
+        self._bar.update(self.state.progress.step, self._score, self.state.job.in_model)
         self._score = None

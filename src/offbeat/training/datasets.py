@@ -20,8 +20,10 @@ from offbeat.policy.reward import Reward, check_fit, of_rows, unfamiliar, unfami
 from offbeat.replay.from_episodes import offline_buffer, value_range
 from offbeat.replay.offline import OfflineBuffer
 from offbeat.runs.config import Config
+from offbeat.spaces.action_transforms import DiscreteActionTransform
 from offbeat.spaces.kinds import Discrete
-from offbeat.spaces.transforms import DiscreteActionTransform, Scalers
+from offbeat.spaces.transforms import Scalers
+from offbeat.training import limits
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 
@@ -78,6 +80,8 @@ def to_buffer(
     chosen = _usable_steps(config, data)
     if scalers.history:
         data = stacked(data, scalers.history, scalers.action.nearest(data.actions))
+    if scalers.rate_limit:
+        data, chosen = limits.within_rate_limit(data, chosen, scalers, algorithm)
     if not (isinstance(algorithm, ValueAlgorithm) and algorithm._needs_rewards):
         return offline_buffer(data, scalers, chosen, discount=None), None
     buffer = offline_buffer(data, scalers, chosen, sampling.discount, sampling.with_returns)
@@ -100,11 +104,11 @@ def warnings(job: Job, data: Episodes, needs_exploration: bool) -> list[str]:
 def hidden_state_warning(job: Job, data: Episodes) -> list[str]:
     if not (hidden := hidden_state_of(data, job.config.data.history)):
         return []
-    mend = f"Train {advice.FOR_HIDDEN_STATE}, which is made for such logs, or give"
     return [
         f"{hidden} {job.algorithm.name} cannot see that state, and its policy is often worse than "
-        f"the present controller. {'Give' if job.spec.heads else mend} a longer --history, such as "
-        f"{job.config.data.history + 10}. Check the result with offbeat evaluate --data."
+        f"the present controller. Train {advice.FOR_HIDDEN_STATE}, which is made for such logs, or "
+        f"give a longer --history, such as {job.config.data.history + 10}. Check the result "
+        "with offbeat evaluate --data."
     ]
 
 
@@ -115,7 +119,7 @@ def _rounding_warning(data: Episodes, scalers: Scalers) -> list[str]:
     ):
         return []
     logged = data.actions[:: -(-data.num_steps // 10_000)]
-    nearest = scalers.action.to_env(scalers.action.to_network(logged).astype(int))
+    nearest = scalers.action.nearest(logged)
     spans = np.ptp(scalers.action.space.ends, axis=0)
     moved = (np.abs(nearest - logged) > 0.01 * spans).any(axis=1)
     if not moved.any():

@@ -35,6 +35,7 @@ class Job:
     origin: Origin  # of the dataset
     data_facts: Mapping[str, Any]
     value_range: tuple[float, float] | None  # of Q, in network units
+    in_model: bool = False  # its environment is a plant model
 
     @property
     def algorithm(self) -> Algorithm:
@@ -53,6 +54,7 @@ class Job:
             period=self.origin.period,
             formulas=self.origin.formulas,
             missing_values=self.origin.missing_values,
+            rate_limit=scalers.rate_limit,
             provenance={
                 "offbeat_version": __version__,
                 "algorithm": self.algorithm.name,
@@ -62,5 +64,7 @@ class Job:
                 "env": self.config.run.env,
                 "hyperparameters": self.algorithm.to_dict(),
                 "data": self.data_facts,
+                **({"keep": list(keep)} if (keep := self.config.run.keep) else {}),
+                **({"in_model": True} if self.in_model and env_steps else {}),
             },
         )

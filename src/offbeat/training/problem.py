@@ -8,11 +8,11 @@ from offbeat.algorithms import advice
 from offbeat.base.errors import InputError
 from offbeat.base.settings import flag
 from offbeat.data.adapt import with_bounds
-from offbeat.data.episodes import Episodes
+from offbeat.data.episodes import Episodes, Origin
 from offbeat.data.options import DataOptions
 from offbeat.envs.info import EnvInfo
 from offbeat.learner.algorithm import Algorithm
-from offbeat.spaces.kinds import Box, Discrete, Space
+from offbeat.spaces.kinds import Box, Discrete, Mixed, Space
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,16 @@ class Problem:
     data: Episodes | None
     # The logged steps that the scalers are fitted to. Demonstrations left out must not help.
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
+    model_logs: Episodes | None = None  # without data, those of a simulator that is a plant model
+
+    @property
+    def logs(self) -> Episodes | None:
+        """What gives the policy its names and its scaling."""
+        return self.data or self.model_logs
+
+    @property
+    def origin(self) -> Origin:
+        return self.logs.origin if self.logs else Origin()
 
     @classmethod
     def of_data(cls, data: Episodes) -> "Problem":
@@ -46,13 +56,22 @@ class Problem:
                 f"the actions of {env.name} are unbounded: {actions}. Give the range to use with "
                 "--action-bounds LOW HIGH."
             )
-        return cls(env.observation_space, actions, source, env.name, None)
+        logs = env.model.logs if env.model else None
+        return cls(env.observation_space, actions, source, env.name, None, model_logs=logs)
 
     def actions_for(self, algorithm: Algorithm) -> Box | Discrete:
         """The actions that the algorithm will choose among; an error if it can learn none."""
         space = algorithm._actions_for(self.action_space)
         if can_learn(algorithm, space):
             return space
+        if isinstance(space, Mixed):
+            mend = f"Train {advice.FOR_MIXED_ACTIONS}."
+            if self.data and self.action_source != "environment" and algorithm.continuous:
+                mend += " If all are continuous, give --action-type continuous."
+            raise InputError(
+                f"{algorithm.name} cannot learn continuous and discrete actions together, and "
+                f"those of {self.owner} are {space}. {mend}"
+            )
         if isinstance(space, Box):
             mend = "Cut them into N values each with --bins N"
             if self.data:
@@ -69,4 +88,6 @@ class Problem:
 
 
 def can_learn(algorithm: Algorithm, space: Box | Discrete) -> bool:
+    if isinstance(space, Mixed):
+        return algorithm.mixed
     return algorithm.continuous if isinstance(space, Box) else algorithm.discrete

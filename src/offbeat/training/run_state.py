@@ -86,6 +86,13 @@ class RunState:
         self._simulators.append(Simulator(wrap(env)))
         return self._simulators[-1]
 
+    def open_for_learning(self, wrap: Callable[[gym.Env], gym.Env] = lambda env: env) -> Simulator:
+        """A plant model charges for an early end by the discount, and then no more than it must."""
+        simulator = self.open_simulator(wrap)
+        if self.job.in_model:
+            simulator.env.unwrapped.discount = self.job.algorithm._sampling.discount  # type: ignore[attr-defined]
+        return simulator
+
     def learned_reward(
         self, seen: Sequence[Float[np.ndarray, "sample inputs"]] = ()
     ) -> Reward | None:

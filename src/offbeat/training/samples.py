@@ -10,7 +10,7 @@ from offbeat.base.chunks import chunks
 from offbeat.base.ops import NUMPY
 from offbeat.policy.params import PolicyParams
 from offbeat.replay.offline import OfflineBuffer
-from offbeat.spaces.kinds import column_names
+from offbeat.spaces.kinds import column_choices, column_names
 from offbeat.spaces.transforms import one_hot_columns
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 1 << 20
@@ -47,7 +47,7 @@ def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, 
     """For the first dimensions, logged actions and the policy's own in the same states."""
     rows, transform = np.asarray(buffer.rows)[_some_rows(buffer.size, _DOTS)], policy.action
     inputs = one_hot_columns(np.asarray(buffer.observations)[rows], buffer.widths, NUMPY)
-    logged = np.asarray(buffer.actions)[rows].astype(int if transform.spec.heads else float)
+    logged = np.asarray(buffer.actions)[rows].astype(float)
     theirs, ours = (transform.to_env(actions).T for actions in (logged, policy.actor.act(inputs)))
     names = policy.action_names or column_names(transform.space, "action")
     return [
@@ -55,7 +55,7 @@ def action_pairs(policy: PolicyParams, buffer: OfflineBuffer) -> list[dict[str, 
             "name": name,
             "logged": rounded(theirs[dimension]),
             "policy": rounded(ours[dimension]),
-            "discrete": bool(transform.spec.heads),
+            "discrete": bool(column_choices(transform.space)[dimension]),
             "labels": policy.labels.get(name),
         }
         for dimension, name in enumerate(names[:_MOST_DIMENSIONS])

@@ -11,14 +11,12 @@ from offbeat.base.errors import InputError
 from offbeat.data.episodes import Episodes
 from offbeat.data.limits import check_width
 from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
+from offbeat.runs.config import Config
+from offbeat.spaces.action_transforms import action_transform
 from offbeat.spaces.history import History
-from offbeat.spaces.kinds import Space
-from offbeat.spaces.transforms import (
-    ObservationTransform,
-    RewardTransform,
-    Scalers,
-    action_transform,
-)
+from offbeat.spaces.kinds import Space, column_names
+from offbeat.spaces.rate_limit import RateLimit
+from offbeat.spaces.transforms import ObservationTransform, RewardTransform, Scalers
 from offbeat.training.problem import Problem
 
 # Where episodes terminate, a steady reward is a reason to survive and cannot be subtracted.
@@ -32,11 +30,11 @@ def fit_scalers(
     algorithm: Algorithm, problem: Problem, history: int = 0, ignore_offsets: bool = False
 ) -> Scalers:
     """Without data, those that need statistics leave values as they are, until `fit_to_warmup`."""
-    rows = problem.data.observations[problem.rows] if problem.data else None
+    rows = problem.logs.observations[problem.rows] if problem.logs else None
     scalers = Scalers(
         _fit_observation(algorithm, problem.observation_space, rows, ignore_offsets),
         action_transform(problem.actions_for(algorithm)),
-        fit_reward(algorithm, problem.data),
+        fit_reward(algorithm, problem.logs),
     )
     return with_history(scalers, history) if history else scalers
 
@@ -52,6 +50,33 @@ def with_history(scalers: Scalers, steps: int) -> Scalers:
     check_width("with --history, the observation", len(mean))
     observation = ObservationTransform(history.space(own.space, space), mean, scale)
     return dataclasses.replace(scalers, observation=observation, history=history)
+
+
+def with_rate_limit(scalers: Scalers, config: Config, problem: Problem) -> Scalers:
+    """With `--max-move`, and a history of at least one step, which holds the last action."""
+    if not config.run.max_move:
+        return scalers
+    space, logs = scalers.action.space, problem.logs
+    names = problem.origin.action_names or column_names(space, "action")
+    limit = RateLimit.of(space, config.run.max_move, names)
+    if config.run.init_from and not scalers.history:
+        raise InputError(
+            "--max-move needs a policy that sees its last action, and that of --init-from has no "
+            "history. Train anew, or start from a run with --history or --max-move."
+        )
+    if not config.run.init_from:
+        scalers = scalers if scalers.history else with_history(scalers, 1)
+        # A bound is often the action nearest to zero, and a poor place to creep away from.
+        usual = logs.actions.mean(axis=0, dtype=float) if logs else space.ends.mean(axis=0)
+        scalers = resting_at(scalers, usual)
+    return dataclasses.replace(scalers, rate_limit=limit)
+
+
+def resting_at(scalers: Scalers, action: Float[np.ndarray, "action"]) -> Scalers:
+    """After a reset, the policy takes the plant to have had the allowed action nearest to this."""
+    assert scalers.history is not None
+    rest = tuple(map(float, scalers.action.nearest(action)))
+    return dataclasses.replace(scalers, history=dataclasses.replace(scalers.history, rest=rest))
 
 
 def needing_statistics(algorithm: Algorithm) -> tuple[str, ...]:
@@ -95,8 +120,7 @@ def fit_reward(algorithm: Algorithm, data: Episodes | None) -> RewardTransform:
     if not isinstance(algorithm, ValueAlgorithm):
         return RewardTransform()
     factor = 1.0
-    if algorithm.reward_normalization == "std" and data:
-        assert data.rewards is not None
+    if algorithm.reward_normalization == "std" and data and data.rewards is not None:
         rewards = data.rewards[data.paid_rows()]
         return _standard_reward(algorithm, rewards, bool(data.episode_terminated.any()))
     if algorithm.reward_normalization == "return-range":

@@ -8,11 +8,11 @@ from typing import cast
 from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
-from offbeat.data.episodes import Episodes, Origin
+from offbeat.data.episodes import Episodes
 from offbeat.data.limits import check_network
 from offbeat.data.load import load
 from offbeat.envs.info import EnvInfo
-from offbeat.envs.make import EnvSource, with_kwargs
+from offbeat.envs.make import EnvSource, resolved, with_kwargs
 from offbeat.learner.algorithm import Spec
 from offbeat.learner.device import choose, unused_gpu_warning
 from offbeat.policy.reward import REWARD_FILE, Reward, load_reward
@@ -24,13 +24,14 @@ from offbeat.training import datasets
 from offbeat.training.configs import refuse_unused
 from offbeat.training.context import SetupInputs
 from offbeat.training.device_loader import streaming_warning
+from offbeat.training.in_model import refuse_unrewarded, with_model_defaults
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import Regime
 from offbeat.training.regimes.registry import regime_class
-from offbeat.training.scalers import with_ending
+from offbeat.training.scalers import with_ending, with_rate_limit
 from offbeat.training.schedule import learns_online
-from offbeat.training.warm_start import Initialization, reading_once
+from offbeat.training.warm_start import Initialization, reading_once, saved_checkpoint
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def set_up(
     """`data` and `env` stand in for the config's own. A resumed run's config is complete."""
     choose(config.run.device)
     notes, env = unused_gpu_warning(config.run.device), config.run.env if env is None else env
+    env = resolved(env)
     online = learns_online(config, has_data=bool(data or config.run.data))
     if resuming:
         _check_resumable(config, out, env, online)
@@ -65,13 +67,16 @@ def set_up(
             raise InputError(
                 "--max-episode-steps is a simulator's limit. Give --env, or --time-limit."
             )
-        config = _with_whole_paths(config, out)
+        config = _with_saved_limits(_with_whole_paths(config, out))
 
     configured = None if resuming and not env else with_kwargs(env, config.run.env_kwargs)
     limit = config.run.max_episode_steps
     info = (
         dataclasses.replace(EnvInfo.probe(configured), limit_override=limit) if configured else None
     )
+    if info and info.model and not resuming:
+        config, taken = with_model_defaults(config, info, online)
+        notes += taken
     inputs = SetupInputs(out, env, configured, info, progress, resuming, checkpoint)
     regime = regime_class(config.algorithm, online)(config, inputs)
     reward = _given_reward(config, inputs)  # before the dataset, which is slow to read
@@ -97,6 +102,9 @@ def _make_job(
             f"{config.algorithm.name} needs a simulator to learn in. Give one with --env."
         )
     problem = Problem.of_data(data) if data else Problem.of_env(cast(EnvInfo, info), config.data)
+    model = info.model if info else None
+    if model and schedule.online and model.logs.rewards is None and not reward:
+        refuse_unrewarded(config.algorithm)
     if reward:
         problem = datasets.relabelled(problem, reward, config.algorithm)
     algorithm, problem = regime.check(config, problem)
@@ -105,6 +113,7 @@ def _make_job(
         start = Initialization(algorithm, inputs.checkpoint.scalers)
     else:
         start = regime.initialize(config, problem, schedule)
+        start = dataclasses.replace(start, scalers=with_rate_limit(start.scalers, config, problem))
     scalers = with_ending(start.scalers, (reward and reward.absorbing_reward) or 0.0)
     if info:
         info.check_policy(scalers.own_observation.space, scalers.action.space, "the policy")
@@ -121,12 +130,14 @@ def _make_job(
         offline_steps=schedule.offline_steps,
         columns=scalers.observation.widths,
         time_limit=(info.limit_override or info.time_limit) if info else None,
+        limits=len(set(config.run.keep or ())),
     )
     algorithm, episodes = start.algorithm._resolved(spec), config.run.eval_episodes
     check_network(algorithm.widths(spec), algorithm._sampling.batch_size)
     config = dataclasses.replace(config, algorithm=algorithm).with_values(
         **schedule.settings,
         history=scalers.history.steps if scalers.history else config.data.history,  # or a saved one
+        max_move=scalers.rate_limit and scalers.rate_limit.moves,
         eval_episodes=algorithm._usual_episodes if episodes is None else episodes,
     )
 
@@ -145,14 +156,28 @@ def _make_job(
         inputs.env,
         reward,
         buffer,
-        data.origin if data else Origin(),
-        datasets.facts(data, config) if data else {},
+        problem.origin,
+        datasets.facts(data, config) if data else model.reading if model else {},
         None if schedule.online else value_range,  # a simulator can pay more than the logs did
+        in_model=bool(info and info.is_model),
     )
     warnings = regime.warnings(job, problem.data) + streaming_warning(config, buffer)
     if schedule.online and info:
         warnings += info.bounds_warning(scalers.action.space)
-    return job, [*warnings, *start.notes, *algorithm._cautions(spec)]
+    warnings += model.warnings if model else []
+    return job, [
+        *warnings,
+        *regime.limit_warnings(job, problem),
+        *start.notes,
+        *algorithm._cautions(spec),
+    ]
+
+
+def _with_saved_limits(config: Config) -> Config:
+    """The safety limits of the `--init-from` run hold on, unless others are given."""
+    source = not config.run.keep and "keep" not in config.chosen and config.run.init_from
+    saved = saved_checkpoint(source) if source else None
+    return config.with_values(keep=saved.config.get("keep")) if saved else config
 
 
 def _given_reward(config: Config, inputs: SetupInputs) -> Reward | None:
@@ -170,6 +195,8 @@ def _with_whole_paths(config: Config, out: Path) -> Config:
     paths = {
         n: as_path(values[n], flag(n)).resolve() for n in OTHER_RUNS if values.get(n) is not None
     }
+    if config.run.env and (model := Path(resolved(config.run.env))).is_absolute():
+        paths["env"] = model
     for name, path in paths.items():
         if folder.would_replace(out, path):
             raise InputError(f"{flag(name)} is the run that would be replaced. Give another --out.")
@@ -196,7 +223,15 @@ def _check_unchanged(checkpoint: Checkpoint, job: Job, out: Path) -> None:
             f"original back, or start a new run from these weights with --init-from {out}."
         )
     now = config.to_dict()
-    for key in ("steps", "seed", "history", *config.online.fields(), *config.algorithm.fields()):
+    for key in (
+        "steps",
+        "seed",
+        "history",
+        "max_move",
+        "keep",
+        *config.online.fields(),
+        *config.algorithm.fields(),
+    ):
         if now.get(key) != (then := checkpoint.config.get(key, now.get(key))):
             raise InputError(
                 f"{out / folder.CONFIG_FILE} has {key}: {now.get(key)}, but the run began with "

@@ -163,6 +163,7 @@ class Trainer:
             "env_steps_per_second": state.env_steps / (progress.online_seconds or math.inf),
             "logged_return_mean": state.job.data_facts.get("return_mean"),
             **{key: final.get(key) for key in ("return_mean", "return_std", "normalized_score")},
+            **({"in_model": True} if state.job.in_model else {}),
             "best_step": progress.best_step,
             "best_return_mean": progress.best_return,
             "warnings": progress.warnings,

@@ -23,8 +23,9 @@ from offbeat.learner.state import shapes
 from offbeat.policy.reward import REWARD_FILE
 from offbeat.runs.checkpoints import Checkpoint, load_latest
 from offbeat.runs.config import Config
-from offbeat.spaces.kinds import Box, Discrete, knows_values, same_layout
-from offbeat.spaces.transforms import ContinuousActionTransform, Scalers
+from offbeat.spaces.action_transforms import ContinuousActionTransform
+from offbeat.spaces.kinds import Box, Discrete, Mixed, column_choices, knows_values, same_layout
+from offbeat.spaces.transforms import Scalers
 from offbeat.training.inherit import REWARD_SETTINGS, inherit
 from offbeat.training.problem import Problem, can_learn
 from offbeat.training.scalers import fit_reward, fit_scalers, needing_statistics
@@ -127,8 +128,8 @@ def _from_run(
             f"the learned one, give --reward-from {own}."
         )
     if not whole or other_reward or any(map(differs, REWARD_SETTINGS)):
-        scalers = dataclasses.replace(scalers, reward=fit_reward(algorithm, problem.data))
-        if not problem.data and "reward" in needing_statistics(algorithm):
+        scalers = dataclasses.replace(scalers, reward=fit_reward(algorithm, problem.logs))
+        if not problem.logs and "reward" in needing_statistics(algorithm):
             unfitted = ("reward",)
     weights = under("state", checkpoint.arrays)
     if not whole:
@@ -164,17 +165,17 @@ def _check_observations(checkpoint: Checkpoint, problem: Problem) -> None:
                 f"its {what} are {theirs}, and those of {problem.owner} are {ours}. "
                 f"Check {'--data' if data else '--env'}."
             )
-    if policy.labels != (labels := data.labels if data else {}):
+    if policy.labels != (labels := dict(problem.origin.labels)):
         raise InputError(
             f"its categories are {policy.labels}, and those of {problem.owner} are {labels}. "
             "Give logs with the same; the old ones can be among them."
         )
-    if policy.formulas and not data:
+    if policy.formulas and not problem.logs:
         raise InputError(
             f"its observations have the formula {next(iter(policy.formulas))!r}, which "
             f"{problem.owner} does not compute. Train on the columns themselves."
         )
-    if not data:
+    if not (data := problem.logs):
         return
     if policy.period and data.period and not same_period(policy.period, data.period):
         raise InputError(
@@ -201,11 +202,12 @@ def _check_actions(
         raise InputError(
             f"its actions are {saved}, which {algorithm.name} cannot learn. Train {saved_name}."
         )
-    if isinstance(saved, Box) and isinstance(ours, Discrete) and problem.action_source != "data":
+    pairs = zip(column_choices(saved), column_choices(ours), strict=True)
+    if any(own and not theirs for theirs, own in pairs) and problem.action_source != "data":
         raise InputError(
             f"its actions are {saved}, and those of {problem.owner} are {ours}. Use another run."
         )
-    if problem.data and isinstance(problem.action_space, Discrete):
+    if problem.data and (isinstance(problem.action_space, Discrete) or isinstance(saved, Mixed)):
         check_choices(problem.data.actions, saved, "actions", _row_of_the_data)
     if saved == ours or problem.action_source == "data":
         return []
@@ -227,7 +229,7 @@ def _from_corl(path: Path, config: Config, problem: Problem, steps: int) -> Init
             raise InputError(
                 f"it is a CORL {CORL_ALGORITHM.upper()} checkpoint. Train {CORL_ALGORITHM} from it."
             )
-        if not data or not isinstance(data.action_space, Box):
+        if not data or any(column_choices(data.action_space)):
             raise InputError(
                 "a CORL checkpoint needs the continuous logs that it was trained on. "
                 "Give them with --data."

@@ -19,7 +19,8 @@ from offbeat.policy.actors import ContinuousActor
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import params_of
 from offbeat.policy.residual import IncrementalActor, ResidualMLP
-from offbeat.spaces.transforms import ObservationTransform, action_transform
+from offbeat.spaces.action_transforms import action_transform
+from offbeat.spaces.transforms import ObservationTransform
 
 USUAL = Loop(episodes=36, dither=1, manual=0.005)
 FQE = {"steps": 300, "hidden": (16, 16), "batch_size": 64, "discount": 0.5, "progress": False}

@@ -19,7 +19,7 @@ from offbeat.data.episodes import UNKNOWN, Episodes, Origin
 from offbeat.data.formats import hdf5, metadata
 from offbeat.data.raw_steps import RawSteps, match_fields
 from offbeat.data.trees import Tree
-from offbeat.spaces.kinds import Discrete, Group, Space, as_floats
+from offbeat.spaces.kinds import Group, Space, as_floats, is_whole
 
 # D4RL's own name first. Overlooking a flag under another usual name would be a silent misreading.
 _ALIASES = {
@@ -182,10 +182,10 @@ def _arrays(data: Episodes) -> dict[str, np.ndarray]:
 
 def named_arrays(name: str, space: Space, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Flat rows as an array for each part of their space, named by its path."""
+    space = space if isinstance(space, Group) else space.structure or space
     if not isinstance(space, Group):
         # The layout has no spaces, so the type must tell discrete from continuous.
-        whole = isinstance(space, Discrete) and all(isinstance(c[0], int) for c in space.choices)
-        typed = rows.astype(np.int64) if whole else as_floats(rows)
+        typed = rows.astype(np.int64) if is_whole(space) else as_floats(rows)
         return {name: typed.reshape(len(rows), *space.shape)}
     arrays: dict[str, np.ndarray] = {}
     for key, part in space.parts:

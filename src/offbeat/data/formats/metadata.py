@@ -77,6 +77,7 @@ def apply(raw: RawSteps, info: Mapping[str, Any], placeholders: Any = ()) -> Raw
     rewards = raw.rewards if "rewards" in dtypes or np.any(raw.rewards) else None
     for name in "observations", "next_observations":
         fields[name] = _with_own_keys(getattr(raw, name), fields["observation_space"])
+    fields["actions"] = _with_own_keys(raw.actions, fields["action_space"].structure)
     if (rows := raw.next_observation_rows) is not None and len(placeholders):
         real = np.setdiff1d(np.arange(len(rows)), placeholders, assume_unique=True)
         fields["next_observations"] = take_rows(fields["next_observations"], real)

@@ -48,8 +48,6 @@ def read(folder: Path, main_file: Path | None = None) -> RawSteps:
     main_file = main_file or folder / _MAIN_FILE
     header = _read_header(folder, main_file)
     spaces: Any = {key: _space(header, key) for key in ("observation_space", "action_space")}
-    if isinstance(spaces["action_space"], Group):
-        raise InputError("its actions are a dict or tuple. offbeat needs one array of actions.")
     if main_file.is_file():
         format, episodes = "minari-hdf5", _hdf5_episodes(main_file)
     else:

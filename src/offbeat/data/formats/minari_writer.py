@@ -19,8 +19,8 @@ from offbeat.base.files import PARTIAL, replacing, write_text
 from offbeat.data.episodes import UNKNOWN, Episodes
 from offbeat.data.formats import metadata, minari
 from offbeat.data.formats.d4rl import named_arrays
+from offbeat.envs.gym_spaces import parts_of, to_gym, width_of
 from offbeat.envs.simulator import Episode
-from offbeat.spaces.kinds import MOST_CHOICES, Discrete, Group, Space
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +52,8 @@ def write(data: Episodes, path: Path) -> None:
         logger.warning(
             "Minari needs rewards, so they are written as 0. offbeat knows they are none."
         )
-    observations = _to_gym(data.observation_space, data.observations.dtype)
-    actions = _to_gym(data.action_space, data.actions.dtype)
+    observations = to_gym(data.observation_space, data.observations.dtype, metadata.array_name)
+    actions = to_gym(data.action_space, data.actions.dtype, metadata.array_name)
     header = _header(path, "hdf5", observations, actions, data.num_episodes, data.num_steps)
     header[metadata.KEY] = metadata.dumps(data, steps=data.num_steps, unknown_last=unknown.tolist())
     if data.origin.env_spec:
@@ -161,40 +161,10 @@ def _header(
     }
 
 
-def _to_gym(space: Space, dtype: Any) -> gym.Space:
-    """The least space of Gymnasium's that holds this one."""
-    if isinstance(space, Group):
-        parts = {metadata.array_name(str(key)): _to_gym(part, dtype) for key, part in space.parts}
-        return gym.spaces.Dict(parts) if space.is_dict else gym.spaces.Tuple(parts.values())
-    dtype = np.float64 if dtype == np.float64 else np.float32
-    if not isinstance(space, Discrete) and space.low is None:
-        return gym.spaces.Box(-np.inf, np.inf, space.shape, dtype)
-    low, high = (end.reshape(space.shape) for end in space.ends)
-    whole = isinstance(space, Discrete) and all(isinstance(c[0], int) for c in space.choices)
-    if not whole or (high - low + 1).sum() > MOST_CHOICES:
-        return gym.spaces.Box(low.astype(dtype), high.astype(dtype), space.shape, dtype)
-    sizes, starts = (high - low + 1).astype(np.int64), low.astype(np.int64)
-    if not space.shape:
-        return gym.spaces.Discrete(int(sizes), start=int(starts))
-    return gym.spaces.MultiDiscrete(sizes, start=starts)
-
-
-def _parts(space: gym.Space) -> list[tuple[str, gym.Space]]:
-    """A dict's or tuple's parts, in the order of a flat row."""
-    if isinstance(space, gym.spaces.Dict):
-        return [(str(key), space[key]) for key in sorted(space.keys())]
-    members = space.spaces if isinstance(space, gym.spaces.Tuple) else ()
-    return [(str(index), part) for index, part in enumerate(members)]
-
-
-def _width(space: gym.Space) -> int:
-    return sum(_width(part) for _, part in _parts(space)) or int(np.prod(space.shape or ()))
-
-
 def _column(name: str, space: gym.Space, rows: np.ndarray) -> pl.Series:
-    if parts := _parts(space):
-        split = np.split(rows, np.cumsum([_width(part) for _, part in parts])[:-1], axis=1)
-        columns = [_column(*part, values) for part, values in zip(parts, split, strict=True)]
+    if parts := parts_of(space):
+        split = np.split(rows, np.cumsum([width_of(part) for _, part in parts])[:-1], axis=1)
+        columns = [_column(str(key), part, x) for (key, part), x in zip(parts, split, strict=True)]
         return pl.DataFrame(columns).to_struct(name)
     values = np.ascontiguousarray(rows, space.dtype)
     return pl.Series(name, values[:, 0] if isinstance(space, gym.spaces.Discrete) else values)
@@ -215,8 +185,8 @@ def _to_json(space: gym.Space) -> dict[str, Any]:
         case gym.spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.array(space.n).tolist()}
         case gym.spaces.Dict():
-            return {"type": "Dict", "subspaces": {k: _to_json(v) for k, v in _parts(space)}}
-    return {"type": "Tuple", "subspaces": [_to_json(part) for _, part in _parts(space)]}
+            return {"type": "Dict", "subspaces": {str(k): _to_json(v) for k, v in parts_of(space)}}
+    return {"type": "Tuple", "subspaces": [_to_json(part) for _, part in parts_of(space)]}
 
 
 def _env_spec(env: gym.Env) -> dict[str, str]:

@@ -26,14 +26,12 @@ from offbeat.data.tables.literals import (
 )
 from offbeat.data.tables.missing_values import MissingValues
 from offbeat.data.tables.reader import Decimal
-from offbeat.data.validation import MOST_INFERRED_CHOICES, Locate
+from offbeat.data.validation import MOST_INFERRED_CHOICES, MOST_SWITCH_VALUES, Locate
 
 # value: numbers, lists of them, or labels, as its cells show. category: the same, where the user
 # has said that they are categories. id: labels without limit.
 Use = Literal["value", "category", "flag", "id"]
 _NO_FLAG = "is no flag. Write 1 or 0, or true or false."
-# Whole numbers with more values than this are a dial's, such as a heater's 0 to 100.
-MOST_SWITCH_VALUES = 20
 _NONE_DECLARED = MissingValues()
 
 

@@ -13,7 +13,6 @@ from offbeat.data import limits
 from offbeat.data.episodes import Origin
 from offbeat.data.options import DataOptions
 from offbeat.data.raw_steps import RawSteps
-from offbeat.data.tables.columns import MOST_SWITCH_VALUES
 from offbeat.data.tables.end_flags import drop_padding, end_flags
 from offbeat.data.tables.literals import BLANKS, DOUBTFUL, MISSING
 from offbeat.data.tables.missing import fill_missing, refuse_missing
@@ -22,7 +21,12 @@ from offbeat.data.tables.ordering import sort_rows
 from offbeat.data.tables.rewards import compute_rewards
 from offbeat.data.tables.roles import DONE
 from offbeat.data.tables.table import Table
-from offbeat.data.validation import MOST_INFERRED_CHOICES, logged_choices
+from offbeat.data.validation import (
+    MOST_INFERRED_CHOICES,
+    MOST_SWITCH_VALUES,
+    logged_choices,
+    switch_choices,
+)
 from offbeat.spaces import kinds
 from offbeat.spaces.kinds import Box, Discrete, Space
 
@@ -97,7 +101,7 @@ def to_raw_steps(table: Table, options: DataOptions, env_limit: int | None = Non
         action_space=action_space,
         origin=dataclasses.replace(origin, formulas=formulas, missing_values=declared),
         row_origins=table.origins,
-        overrides={"action_source": "flag" if action_space else "data"},
+        overrides={"action_source": "flag" if isinstance(action_space, Discrete) else "data"},
     )
 
 
@@ -197,12 +201,9 @@ def _choices(table: Table, name: str) -> tuple[tuple[float, ...], ...]:
         values = np.concatenate([values, later[~table.missing(following)]])
     if choices := logged_choices(values.astype(np.int64) if _is_whole(values) else values):
         return choices
-    problem = f"{name!r} takes over {MOST_INFERRED_CHOICES:,} values, too many for a category."
-    if name in table.roles.categorical:
-        raise InputError(f"{problem} Leave it out of --categorical.")
     raise InputError(
-        f"{problem} Actions are all continuous or all discrete: round it to a few settings, or "
-        "leave the labelled actions out."
+        f"{name!r} takes over {MOST_INFERRED_CHOICES:,} values, too many for a category. Leave it "
+        "out of --categorical."
     )
 
 
@@ -218,19 +219,28 @@ def _dict_space(table: Table, names: Sequence[str]) -> Space:
     return kinds.group(parts) if len(names) > 1 else parts[names[0]]
 
 
-def _actions(table: Table) -> tuple[np.ndarray, Discrete | None]:
-    """With a space if there are categories. Otherwise their type will decide, as in any dataset."""
+def _actions(table: Table) -> tuple[np.ndarray, Box | Discrete | None]:
+    """With a space if some are categories or switches. Otherwise their type will decide."""
     names = table.roles.actions
     actions = _stack(table, names)
     shaped = actions[:, 0] if actions.shape[1] == 1 else actions
+    owners = [name for name in names for _ in range(table.width(name) or 1)]
+    whole = [table.columns[name].whole for name in owners]
     if any(_is_category(table, name) for name in names):
-        if numeric := [name for name in names if not _is_category(table, name)]:
+        numeric = [name for name in names if not _is_category(table, name)]
+        values = {name: table.values[name].reshape(len(table), -1) for name in numeric}
+        dials = [name for name in numeric if not logged_choices(values[name], MOST_SWITCH_VALUES)]
+        if few := [name for name in numeric if name not in dials]:
             table.notes.append(
-                f"Beside categories, {listing(map(repr, numeric))} can only take its logged values."
+                f"Beside categories, {listing(map(repr, few))} can only take its logged values."
             )
-        choices = tuple(head for name in names for head in _choices(table, name))
-        return shaped, Discrete(shaped.shape[1:], choices)
-    whole = all(table.columns[name].whole for name in names) and _is_whole(actions)
-    if whole and logged_choices(actions, MOST_SWITCH_VALUES):
+        choices = [
+            own
+            for name in names
+            for own in ([()] * owners.count(name) if name in dials else _choices(table, name))
+        ]
+        return shaped, kinds.action_space(choices, like=Box(shaped.shape[1:]))
+    if all(whole) and _is_whole(actions) and logged_choices(actions, MOST_SWITCH_VALUES):
         return shaped.astype(np.int64), None
-    return actions, None
+    switches = switch_choices(actions, whole)
+    return actions, kinds.action_space(switches) if any(switches) else None

@@ -14,7 +14,15 @@ from offbeat.data.validation import check_choices
 from offbeat.policy.adaptive import AdaptivePolicy
 from offbeat.policy.policy import Policy, params_of
 from offbeat.policy.skills import SkillPolicy
-from offbeat.spaces.kinds import Box, Discrete, Space, group, same_layout
+from offbeat.spaces.kinds import (
+    Box,
+    Discrete,
+    Space,
+    action_space,
+    column_choices,
+    group,
+    same_layout,
+)
 
 Names = tuple[str, ...] | None
 Labels = Mapping[str, tuple[str, ...]]
@@ -77,6 +85,7 @@ def aligned(policy: Policy, data: Episodes, with_others: bool = True) -> Episode
     check_choices(observations, policy.observation_space, "observations", data.place)
     check_choices(extra, policy.observation_space, "next_observations", "row {}".format)
     actions = recoded(data.actions, dimensions, policy.action_names, data.action_names)
+    discrete = [bool(column_choices(data.action_space)[column]) for column in dimensions]
     space, names, labels = policy.observation_space, policy.observation_names, policy.labels
     if others := [
         c for c in range(data.observation_space.size) if with_others and c not in columns
@@ -91,7 +100,7 @@ def aligned(policy: Policy, data: Episodes, with_others: bool = True) -> Episode
         extra_observations=extra,
         actions=actions,
         observation_space=space,
-        action_space=_shared(policy.action_space, actions, isinstance(data.action_space, Discrete)),
+        action_space=_shared(policy.action_space, actions, discrete),
         origin=dataclasses.replace(
             data.origin,
             observation_names=names or data.observation_names,
@@ -151,15 +160,15 @@ def _recoded(
 
 
 def _shared(
-    space: Box | Discrete, logged: Real[np.ndarray, "steps action"], logged_discrete: bool
+    space: Box | Discrete, logged: Real[np.ndarray, "steps action"], logged_discrete: list[bool]
 ) -> Box | Discrete:
     """A space that holds both the policy's actions and the logged ones, none of them rounded."""
-    if isinstance(space, Discrete):
-        dimensions = zip(space.choices, logged.T, strict=True)
-        if logged_discrete:
-            return Discrete(space.shape, tuple(tuple(np.union1d(*k).tolist()) for k in dimensions))
-        if all(np.isin(column, choices).all() for choices, column in dimensions):
-            return space
-    low = np.minimum(space.ends[0], logged.min(axis=0))
-    high = np.maximum(space.ends[1], logged.max(axis=0))
-    return Box(space.shape, tuple(map(float, low)), tuple(map(float, high)))
+    choices = column_choices(space)
+    for index, (own, column) in enumerate(zip(choices, logged.T, strict=True)):
+        if own and not np.isin(column, own).all():
+            choices[index] = tuple(np.union1d(own, column).tolist()) * logged_discrete[index]
+    ends = (
+        np.minimum(space.ends[0], logged.min(axis=0)),
+        np.maximum(space.ends[1], logged.max(axis=0)),
+    )
+    return action_space(choices, ends, like=space)

@@ -14,6 +14,7 @@ from offbeat.data.subsets import sample_segments, split_episodes
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.hidden_state import hidden_state_of
 from offbeat.dynamics.identification import fit
+from offbeat.dynamics.limits import SafetyLimit, logged_warnings, safety_limits
 from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.settings import FitSettings
 from offbeat.dynamics.structure import can_diagnose
@@ -68,9 +69,13 @@ class Estimator:
         self._fqe: dict[int, FQEEstimator] = {}
 
     def __call__(self, policy: Policy) -> Evidence:
-        forecast = self._forecast(policy := without_formulas(policy))
+        keep = [*policy.provenance.get("keep", ()), *(self._settings.keep or ())]
+        limits = safety_limits(keep, self.diagnosis) if keep and self.diagnosis else []
+        notes = logged_warnings(limits, self.diagnosis.logs, False) if self.diagnosis else []
+        forecast = self._forecast(policy := without_formulas(policy), limits, notes)
         if forecast is None:
-            return Evidence(self._by_fqe(policy), {})
+            estimate = self._by_fqe(policy)
+            return Evidence(self._without_limits(estimate, notes) if keep else estimate, {})
         assert self.model is not None
         if self._settings.asks_for_fqe:
             estimate = self._by_fqe(policy)
@@ -112,16 +117,30 @@ class Estimator:
             else ["No plant model can be fitted to these logs."]
         )
 
-    def _forecast(self, policy: Policy) -> Forecast | None:
+    def _without_limits(self, estimate: Estimate, notes: list[str]) -> Estimate:
+        """FQE gives a value and no trajectory, so it cannot tell whether a limit is kept."""
+        words = (
+            "Only a plant model can forecast how often --keep is broken, and there is none to rely "
+            f"on. {self.problems[0]}"
+        )
+        estimate = dataclasses.replace(estimate, warnings=[*estimate.warnings, *notes, words])
+        if estimate.verdict != "better":
+            return estimate
+        return dataclasses.replace(estimate, verdict="unclear", reason=words, trusted=False)
+
+    def _forecast(
+        self, policy: Policy, limits: Sequence[SafetyLimit], notes: list[str]
+    ) -> Forecast | None:
         if self.problems or not self.model:
             return None
         # A policy that was trained through a model has learned its members' errors too.
         apart = isinstance(params_of(policy).actor, IncrementalActor)
+        apart |= policy.provenance.get("in_model", False)
         if apart not in self._model_based:
             self._model_based[apart] = ModelBasedEstimator(self.model, apart)
-        forecast = self._model_based[apart](policy, self._settings.discount_for(policy))
+        forecast = self._model_based[apart](policy, self._settings.discount_for(policy), limits)
         return dataclasses.replace(
-            forecast, warnings=[*self.model.diagnosis.notes, *forecast.warnings]
+            forecast, warnings=[*self.model.diagnosis.notes, *notes, *forecast.warnings]
         )
 
     def _by_fqe(self, policy: Policy) -> Estimate:

@@ -25,12 +25,8 @@ from offbeat.learner.cache import enable_compilation_cache, healing_cache
 from offbeat.learner.compiled import BlockLength, compile_block, init_carry
 from offbeat.replay.bootstrap import BootstrapBuffer
 from offbeat.replay.from_episodes import offline_buffer, value_range
-from offbeat.spaces.transforms import (
-    ObservationTransform,
-    RewardTransform,
-    Scalers,
-    action_transform,
-)
+from offbeat.spaces.action_transforms import action_transform
+from offbeat.spaces.transforms import ObservationTransform, RewardTransform, Scalers
 
 # Past this many episodes, several share their draws, which keeps the table of counts small.
 _MOST_GROUPS = 4096

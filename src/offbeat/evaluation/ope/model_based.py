@@ -1,5 +1,6 @@
 """Model-based evaluation: a policy and the present controller, replayed in the same closed loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +11,13 @@ from scipy.special import stdtrit
 
 from offbeat.base.errors import count, listing
 from offbeat.base.formatting import number, span
+from offbeat.dynamics.limits import SafetyLimit
 from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.present import fit_present_controller, travel
 from offbeat.dynamics.responses import response_time, set_point_responses
 from offbeat.dynamics.simulation import ALL, HELD_OUT, Controller, Simulation
 from offbeat.evaluation.ope.closed_loop import as_controller
+from offbeat.evaluation.ope.limits import RARE, Violations, limit_entry
 from offbeat.evaluation.ope.results import Verdict
 from offbeat.evaluation.ope.stress import beyond, find_runaway
 from offbeat.policy.policy import Policy
@@ -44,6 +47,7 @@ class Forecast:
     runs_away: bool
     in_region: bool
     warnings: list[str]
+    limits: list[dict[str, Any]] | None
     values: dict[str, Any]  # the discounted values of an `Estimate`
     figures: dict[str, Any]  # what the report draws
 
@@ -77,7 +81,9 @@ class ModelBasedEstimator:
         no_worse = self._reward(self._fits[0]) >= self._reward(self._logged)
         self._present = self._fits[0] if present.faithful and no_worse else self._logged
 
-    def __call__(self, policy: Policy, discount: float) -> Forecast:
+    def __call__(
+        self, policy: Policy, discount: float, limits: Sequence[SafetyLimit] = ()
+    ) -> Forecast:
         simulator, controller = self._simulator, as_controller(policy, self._logs)
         ours, present = (
             self._outcome(simulator.run(controller, self._scenario, compare=True)),
@@ -89,7 +95,10 @@ class ModelBasedEstimator:
         runaway = find_runaway(simulator, controller, self._controller, self._scenario.starts)
         if outside or (runaway and verdict != "worse"):
             verdict, reason = "unclear", outside or str(runaway)
-        warnings = [warning for warning in (outside, runaway) if warning]
+        entries, worse, broken = self._violations(ours, limits)
+        if worse and verdict == "better":
+            verdict, reason = "unclear", worse[0]
+        warnings = [warning for warning in (outside, runaway, *worse, *broken) if warning]
         if len(busy := np.flatnonzero((moved > _MUCH_TRAVEL * usual) & (usual > 0))):
             names = self._logs.names[self._logs.observation_size :]
             each = listing(f"{names[one]} {moved[one] / usual[one]:.1f} times" for one in busy)
@@ -107,6 +116,7 @@ class ModelBasedEstimator:
             bool(runaway),
             not outside,
             warnings,
+            entries or None,
             self._values(ours, discount),
             {"trends": self._trends(ours), "steps": self._steps(controller)},
         )
@@ -133,6 +143,28 @@ class ModelBasedEstimator:
         else:
             doubt = "That does not tell them apart beyond the model's own error."
         return "unclear", f"{reason} {doubt}"
+
+    def _violations(
+        self, ours: _Outcome, limits: Sequence[SafetyLimit]
+    ) -> tuple[list[dict[str, Any]], list[str], list[str]]:
+        """The entries, and words for the limits that it breaks more, or else often."""
+        entries, worse, broken = [], [], []
+        # Manual spells break limits that the present controller keeps.
+        present = self._fits[0] if self._faithful else self._logged
+        for limit in limits:
+            own, usual, logged = (
+                Violations.of(limit.in_run(one.run), one.alive * self._counted[:, None])
+                for one in (ours, present, self._logged)
+            )
+            entries.append(limit_entry(limit.text, own, usual))
+            said = f"The policy breaks the limit {limit.text!r:.100} {own}"
+            if own.exceed(usual):
+                worse.append(f"{said}, which is more than the present controller: {usual}.")
+            elif own.exceed(logged):
+                worse.append(f"{said}, which is more than the logs do: {logged}.")
+            elif own.share > RARE:
+                broken.append(f"{said}. The present controller does so {usual}.")
+        return entries, worse, broken
 
     def _reward(self, outcome: _Outcome) -> float:
         return float(self._per_step(outcome.rewards).mean())

@@ -1,7 +1,7 @@
 """What an estimate from logs takes and gives. Importing this does not import JAX."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from offbeat.base.formatting import span
 from offbeat.base.settings import setting
@@ -31,6 +31,11 @@ class EstimateSettings(ModelSettings):
         "The discount factor γ. By default it is the policy's own, or else 0.99.",
         at_least=0,
         below=1,
+    )
+    keep: tuple[str, ...] | None = setting(
+        None,
+        "Safety limits, as formulas such as 'T <= 328', beside any of the policy's own run. No "
+        "policy that breaks one more than the present controller does is called better.",
     )
     stretch: int | None = setting(
         None,
@@ -92,6 +97,8 @@ class Estimate:
     gain_per_step_interval: tuple[float, float] | None = None
     travel: float | None = None  # the actuators' movement over the present controller's
     runs_away: bool | None = None  # under a lasting disturbance that the present controller holds
+    # For each safety limit, how often and how far the policy and the present controller break it.
+    limits: list[dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.reason:

@@ -8,7 +8,8 @@ import numpy as np
 from offbeat.base.chunks import chunks
 from offbeat.base.shapes import Float, Int
 from offbeat.data.episodes import Episodes
-from offbeat.spaces.transforms import ObservationTransform, action_transform
+from offbeat.spaces.action_transforms import action_transform
+from offbeat.spaces.transforms import ObservationTransform
 
 NEIGHBOURS = 20
 _ASKED, _KNOWN, _MOST_VALUES = 1000, 50_000, 1 << 24
@@ -52,7 +53,7 @@ class Neighbourhoods:
         data = self._data
         logged = self._gaps(data.actions[self._asked], self._near)
         gaps = self._gaps(act(data.observations[self._asked]), self._near)
-        widest = max(np.quantile(logged, _USUAL), 0 if self._transform.spec.heads else _HARMLESS)
+        widest = max(np.quantile(logged, _USUAL), _HARMLESS * bool(self._transform.spec.continuous))
         # With one head of many choices, the logs' own rare ones have the widest gap that there is.
         # Such a gap still counts, as far as the policy has it more often than they do.
         widest = min(widest, 0.999)
@@ -65,6 +66,9 @@ class Neighbourhoods:
     ) -> Float[np.ndarray, "asked"]:
         unit = self._transform.to_network
         differences = unit(self._data.actions[near]) - unit(actions)[:, None]
-        if self._transform.spec.heads:
+        if not (size := self._transform.spec.continuous):
             return (differences != 0).mean(axis=2).min(axis=1)
+        differences[..., size:] = 2 * (
+            differences[..., size:] != 0
+        )  # another choice is all the way
         return np.sqrt(np.square(differences / 2).mean(axis=2)).min(axis=1)

@@ -20,7 +20,7 @@ from offbeat.replay.offline import OfflineBuffer
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
 from offbeat.runs.config import Config
 from offbeat.spaces.transforms import Scalers
-from offbeat.training import data_sources, datasets, samples
+from offbeat.training import data_sources, datasets, limits, samples
 from offbeat.training.context import SetupInputs
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
@@ -95,7 +95,7 @@ class Regime(ABC):
     def initialize(self, config: Config, problem: Problem, schedule: Schedule) -> Initialization:
         """The scalers and any weights of a run that has no checkpoint yet."""
         if not (source := config.run.init_from):
-            unfitted = () if problem.data else needing_statistics(config.algorithm)
+            unfitted = () if problem.logs else needing_statistics(config.algorithm)
             scalers = fit_scalers(config.algorithm, problem, config.data.history)
             return Initialization(config.algorithm, scalers, unfitted=unfitted)
         if checkpoint := saved_checkpoint(source):
@@ -119,6 +119,10 @@ class Regime(ABC):
             return []
         found = datasets.warnings(job, data, needs_exploration=job.algorithm._needs_rewards)
         return found + datasets.hidden_state_warning(job, data)
+
+    def limit_warnings(self, job: Job, problem: Problem) -> list[str]:
+        """About `--max-move` and `--keep`. It refuses a limit that makes no sense."""
+        return limits.rate_warnings(job, problem) + limits.unlearned_warnings(job, problem)
 
     # Training.
 

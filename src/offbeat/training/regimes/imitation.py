@@ -28,7 +28,8 @@ from offbeat.training.warm_start import Initialization
 class ImitationRegime(ReplayRegime):
     """The first half of each batch is demonstrations, and the second the policy's own steps."""
 
-    unused = frozenset({"history"})  # a reward must be a function of the plant's own state
+    # A reward must be a function of the plant's own state, and a rate limit needs a history.
+    unused = frozenset({"history", "max_move"})
 
     def find_dataset(self, config: Config, data: Episodes | None) -> tuple[Config, Episodes | None]:
         name = config.algorithm.name

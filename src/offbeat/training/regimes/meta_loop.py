@@ -71,7 +71,7 @@ class MetaLoop(Loop):
 
     def open(self) -> None:
         state, self.skill_simulator = self.state, None
-        self.simulator = state.open_simulator()
+        self.simulator = state.open_for_learning()
         self.family = Family(self.simulator.env)
         if self.skill_env and reasons(self.algorithm):
             self.skill_simulator = state.open_simulator(

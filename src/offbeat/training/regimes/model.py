@@ -12,9 +12,11 @@ from offbeat.data.episodes import Episodes
 from offbeat.data.subsets import sample_segments
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.identification import fit
+from offbeat.dynamics.limits import logged_warnings, safety_limits
 from offbeat.dynamics.model import read_model
 from offbeat.dynamics.settings import MODEL_FILE, FitSettings, ModelSettings
 from offbeat.evaluation.ope.estimator import Estimator
+from offbeat.evaluation.ope.limits import RARE
 from offbeat.evaluation.ope.results import EstimateSettings
 from offbeat.learner.algorithm import Algorithm
 from offbeat.policy.load import make_policy
@@ -28,6 +30,7 @@ from offbeat.training import data_sources, datasets
 from offbeat.training.context import SetupInputs
 from offbeat.training.device_loader import DeviceLoader
 from offbeat.training.job import Job
+from offbeat.training.limits import rate_warnings
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import Loop, Regime
 from offbeat.training.regimes.model_basis import first_weights
@@ -84,10 +87,16 @@ class ModelRegime(Regime):
                 self._diagnosis = self._given.with_data(data).diagnosis
         else:
             self._diagnosis = Diagnosis.of(data, self._settings.exogenous)
+        self._limits = safety_limits(config.run.keep or (), self._diagnosis)
         return config.algorithm, problem
 
     def initialize(self, config: Config, problem: Problem, schedule: Schedule) -> Initialization:
         start = super().initialize(config, problem, schedule)
+        if self._limits and start.weights.get("networks/basis/tracks"):
+            raise InputError(
+                "the policy of --init-from is built to leave no offset from its set points, which "
+                "--keep may call for. Train anew, without --init-from."
+            )
         if config.run.init_from:
             return start
         return dataclasses.replace(start, scalers=with_memory(start.scalers, self._diagnosis))
@@ -108,6 +117,10 @@ class ModelRegime(Regime):
             *(given.validation.problems if given else diagnosis.obstacles),
         ]
 
+    def limit_warnings(self, job: Job, problem: Problem) -> list[str]:
+        broken = logged_warnings(self._limits, self._diagnosis.logs, to_learn=True)
+        return rate_warnings(job, problem) + broken
+
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
         diagnosis, algorithm = self._diagnosis, cast(DPC, state.job.algorithm)
         if state.context.progress and not self._given:
@@ -115,6 +128,9 @@ class ModelRegime(Regime):
             line = f"{algorithm.name}: fitting a plant model; exogenous: {outside}"
             print(line, file=sys.stderr, flush=True)
         model = self._given or fit(diagnosis, FitSettings(seed=state.seed))
+        if not self._given:
+            options = {k: v for k, v in state.job.data_facts["options"].items() if k != "history"}
+            model.provenance.update(options=options, files=state.job.data_facts["files"])
         # A copy even of a given one, so that resuming does not depend on another folder.
         if not (state.run.path / MODEL_FILE).exists():
             model.save(state.run.path)
@@ -122,8 +138,8 @@ class ModelRegime(Regime):
         for problem in self._model.validation.problems:
             state.warn(problem)
         if not (checkpoint or state.first_weights):
-            state.first_weights = first_weights(diagnosis, state.scalers)
-        sampler = rollout_sampler(algorithm, self._model, state.scalers)
+            state.first_weights = first_weights(diagnosis, state.scalers, bool(self._limits))
+        sampler = rollout_sampler(algorithm, self._model, state.scalers, self._limits)
         return OfflineLoop(state, DeviceLoader(state, None), lambda: sampler)
 
     def policy(self, state: RunState) -> PolicyParams:
@@ -146,8 +162,16 @@ class ModelRegime(Regime):
             evidence = estimator(policy).to_json()
         for warning in evidence["estimate"].get("warnings", ()):
             state.warn(warning)
+        limits = evidence["estimate"].get("limits") or []
+        for entry in limits if state.updates else ():
+            if entry["share"] > RARE:
+                state.warn(
+                    f"dpc could not keep {entry['limit']!r:.100}. It may be that it cannot be met "
+                    "with these actuators, --max-move and --travel. If it can, give more --steps."
+                )
         evidence["files"] = state.job.data_facts["files"]
         folder.write_json(state.run.path / folder.EVIDENCE_FILE, evidence)
         return {key: evidence["estimate"][key] for key in _FORECAST} | {
-            "exogenous": self._diagnosis.exogenous
+            "exogenous": self._diagnosis.exogenous,
+            **({"limits": limits} if limits else {}),
         }

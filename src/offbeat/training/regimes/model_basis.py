@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from offbeat.algorithms.dpc import Basis
+from offbeat.algorithms.dpc import Basis, Outputs
 from offbeat.dynamics.controller import (
     controller_lags,
     controller_regressors,
@@ -17,23 +17,32 @@ from offbeat.dynamics.controller import (
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.regression import spread
+from offbeat.dynamics.switching import temperature
 from offbeat.dynamics.trajectories import Trajectories, sample
 from offbeat.learner.state import to_arrays
 from offbeat.spaces.kinds import column_choices
-from offbeat.spaces.transforms import ContinuousActionTransform, Scalers
+from offbeat.spaces.transforms import Scalers
 
 T = TypeVar("T")
 
 _LEAST_MOVE = 0.01  # of the actions' range
+_SWITCH_MOVE = 3  # temperatures
 
 
-def first_weights(diagnosis: Diagnosis, scalers: Scalers) -> dict[str, np.ndarray]:
-    """The basis, with a fit of the present controller, named as in the state."""
+def first_weights(
+    diagnosis: Diagnosis, scalers: Scalers, limited: bool = False
+) -> dict[str, np.ndarray]:
+    """The basis, with a fit of the present controller, named as in the state.
+
+    A policy that is `limited` by `--keep` may have to stay away from its set point.
+    """
     logs, structure = diagnosis.logs, diagnosis.structure
-    assert scalers.history is not None and isinstance(scalers.action, ContinuousActionTransform)
+    assert scalers.history is not None
     history, actions, scaler = scalers.history.steps, logs.actions, logs.scaler
     training = ~diagnosis.segments.held_out_rows(logs)
-    lags, tracks = min(history, controller_lags(logs)), _only_tracks(diagnosis)
+    lags = min(history, controller_lags(logs))
+    # A switch may depend on levels, such as that of a valve which has run out of range.
+    tracks = not (limited or logs.choices) and _only_tracks(diagnosis)
     matrix = controller_regressors(logs, structure, lags)
     # A controller that moves at rest would leave an offset.
     matrix = matrix[:, ~(is_level(structure, matrix) & tracks)]
@@ -48,13 +57,15 @@ def first_weights(diagnosis: Diagnosis, scalers: Scalers) -> dict[str, np.ndarra
 
     to_policy, offset = stacking(logs, scalers)
     back = (to_policy / np.square(to_policy).sum(axis=0)).T  # a stacked observation to a window
-    radius = np.where(scalers.action.radius > 0, scalers.action.radius, np.inf)
-    unit = scaler.scale[actions] / radius
+    radius = np.ptp(scalers.action.space.ends, axis=0) / 2
+    unit = scaler.scale[actions] / np.where(radius > 0, radius, np.inf)
     present = back @ change * unit
     present_bias = bias * unit - offset @ present
     present[2 * logs.observation_size + np.arange(len(actions)), np.arange(len(actions))] += 1
     features = back @ matrix / scale
     moves = logs.changes(sample(logs.known, 20_000))[:, actions].std(axis=0) * unit
+    for action, choices in logs.choices.items():
+        moves[action] = _SWITCH_MOVE * temperature(choices) * unit[action]
 
     def padded(array: np.ndarray) -> np.ndarray:
         """With as many features as the stacked observation has entries."""
@@ -70,7 +81,21 @@ def first_weights(diagnosis: Diagnosis, scalers: Scalers) -> dict[str, np.ndarra
         present,
         present_bias,
     )
-    return to_arrays({"networks": {"basis": basis}})
+    outputs = {"outputs": _outputs(scalers)} if scalers.action.spec.heads else {}
+    return to_arrays({"networks": {"basis": basis, **outputs}})
+
+
+def _outputs(scalers: Scalers) -> Outputs:
+    """Of the choices c, the nearest to a value v has the highest score c v - c² / 2."""
+    space, heads = scalers.action.space, scalers.action.spec.heads
+    choices, pick = column_choices(space), np.eye(space.size)
+    weights = [pick[action] for action, own in enumerate(choices) if not own]
+    biases = [0.0] * len(weights)
+    for action, own in enumerate(choices):
+        for value in np.interp(own, space.ends[:, action], [-1, 1]):
+            weights.append(value * pick[action])
+            biases.append(-(value**2) / 2)
+    return on_device(Outputs, np.transpose(weights), np.array(biases), heads=heads)
 
 
 def _only_tracks(diagnosis: Diagnosis) -> bool:

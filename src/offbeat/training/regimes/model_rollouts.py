@@ -1,28 +1,33 @@
 """What a policy that learns in a plant model needs: its history, and rollouts to draw."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from offbeat.algorithms.dpc import DPC
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError
 from offbeat.dynamics.diagnosis import Diagnosis
 from offbeat.dynamics.formula import RewardFormula
+from offbeat.dynamics.limits import SafetyLimit
 from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.present import fit_present_controller, travel
 from offbeat.dynamics.responses import response_time
-from offbeat.dynamics.rollouts import Plant, RolloutSampler
-from offbeat.dynamics.simulation import FARTHEST, TRAINING
+from offbeat.dynamics.rollouts import Limits, Plant, RolloutSampler, Switches
+from offbeat.dynamics.simulation import FARTHEST, TRAINING, ModelSimulator
+from offbeat.dynamics.switching import temperature
 from offbeat.dynamics.trajectories import Trajectories, sample
+from offbeat.spaces.kinds import column_choices
 from offbeat.spaces.transforms import Scalers
 from offbeat.training.regimes.model_basis import on_device, stacking
-from offbeat.training.scalers import with_history
+from offbeat.training.scalers import resting_at, with_history
 
 SHORTEST_HISTORY = 5
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _RESPONSE_TIMES = 40, 150, 3
 _READING_MARGIN, _ACTION_MARGIN = 0.03, 0.1  # of the logged range, that cost nothing
+_LEAST_MARGIN = 0.02  # of the spread of a limit's excess
 _MOST_INPUTS = 2000
 _RESIDUALS, _REPLAYED = 8192, 12_000
 
@@ -41,11 +46,12 @@ def with_memory(scalers: Scalers, diagnosis: Diagnosis) -> Scalers:
             f"{scalers.observation.size:,} inputs, over dpc's limit of {_MOST_INPUTS:,}. Give a "
             "lower --history, or fewer --observations."
         )
-    rest = tuple(scalers.action.nearest(logs.table[:, logs.actions].mean(axis=0)).tolist())
-    return dataclasses.replace(scalers, history=dataclasses.replace(scalers.history, rest=rest))
+    return resting_at(scalers, logs.table[:, logs.actions].mean(axis=0))
 
 
-def rollout_sampler(algorithm: DPC, model: FittedModel, scalers: Scalers) -> RolloutSampler:
+def rollout_sampler(
+    algorithm: DPC, model: FittedModel, scalers: Scalers, keep: Sequence[SafetyLimit] = ()
+) -> RolloutSampler:
     """It holds the training members and segments alone. The others are kept for the verdict."""
     ensemble, logs, segments = model.ensemble, model.diagnosis.logs, model.diagnosis.segments
     assert scalers.history is not None
@@ -56,7 +62,8 @@ def rollout_sampler(algorithm: DPC, model: FittedModel, scalers: Scalers) -> Rol
     present = fit_present_controller(simulator, scenario, training, counted, nonlinear=False)
     # Dither adds to the logs' own travel, and a poor fit could add anything.
     runs = [simulator.as_logged(scenario), *[present.fits[0].replay] * present.faithful]
-    moved = min(travel(simulator, run).mean(axis=1)[counted].mean() for run in runs)
+    travels = np.array([travel(simulator, run).mean(axis=1)[counted].mean(axis=0) for run in runs])
+    moved = (travels * ~logs.discrete[actions]).mean(axis=1).min()
 
     limits, region = ensemble.region(FARTHEST), ensemble.region(_READING_MARGIN)
     region[:, actions] = ensemble.region(_ACTION_MARGIN)[:, actions]
@@ -85,6 +92,13 @@ def rollout_sampler(algorithm: DPC, model: FittedModel, scalers: Scalers) -> Rol
         structure=structure,
         formula=formula,
     )
+    max_move = scalers.rate_limit and np.array(scalers.rate_limit.moves) / scaler.scale[actions]
+    plant = dataclasses.replace(
+        plant,
+        max_move=on_device(lambda moves: moves, max_move),
+        switches=_switches(logs, scalers, travels.min(axis=0)),
+        keep=_limits(keep, simulator, training, lag),
+    )
     width = (structure.lags + 1) * logs.width
     usable = training & logs.with_history(structure.lags)
     residuals = simulator.residuals(
@@ -108,6 +122,32 @@ def rollout_sampler(algorithm: DPC, model: FittedModel, scalers: Scalers) -> Rol
         horizon=horizon,
         runs=-(-algorithm.batch_size // len(TRAINING)),
     )
+
+
+def _switches(
+    logs: Trajectories, scalers: Scalers, travels: Float[np.ndarray, "action"]
+) -> Switches | None:
+    choices = column_choices(scalers.action.space)
+    if not any(choices):
+        return None
+    table = np.full((len(choices), max(2, *map(len, choices))), np.inf)
+    mean, scale = logs.scaler.mean[logs.actions], logs.scaler.scale[logs.actions]
+    for action, own in enumerate(choices):
+        table[action, : len(own) or 1] = (np.array(own or [0]) - mean[action]) / scale[action]
+    temperatures = np.array([temperature(row[np.isfinite(row)]) for row in table])
+    discrete = tuple(map(bool, choices))
+    return on_device(Switches, table, temperatures, np.maximum(travels, 1e-6), discrete=discrete)
+
+
+def _limits(
+    keep: Sequence[SafetyLimit], simulator: ModelSimulator, rows: Bool[np.ndarray, "rows"], lag: int
+) -> Limits | None:
+    if not keep:
+        return None
+    spreads = np.array([limit.spread(simulator.logs) or 1.0 for limit in keep])
+    doubts = np.array([limit.doubt(simulator, rows, lag) for limit in keep])
+    margins = np.maximum(doubts, _LEAST_MARGIN * spreads)
+    return on_device(Limits, margins, spreads, formulas=tuple(keep))
 
 
 def _starts(

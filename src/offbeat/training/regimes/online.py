@@ -89,9 +89,9 @@ class ReplayRegime(Regime):
 
 class OnlineRegime(ReplayRegime):
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
-        history = state.scalers.history
+        history, limit = state.scalers.history, state.scalers.rate_limit
         return OnlineLoop(
-            state, checkpoint, lambda env: WithHistory(env, history) if history else env
+            state, checkpoint, lambda env: WithHistory(env, history, limit) if history else env
         )
 
 

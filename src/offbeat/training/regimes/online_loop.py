@@ -84,7 +84,9 @@ class OnlineLoop(Loop):
 
     def open(self) -> None:
         state, restored = self._state, self._restored
-        envs = [state.open_simulator(self._wrap) for _ in range(state.job.config.online.num_envs)]
+        envs = [
+            state.open_for_learning(self._wrap) for _ in range(state.job.config.online.num_envs)
+        ]
         self._pool, self._restored = EnvPool(envs, state.seed), None
         if restored and self._pool.restore(
             restored.info["fleet"], store.under("fleet", restored.arrays)

@@ -32,7 +32,7 @@ from offbeat.training.warm_start import Initialization
 
 # The settings that do nothing in a regime that can take no dataset.
 WITHOUT_DATA = frozenset(
-    {"data", "reward_from", "online_steps", "logs_share", "device_memory"}
+    {"data", "reward_from", "online_steps", "logs_share", "device_memory", "max_move"}
     | DataOptions.fields().keys() - {"action_bounds"}
 )
 _MOST_PATHS, _MOST_POINTS = 32, 100
