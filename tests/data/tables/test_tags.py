@@ -391,3 +391,32 @@ def test_clocks_that_differ_by_a_moment_are_one():
     times = START + np.arange(9) * np.timedelta64(1, "s")
     frame = pl.DataFrame({"y time": times, "y": 1.5, "u time": times + 20, "u": 2.5})
     assert load_dataset(frame, time="y time", observations="y", actions="u").num_steps == 9
+
+
+def tags_with_quality(folder, **qualities):
+    """Row i of each tag has i + 0.5. Returns the rows that are left, and the dataset."""
+    for name, cells in qualities.items():
+        columns = {"Time": range(12), "Value": np.arange(12) + 0.5}
+        pl.DataFrame(columns | cells).write_csv(folder / f"{name}.csv")
+    given = "Quality" if "Quality" in qualities["obs"] else None
+    data = load_dataset(folder, file_per_tag=True, quality=given)
+    return (data.observations[:, 0] - 0.5).tolist(), data
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad", "others"),
+    [
+        ("Quality", 1, 0, None),
+        ("Quality", 1, 0, [192] * 12),
+        ("Quality", 192, 0, [0] * 12),
+        ("Status", "Good", "Bad", ["Open", "Shut"] * 6),
+    ],
+)
+def test_each_tags_quality_is_judged_alone(tmp_path, name, good, bad, others):
+    own = [bad if row == 5 else good for row in range(12)]
+    rows, data = tags_with_quality(
+        tmp_path, obs={name: own}, action={name: others} if others else {}
+    )
+    assert rows == [row for row in range(12) if row != 5]
+    assert warned(data, f"--quality '{name}' of 'obs', 1 row")
+    assert warned(data, "good for some tags") == (others == [0] * 12)

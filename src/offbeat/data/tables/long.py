@@ -22,7 +22,7 @@ from offbeat.data.tables.files import (
 )
 from offbeat.data.tables.literals import is_word
 from offbeat.data.tables.names import index_of, named_columns
-from offbeat.data.tables.quality import find_quality, is_quality_name
+from offbeat.data.tables.quality import QualityColumn, find_quality, is_quality_name
 from offbeat.data.tables.reader import Chunk, TableReader
 from offbeat.data.tables.roles import FindRoles, usual_role
 from offbeat.data.tables.table import IDS
@@ -98,8 +98,7 @@ class LongRows:
         at = index_of(options.episode, columns) if options.episode else None
         usual = [c for c in columns if usual_role(c) == "episode" and not options.episode]
         self.episode = next(iter(usual), None) if at is None else columns[at]
-        found = find_quality(reader, options.quality or (), chosen, of_tags=True)
-        self.readings.quality = {column.name: column for column in found}
+        self._quality = find_quality(reader, options.quality or (), chosen, of_tags=True)
 
     def read(self, table: Input) -> Iterator[float]:
         reader, options = open_table(table, self._options), self._options
@@ -109,8 +108,9 @@ class LongRows:
             [*indices_in_file(names, reader).values()]
             for names in (self.time, self._tag, self._value)
         )
-        quality = self.readings.quality.values()
-        named = {q.name: q.name for q in quality if q.given or reader.columns.count(q.name) == 1}
+        named: dict[QualityColumn | str, str] = {
+            q: q.name for q in self._quality if q.given or reader.columns.count(q.name) == 1
+        }
         named |= {IDS: self.episode} if self.episode else {}
         codes = {key: indices_in_file([name], reader)[name] for key, name in named.items()}
         decimal = options.decimal or decimal_of(reader, reader.sample, value)

@@ -35,6 +35,10 @@ class QualityColumn(NamedTuple):
     good: tuple[str, ...]  # the codes that the user has said to be good
     judged: tuple[str, ...]  # the columns that it is about
     own: bool  # its name or its place shows that
+    tag: str = ""  # whose files hold it, where each tag has its own
+
+    def __str__(self) -> str:
+        return repr(self.name) + f" of {self.tag!r}" * bool(self.tag)
 
 
 def is_quality_name(name: str) -> bool:
@@ -98,9 +102,16 @@ def _owners(name: str, columns: Sequence[str]) -> list[str]:
 
 
 def bad_rows(
-    column: QualityColumn, parser: ColumnParser, codes: np.ndarray, notes: list[str]
+    column: QualityColumn,
+    parser: ColumnParser,
+    codes: np.ndarray,
+    notes: list[str],
+    verdicts: dict[tuple[str, str], bool] | None = None,
 ) -> np.ndarray | None:
-    """The rows that it does not mark as good, if it is to be obeyed. An empty cell is good."""
+    """The rows that it does not mark as good, if it is to be obeyed. An empty cell is good.
+
+    `verdicts` gathers whether a code is good, by the column's name and the code.
+    """
     labels, name = list(parser.labels or ()), column.name
     counts = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(labels))
     keys = {name_key(label): int(n) for label, n in zip(labels, counts, strict=True) if n}
@@ -112,28 +123,35 @@ def bad_rows(
         good = any(map(_GOOD.fullmatch, keys)) or any(192 <= _number(key) < 220 for key in keys)
         if worded or (varies and (good or re.search(_SURE, name_key(name)))):
             notes.append(
-                f"{name!r} looks like a quality column, with {listing(map(repr, labels), 5)}, and "
+                f"{column} looks like a quality column, with {listing(map(repr, labels), 5)}, and "
                 f"is not used. To read what it marks as missing, give --quality {name!r}."
             )
         return None
     if len(keys) > 10 * _MOST_CODES:
-        raise InputError(f"--quality {name!r} has {len(keys):,} different values. Name the flags.")
+        raise InputError(f"--quality {column} has {len(keys):,} different values. Name the flags.")
     good_keys = _good_codes(column, keys, bool(np.isnan(codes).any()))
     bad = [code for code, label in enumerate(labels) if name_key(label) in keys.keys() - good_keys]
     if (rows := np.isin(codes, bad)).all():
         raise NeedsOptionsError(
-            f"--quality {name!r} marks no row as good: it has {listing(map(repr, labels))}. Say "
+            f"--quality {column} marks no row as good: it has {listing(map(repr, labels))}. Say "
             f"which code is good, as in --quality {f'{name}={labels[0]}'!r}.",
             quality=None,
         )
+    verdicts = {} if verdicts is None else verdicts
+    for key in keys:
+        if verdicts.setdefault((name, key), key in good_keys) != (key in good_keys):
+            notes.append(
+                f"In {name!r}, {key!r} is read as good for some tags and as bad for others. If it "
+                f"means the same for all, give the good codes, as in --quality {name + '=CODE'!r}."
+            )
     if np.isnan(codes).any() and any(map(_GOOD.fullmatch, keys)):
         notes.append(
-            f"In {name!r}, {count(int(np.isnan(codes).sum()), 'empty cell')} count as good."
+            f"In {column}, {count(int(np.isnan(codes).sum()), 'empty cell')} count as good."
         )
     if bad:
         marks = listing((repr(labels[code]) for code in bad), 5)
         notes.append(
-            f"{'By' if column.given else 'Taken by its name for'} --quality {name!r}, "
+            f"{'By' if column.given else 'Taken by its name for'} --quality {column}, "
             f"{count(int(rows.sum()), 'row')} with {marks} have no value."
         )
     return rows
@@ -161,7 +179,7 @@ def _good_codes(column: QualityColumn, counts: dict[str, int], blanks: bool) -> 
     alone = len(codes) == 1 and usual in ones | zeros
     if not alone and (usual not in expected or counts[usual] < _MOSTLY * sum(counts.values())):
         raise NeedsOptionsError(
-            f"--quality {column.name!r} has the codes {listing(codes)}, and nothing shows which is "
+            f"--quality {column} has the codes {listing(codes)}, and nothing shows which is "
             f"good. Say so, as in --quality {f'{column.name}={min(expected or codes)}'!r}.",
             quality=None,
         )

@@ -18,7 +18,7 @@ from offbeat.data.tables.clocks import find_clock, holds_dates, is_time_name
 from offbeat.data.tables.files import decimal_of, number_notes, open_table, read_each
 from offbeat.data.tables.long import long_columns
 from offbeat.data.tables.names import has_column, index_of, quoted, words_of
-from offbeat.data.tables.quality import find_quality, is_quality_name
+from offbeat.data.tables.quality import QualityColumn, find_quality, is_quality_name
 from offbeat.data.tables.reader import Decimal, TableReader
 from offbeat.data.tables.roles import FindRoles
 from offbeat.data.tables.tags import Readings, Tags, to_tags
@@ -124,14 +124,14 @@ def read_tag_files(
         words = [word for word in options.quality or () if _has(reader, word)]
         columns = [reader.columns[index] for index in tags.values()]
         quality = find_quality(reader, words, columns, of_tags=len(tags) == 1)
-        readings.quality |= {column.name: column for column in quality}
         at = {column: reader.columns.index(column.name) for column in quality}
         decimal = options.decimal or decimal_of(reader, reader.sample, [*values.values(), *time])
         for chunk in reader.chunks(dict.fromkeys([*time, *values.values(), *at.values()])):
             for name, index in values.items() if len(chunk.rows) else ():
                 decimal = decimal or decimal_of(reader, chunk, values.values())
-                own = {
-                    q.name: chunk.column(i)
+                # Each tag's codes are judged alone, but over all its files.
+                own: dict[QualityColumn | str, pl.Series] = {
+                    q._replace(judged=(), tag=name): chunk.column(i)
                     for q, i in at.items()
                     if reader.columns[index] in q.judged
                 }

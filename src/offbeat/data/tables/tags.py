@@ -39,9 +39,8 @@ class Readings:
     times: list[pl.Series] = field(default_factory=list)
     # Runs of value cells of one type, each with its first row and its decimal mark.
     values: list[tuple[int, pl.Series, Decimal | None]] = field(default_factory=list)
-    # Quality columns and episode ids, by name: runs of cells, each with its first row.
-    codes: dict[str, list[tuple[int, pl.Series]]] = field(default_factory=dict)
-    quality: dict[str, QualityColumn] = field(default_factory=dict)
+    # Quality columns, and episode ids under IDS: runs of cells, each with its first row.
+    codes: dict[QualityColumn | str, list[tuple[int, pl.Series]]] = field(default_factory=dict)
 
     def add(
         self,
@@ -49,7 +48,7 @@ class Readings:
         times: pl.Series,
         values: pl.Series,
         decimal: Decimal | None,
-        codes: dict[str, pl.Series],
+        codes: dict[QualityColumn | str, pl.Series],
     ) -> None:
         first = self.files.rows.rows
         limits.check_size(first + len(values), _BYTES_A_ROW * (first + len(values)))
@@ -61,8 +60,8 @@ class Readings:
         else:
             self.values.append((first, values.clone(), decimal))
         self.times.append(times)
-        for name, cells in codes.items():
-            self.codes.setdefault(name, []).append((first, cells))
+        for column, cells in codes.items():
+            self.codes.setdefault(column, []).append((first, cells))
         self.files.add(chunk)
 
 
@@ -92,13 +91,14 @@ def to_tags(
 
     times = _times(readings, kept, origins, owners, roles, options, notes)
     ids, in_utc = None, not times.local.any()
-    bad = np.zeros(len(owners), bool)
-    for name, cells in readings.codes.items():
-        parser, codes = _codes(name, cells, readings.files.rows.rows, kept)
-        if name == IDS:
+    bad, verdicts = np.zeros(len(wanted), bool), dict[tuple[str, str], bool]()
+    for column, cells in readings.codes.items():
+        parser, at, codes = _codes(str(column), cells, wanted)
+        if isinstance(column, str):
             ids = codes
-        elif (rows := bad_rows(readings.quality[name], parser, codes, notes)) is not None:
-            bad |= rows
+        elif len(at) and (rows := bad_rows(column, parser, codes, notes, verdicts)) is not None:
+            bad[at[rows]] = True
+    bad = bad[wanted]
     runs = [(first, cells.rechunk(), decimal) for first, cells, decimal in readings.values]
     readings.values.clear()
 
@@ -142,16 +142,14 @@ def _parse(
 
 
 def _codes(
-    name: str, runs: Sequence[tuple[int, pl.Series]], rows: int, kept: np.ndarray | None
-) -> tuple[ColumnParser, np.ndarray]:
-    """NaN in the rows of files that lack the column."""
-    parser, codes = ColumnParser(name, "id", runs[0][1], None), np.full(rows, np.nan)
+    name: str, runs: Sequence[tuple[int, pl.Series]], wanted: np.ndarray
+) -> tuple[ColumnParser, np.ndarray, np.ndarray]:
+    """With the parser, those `wanted` rows whose files have the column, and their codes."""
+    parser = ColumnParser(name, "id", runs[0][1], None)
     for _, cells in runs:
         parser.add(cells, None, str)
-    found, done = parser.finish(), 0
-    for first, cells in runs:
-        codes[first : first + len(cells)] = found[done : (done := done + len(cells))]
-    return parser, codes if kept is None else codes[kept]
+    rows = np.concatenate([first + np.arange(len(cells), dtype=np.int32) for first, cells in runs])
+    return parser, rows[kept := wanted[rows]], parser.finish()[kept].astype(float, copy=False)
 
 
 def _times(
