@@ -82,3 +82,14 @@ def test_the_zone_says_what_a_shared_name_means(tmp_path):
 def test_a_frames_own_zone_stands():
     frame = log(spelling="%F %T%z").with_columns(pl.col("time").str.to_datetime("%F %T%z"))
     assert_in_order(load_dataset(frame, time="time", time_zone="Europe/Berlin"))
+
+
+@pytest.mark.parametrize("spelling", ["%F %T", "%F %T%z"])
+@pytest.mark.parametrize(("steps", "known"), [(17, 14), (23, 20)])
+def test_a_log_that_ends_in_the_repeated_hour(tmp_path, spelling, steps, known):
+    """It ends in the first pass or in the second, and the action changes at 02:20 of that."""
+    log(spelling=spelling)[:steps, :2].write_csv(tmp_path / "obs.csv")
+    log()[[0, known], :2].write_csv(tmp_path / "action.csv")
+    data = load_dataset(tmp_path, file_per_tag=True, time_zone="Europe/Berlin", period=600)
+    assert_in_order(data, steps)
+    assert int((data.actions[:, 0] > 1).argmax()) == known

@@ -97,17 +97,24 @@ def to_utc(
             clock = sign * seconds[own]
             if turn := _turn(clock):
                 later = own[turn:] if sign > 0 else own[:turn]
+                first[later] = second[later]
             else:
                 same = files == files[own[0]]
                 same &= True if series is None else series == series[own[0]]
-                later = _second_pass(own, seconds, same, locate)
-                unsure.append(int(own[0]))
-            first[later] = second[later]
+                _refuse_sorted_together(own, seconds, same, locate)
+                unsure.append(own)
+    # The second pass is the safe side, since a value is then never known before it was logged.
+    end = np.nanmax(first, initial=-np.inf)
+    for own in unsure:
+        row = own[0]
+        change = second[row] - seconds[row] % (second[row] - first[row])
+        if end >= change:
+            first[own] = second[own]
     note = (
         "The clocks went back at {}, and the rows do not show in which pass of that hour they "
-        "were logged. They are put in the second, unless the log ends there."
+        "were logged. They are put in the second, unless the log ends before it."
     )
-    return first, [note.format(locate(unsure[0]))] if unsure else []
+    return first, [note.format(locate(int(unsure[0][0])))] if unsure else []
 
 
 def refuse_mixed(seconds: np.ndarray, local: np.ndarray, names: set[str], locate: Locate) -> None:
@@ -153,13 +160,10 @@ def _turn(clock: np.ndarray) -> int:
     return int(back[0]) + 1 if len(back) == 1 else 0
 
 
-def _second_pass(
+def _refuse_sorted_together(
     rows: np.ndarray, seconds: np.ndarray, same: np.ndarray, locate: Locate
-) -> np.ndarray:
-    """Which of the rows of a repeated hour to put in its second pass, where nothing shows it.
-
-    That is the safe side, since a value is then never known before it was logged.
-    """
+) -> None:
+    """The `rows` are in a repeated hour, and `same` marks all of their series."""
     hour, times = seconds[rows[0]] // _HOUR, seconds[same]
     around = max(np.count_nonzero(times // _HOUR == hour + side) for side in (-1, 1))
     if len(rows) > 1.7 * around > 5 or (np.diff(seconds[rows]) < -_PUT_BACK).sum() > 1 < len(rows):
@@ -167,7 +171,6 @@ def _second_pass(
             f"{locate(int(rows[0]))}: the clocks went back here, and the rows of the two hours "
             "have been sorted together. Export the log in UTC or with offsets, or remove them."
         )
-    return rows if (seconds // _HOUR > hour).any() else rows[:0]
 
 
 def _put_back(local: np.ndarray, zone: str, rows: np.ndarray) -> np.ndarray:
