@@ -91,3 +91,21 @@ def test_compact_stamps_with_the_year_last_or_short(day):
         np.diff(seconds(*cells, order="year-first" if day[0] == "2" else None)).tolist()
         == [3600] * 11
     )
+
+
+@pytest.mark.parametrize(
+    ("first", "step"), [(2_001_010_100, 1), (2_001_010_100_000_000, 10**6), (20_240_101, 1)]
+)
+@pytest.mark.parametrize("kind", [pl.Int64, pl.String])
+def test_numbers_whose_first_rows_look_like_dates(first, step, kind):
+    values = first + step * np.arange(100)
+    cells = pl.Series(values).cast(kind)
+    parser = TimeParser("t", cells[:20], None)
+    parser.add(cells, None, str)
+    times = parser.finish(None, str)
+    assert times.clock == "numbers" and times.values.tolist() == values.tolist()
+
+
+def test_a_short_counter_with_no_day_or_month_is_no_date():
+    nanoseconds = [10**11 + n * 10**6 for n in range(30)]
+    assert seconds(*nanoseconds).tolist() == nanoseconds

@@ -14,8 +14,10 @@ _COMPACT = (
 )
 # The same with the year last or short, which leaves the order of the date's parts open.
 _OPEN_ORDER = (
-    r"^([0-9]{2})([0-3][0-9])((?:19|20)?[0-9]{2})([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9])$"
+    r"^([0-9]{2})(0[1-9]|[12][0-9]|3[01])((?:19|20)?[0-9]{2})"
+    r"([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9])$"
 )
+_MOST_PROBED = 2000  # rows
 
 
 def compact_form(sample: pl.Series) -> Callable[[pl.Series], pl.Series] | None:
@@ -31,6 +33,14 @@ def compact_form(sample: pl.Series) -> Callable[[pl.Series], pl.Series] | None:
     if iso.null_count() <= len(text) // 100:
         return _spelled_out
     return _in_open_order if len(text) >= 10 and text.str.contains(_OPEN_ORDER).all() else None
+
+
+def is_counter(cells: pl.Series) -> bool:
+    """Whether a whole column is of plain numbers, although its first rows passed for dates."""
+    if compact_form(cells.gather_every(len(cells) // _MOST_PROBED | 1)):
+        return False
+    # A 0 among dates is a faulty date.
+    return (cells.str.contains(r"^ *[0-9]{8,}(\.[0-9]*)? *$") | numbers.is_missing(cells)).all()
 
 
 def _in_open_order(cells: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ import polars as pl
 from offbeat.base.errors import InputError
 from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables import numbers
-from offbeat.data.tables.compact_times import compact_form
+from offbeat.data.tables.compact_times import compact_form, is_counter
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.tables.zones import repeats_hour, zone_offsets
 from offbeat.data.validation import Locate
@@ -81,7 +81,7 @@ class TimeParser:
         elif cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"the column {self.name!r} holds no times. Give another --time.")
         elif self._spell_out:
-            cells = self._spell_out(cells)
+            cells = cells.cast(pl.String)
         cells = cells.cast(pl.Float64 if cells.dtype.is_numeric() else pl.String)
         if cells.dtype == pl.String and self.is_plain:
             text, cells = cells, numbers.parse(cells, decimal)
@@ -103,6 +103,10 @@ class TimeParser:
         rows = (
             slice(None) if len(text) == len(times) else np.flatnonzero(times["text"].is_not_null())
         )
+        if self._spell_out and is_counter(text):
+            seconds[rows] = numbers.parse(text, "point").to_numpy()
+            return Times(seconds, self._clock, local)
+        text = self._spell_out(text) if self._spell_out else text
         parsed = self._parse(text, order, lambda row: locate(int(np.arange(len(times))[rows][row])))
         seconds[rows], local[rows] = parsed.values, parsed.local
         if parsed.clock == "elapsed":
