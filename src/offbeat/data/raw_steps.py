@@ -12,6 +12,9 @@ from offbeat.data.row_origins import RowOrigins
 from offbeat.data.trees import Tree
 from offbeat.spaces.kinds import Space
 
+# The usual names of a flag that is set at a truncation too.
+DONE_NAMES = "done", "dones"
+
 
 @dataclass(frozen=True, kw_only=True)
 class RawSteps:

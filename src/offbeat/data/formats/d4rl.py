@@ -17,7 +17,7 @@ from offbeat.base.files import replacing
 from offbeat.data import limits
 from offbeat.data.episodes import UNKNOWN, Episodes, Origin
 from offbeat.data.formats import hdf5, metadata
-from offbeat.data.raw_steps import RawSteps, match_fields
+from offbeat.data.raw_steps import DONE_NAMES, RawSteps, match_fields
 from offbeat.data.trees import Tree
 from offbeat.spaces.kinds import Group, Space, as_floats, is_whole
 
@@ -31,7 +31,7 @@ _ALIASES = {
     "timeouts": ("timeouts", "truncations", "truncated", "timeout"),
     "episode_ids": ("episode_ids", "episode_id", "episode"),
 }
-_EXTRAS, _DONE = ("infos", "metadata"), ("dones", "done")
+_EXTRAS = "infos", "metadata"
 
 
 def has_usual_names(names: Iterable[str]) -> bool:
@@ -70,11 +70,11 @@ def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: st
                 "and next_observations."
             )
     # Beside a flag of terminations, `done` marks every end.
-    done = next((name for name in _DONE if name in present and name != names["terminals"]), None)
+    done = next((n for n in DONE_NAMES if n in present and n != names["terminals"]), None)
     names |= {"timeouts": done} if done and "timeouts" not in names else {}
     unused = [name for name in present if name not in (*names.values(), *_EXTRAS, metadata.KEY)]
     fields, notes = {field: read_tree(name) for field, name in names.items()}, unused_note(unused)
-    if names.get("timeouts") in _DONE and names["terminals"] in ("terminal", "terminals"):
+    if names.get("timeouts") in DONE_NAMES and names["terminals"] in ("terminal", "terminals"):
         notes += (
             f"{names['terminals']} is read as terminations, and other ends in {done} as time "
             f"limits. If it is the other way round, as in SCOPE-RL, rename it to timeouts.",
@@ -84,7 +84,7 @@ def read_arrays(present: list[str], read_tree: Callable[[str], Tree], format: st
         notes += (f"Only {filled:,} rows are read. The rest is all zeros: an unfilled buffer.",)
     return RawSteps(
         **fields,
-        terminals_include_timeouts=names.get("terminals") in _DONE,
+        terminals_include_timeouts=names.get("terminals") in DONE_NAMES,
         origin=Origin(format, notes=notes),
     )
 

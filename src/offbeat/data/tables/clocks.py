@@ -36,8 +36,8 @@ def holds_dates(cells: pl.Series, decimal: Decimal | None) -> bool:
         return False
     if re.fullmatch(r"\s*[-+]?[0-9]{0,7}([.,][0-9]*)?\s*", str(cells[0])):
         return False
-    seconds = try_parse(cells, decimal, ORDERS)
-    if seconds is None or np.isnan(seconds).all():
+    times = try_parse(cells, decimal, ORDERS)
+    if times is None or np.isnan(times.values).all():
         return False
     return not TimeParser("", cells, decimal).is_plain
 
@@ -68,7 +68,7 @@ def sampled_period(reader: TableReader, decimal: Decimal | None) -> float | None
         return None
     readings = (try_parse(combine_date_and_time(cells), decimal, (order,)) for order in ORDERS)
     return min(
-        filter(None, (even_interval(np.sort(r)) for r in readings if r is not None)), default=None
+        filter(None, (even_interval(np.sort(r.values)) for r in readings if r)), default=None
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from offbeat.base.errors import InputError, count
 from offbeat.base.names import name_key
 from offbeat.data.options import DataOptions
+from offbeat.data.raw_steps import DONE_NAMES
 from offbeat.data.tables.roles import DONE
 from offbeat.data.tables.table import Table
 
@@ -13,7 +14,7 @@ def end_flags(table: Table, options: DataOptions) -> tuple[np.ndarray, np.ndarra
     roles = table.roles
     terminals, timeouts = (_flags(table, name) for name in (roles.terminated, roles.truncated))
     names = name_key(roles.terminated or ""), name_key(roles.truncated or "")
-    if names[1] in ("done", "dones") and not options.truncated:
+    if names[1] in DONE_NAMES and not options.truncated:
         # SCOPE-RL's `terminal` marks the time limit, and most others' the opposite.
         unmarked = timeouts & ~terminals
         if names[0] in ("terminal", "terminals") and not options.terminated and unmarked.any():

@@ -1,9 +1,10 @@
 """How far apart a clock's times lie."""
 
+from typing import Literal
+
 import numpy as np
 
-from offbeat.data.tables.times import Clock
-
+Clock = Literal["numbers", "elapsed", "dates"]
 _EVEN, _JITTER = 0.8, 0.25  # a share of the intervals, and of the usual one
 _MOST_SAMPLED = 20_000
 

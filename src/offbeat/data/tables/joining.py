@@ -11,12 +11,12 @@ from offbeat.data.options import DataOptions, NeedsOptionsError
 from offbeat.data.row_origins import RowOrigins
 from offbeat.data.tables.columns import Cause
 from offbeat.data.tables.intervals import spelled, usual_interval
+from offbeat.data.tables.ordering import SHUFFLES
 from offbeat.data.tables.table import IDS, TIMES, Table
 from offbeat.data.tables.tags import Tags
 
 _SHARED = 0.9  # of the times of all tags, which each must have
 _SURELY = 10_000  # times, among which a sparse tag is no accident
-_SHUFFLES = 5  # changes of run, for each run, that late rows cannot explain
 _CLASHES = 0.2  # the share of a tag's rows that may change its value twice at one time
 
 
@@ -36,7 +36,7 @@ def sort_tags(tags: Tags, options: DataOptions) -> None:
         again = np.diff(tag.values[TIMES]) == 0
         # Sorting would shuffle two series together like cards. An overlap only repeats its rows.
         turns = (np.diff(runs[order][np.append(True, ~again)]) != 0).sum()
-        if turns > max(_SHUFFLES * runs[-1], len(tag) / 10):
+        if turns > max(SHUFFLES * runs[-1], len(tag) / 10):
             first = np.diff(runs[order]) != 0
             raise InputError(
                 f"{tag.locate_first(first)} and {tag.locate_first(first, 1)} begin two series of "

@@ -33,6 +33,12 @@ def is_set_point_name(name: str) -> bool:
     return bool(_SET_POINT.intersection(words) or re.search("set ?point|soll", " ".join(words)))
 
 
+def with_stem(stem: str, endings: str, columns: Sequence[str], but: str) -> list[str]:
+    """The columns whose name is the `stem`, then perhaps one of the `endings`, and a unit."""
+    own = re.compile(rf"{re.escape(stem)}([ _.:/-]*({endings}))?( ?[(\[].*)?")
+    return [c for c in columns if stem and c != but and own.fullmatch(name_key(c))]
+
+
 def pattern_of(word: str) -> re.Pattern[str]:
     """Only * and ? are special, since units come in brackets."""
     first, *rest = (re.escape(part).replace(r"\?", ".") for part in name_key(word).split("*"))

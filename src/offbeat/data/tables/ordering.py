@@ -10,7 +10,7 @@ from offbeat.data.tables.table import IDS, TIMES, Table
 
 # Of the usual interval. It lets a clock jitter, and catches a single lost row.
 USUAL_GAP = 1.5
-_SHUFFLES = 5  # changes of run, for each run, that late rows cannot explain
+SHUFFLES = 5  # changes of run, for each run, that late rows cannot explain
 # In a Table: the rows after which one was dropped, because nothing said where it belongs.
 _CUT = "\0cut"
 
@@ -114,7 +114,7 @@ def _split_at_restarts(table: Table, files: np.ndarray) -> np.ndarray:
     # Sorting would shuffle the runs together like cards. Rows that only repeat others do not count.
     order = np.lexsort((table.values[TIMES], files))
     order = order[np.append(True, np.diff(table.values[TIMES][order]) != 0)]
-    if np.count_nonzero(np.diff(runs[order])) > _SHUFFLES * runs[-1]:
+    if np.count_nonzero(np.diff(runs[order])) > SHUFFLES * runs[-1]:
         raise InputError(
             f"{table.locate_first(back, 1)}: the time starts again, and sorting would mix "
             "two runs. Give --episode, or flag the end of each run."

@@ -3,20 +3,18 @@
 import itertools
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 import numpy as np
 
-from offbeat.base.errors import InputError
 from offbeat.base.names import name_key
 from offbeat.data.tables.clocks import ORDERS, is_time_name
+from offbeat.data.tables.names import with_stem
 from offbeat.data.tables.reader import Decimal, TableReader
-from offbeat.data.tables.times import TimeParser, Times, combine_date_and_time
+from offbeat.data.tables.times import Times, combine_date_and_time, try_parse
 
 _TIME_WORD = re.compile(
     r"[ _.:/-]*(time ?stamp|date ?time|time|date|zeit(stempel)?|(?<![a-z])ts?)(?![a-z])[ _.:/-]*"
 )
-_VALUE_AFTER = r"([ _.:/-]*(value|wert)[ _]?y?)?( ?[(\[].*)?"
 _RISING = 0.8  # of a clock's steps. The time of a last change mostly stands still.
 _ZONE_STEP = 1800.0  # seconds
 
@@ -62,12 +60,7 @@ def _may_be_clock(name: str) -> bool:
 
 def _times(reader: TableReader, clock: list[int], decimal: Decimal) -> Times | None:
     cells = combine_date_and_time([reader.sample.column(index) for index in clock])
-    for order in ORDERS:
-        with suppress(InputError):
-            parser = TimeParser("", cells, decimal)
-            parser.add(cells, decimal, str)
-            return parser.finish(order, str)
-    return None
+    return try_parse(cells, decimal, ORDERS)
 
 
 def _runs_beside(
@@ -99,8 +92,7 @@ def _without_number(name: str) -> str:
 def _named_after(names: list[str], clock: int) -> list[str]:
     """`Temp time` is the clock of `Temp` and of `Temp Value`."""
     stem = _TIME_WORD.sub("", re.sub(r" ?[(\[].*", "", name_key(names[clock])), count=1)
-    own = re.compile(re.escape(stem) + _VALUE_AFTER)
-    return [n for n in names if stem and n != names[clock] and own.fullmatch(name_key(n))]
+    return with_stem(stem, "(value|wert)[ _]?y?", names, names[clock])
 
 
 def _placed_after(names: list[str], clock: list[int], starts: list[int]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from offbeat.base.names import name_key
 from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables.columns import ColumnParser
 from offbeat.data.tables.literals import BLANKS, BOOLEANS, OUTAGES
-from offbeat.data.tables.names import index_of, named_columns, words_of
+from offbeat.data.tables.names import index_of, named_columns, with_stem, words_of
 from offbeat.data.tables.reader import TableReader
 
 _SURE = "quality|qualität|qual|validity|valid|questionable|dataintegrity|reliability|qc"
@@ -96,9 +96,7 @@ def _may_be_codes(reader: TableReader, index: int, used: Collection[str]) -> boo
 
 def _owners(name: str, columns: Sequence[str]) -> list[str]:
     """`Temp Quality` is about `Temp`, `Temp (°C)` or `Temp.Value`."""
-    stem = _NAME.sub("", name_key(name), count=1)
-    own = re.compile(re.escape(stem) + r"([ _.:/-]*(value|wert|pv))?( ?[(\[].*)?")
-    return [c for c in columns if stem and c != name and own.fullmatch(name_key(c))]
+    return with_stem(_NAME.sub("", name_key(name), count=1), "value|wert|pv", columns, name)
 
 
 def bad_rows(

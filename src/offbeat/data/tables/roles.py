@@ -11,6 +11,7 @@ from offbeat.base.files import in_number_order
 from offbeat.base.names import name_key
 from offbeat.base.settings import flag
 from offbeat.data.options import DataOptions, UnknownRolesError
+from offbeat.data.raw_steps import DONE_NAMES
 from offbeat.data.tables.expression import Expression
 from offbeat.data.tables.names import index_of, named_columns, one_column, pattern_of, quoted
 
@@ -23,7 +24,7 @@ _VECTOR_NAMES = {
     "actions": [re.compile(stem + _SUFFIX) for stem in ("actions?", "acts?")],
 }
 # These flags are set at a truncation too.
-DONE = "done", "dones", "next.done", "is_last"
+DONE = *DONE_NAMES, "next.done", "is_last"
 _SCALAR_NAMES = {
     "reward": ("reward", "rewards", "rew", "rews", "next.reward"),
     "episode": ("episode", "episode_id", "episode_ids", "episode_index", "eps_id", "trajectory_id"),

@@ -6,9 +6,9 @@ import numpy as np
 
 from offbeat.data.row_origins import RowOrigins
 from offbeat.data.tables.columns import Cause, ColumnParser
+from offbeat.data.tables.intervals import Clock
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.tables.roles import Roles
-from offbeat.data.tables.times import Clock
 
 # The keys of a table's episode ids and its times, which no column's name can equal.
 IDS, TIMES = "\0ids", "\0times"

@@ -12,12 +12,12 @@ from offbeat.base.errors import InputError
 from offbeat.data.options import NeedsOptionsError
 from offbeat.data.tables import numbers
 from offbeat.data.tables.compact_times import compact_form, is_counter
+from offbeat.data.tables.intervals import Clock
 from offbeat.data.tables.reader import Decimal
 from offbeat.data.tables.zones import repeats_hour, zone_offsets
 from offbeat.data.validation import Locate
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
-Clock = Literal["numbers", "elapsed", "dates"]
 TIME_NAME = re.compile(
     r"(t|ts|(date)?[ _]?time([ _]?stamp)?|date|zeit|seconds?|step|index|x_value(\.[0-9]+)?)"
     r"( ?[(\[].*)?"
@@ -259,19 +259,20 @@ def combine_date_and_time(columns: list[pl.Series]) -> pl.Series:
 
 def trend(sample: pl.Series, decimal: Decimal | None) -> int:
     """1 if these are times that mostly rise, -1 if they mostly fall, and otherwise 0."""
-    if (seconds := try_parse(sample[:50], decimal, get_args(DateOrder))) is None:
+    if (times := try_parse(sample[:50], decimal, get_args(DateOrder))) is None:
         return 0
-    rises, falls = int((np.diff(seconds) > 0).sum()), int((np.diff(seconds) < 0).sum())
+    steps = np.diff(times.values)
+    rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
     return (rises > 3 * falls) - (falls > 3 * rises)
 
 
 def try_parse(
     cells: pl.Series, decimal: Decimal | None, orders: tuple[DateOrder, ...]
-) -> np.ndarray | None:
-    """The seconds under the first order that makes times of the cells, if one does."""
+) -> Times | None:
+    """The cells under the first order that makes times of them, if one does."""
     for order in orders:
         with suppress(InputError):
             times = TimeParser("", cells, decimal)
             times.add(cells, decimal, str)
-            return times.finish(order, str).values
+            return times.finish(order, str)
     return None

@@ -10,6 +10,7 @@ import polars as pl
 
 from offbeat.base.errors import InputError, suggest
 from offbeat.data.options import NeedsOptionsError
+from offbeat.data.tables.intervals import spelled
 from offbeat.data.validation import Locate
 
 # Hours east of Greenwich. Where zones share a name, --time-zone says which is meant.
@@ -85,8 +86,8 @@ def to_utc(
     if (absent := np.isnan(first) & ~np.isnan(seconds)).any():
         row = int(absent.argmax())
         raise InputError(
-            f"{locate(row)}: the clocks in {zone} skipped {_spelled(seconds[row])}, so the log has "
-            "another zone. Check --time-zone; for a clock without summer time, give UTC."
+            f"{locate(row)}: the clocks in {zone} skipped {spelled(seconds[row], 'dates')}, so the "
+            "log has another zone. Check --time-zone; for a clock without summer time, give UTC."
         )
     twice, unsure = np.flatnonzero(second > first), []
     sign = _direction(seconds)
@@ -197,11 +198,7 @@ def _refuse_repeated_hour(local: np.ndarray, locate: Locate) -> None:
         if len(rows := _put_back(local, zone, suspects)):
             raise NeedsOptionsError(
                 f"{locate(int(rows[0]) + 1)}: an hour is repeated from "
-                f"{_spelled(local[rows[0] + 1])}, as when summer time ends. Give the plant's "
-                f"zone, as in --time-zone {zone}.",
+                f"{spelled(local[rows[0] + 1], 'dates')}, as when summer time ends. Give the "
+                f"plant's zone, as in --time-zone {zone}.",
                 time_zone=zone,
             )
-
-
-def _spelled(seconds: float) -> str:
-    return str(np.datetime64(int(seconds), "s")).replace("T", " ")
