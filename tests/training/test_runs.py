@@ -19,7 +19,7 @@ from helpers import (
 import offbeat
 from offbeat import BC, CQL, IQL, Dataset, DivergedError, InputError, ReBRAC
 from offbeat.runs.checkpoints import load_latest
-from offbeat.runs.folder import locked
+from offbeat.runs.folder import clear, locked
 from offbeat.training.diagnostics import value_warning
 
 
@@ -127,17 +127,24 @@ def test_evaluation_settings(tmp_path):
 
 def test_a_run_is_replaced_only_when_asked_and_other_files_stay(tmp_path):
     train(tmp_path, steps=20)
-    (tmp_path / "notes.txt").write_text("mine")
+    mine = "notes.txt", "checkpoints/notes.txt", "checkpoints/step-good.safetensors"
+    for name in *mine, "checkpoints/best.safetensors", "checkpoints/reward-0000000020.safetensors":
+        (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="already holds a run"):
         train(tmp_path)
     with pytest.raises(InputError, match="would be replaced"):
         train(tmp_path, init_from=tmp_path, overwrite=True)
     assert [row["step"] for row in train(tmp_path, steps=10, overwrite=True).metrics] == [10]
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert all((tmp_path / name).read_text() == "mine" for name in mine)
+    own = [f"step-{step:010d}.safetensors" for step in (0, 10)]
+    assert checkpoints(offbeat.Run(tmp_path)) == ["notes.txt", *own, "step-good.safetensors"]
+    clear(tmp_path)  # as a sweep does, before it starts the run anew
+    assert train(tmp_path, steps=10).finished
 
 
 def test_another_programs_checkpoints_are_never_overwritten(tmp_path):
     (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/best.safetensors").touch()
     with pytest.raises(InputError, match="not an offbeat run's"):
         train(tmp_path, overwrite=True)
 

@@ -12,7 +12,7 @@ from offbeat.base import store
 from offbeat.policy.io import pack, unpack
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import Reward, pack_network, unpack_reward
-from offbeat.runs.folder import CHECKPOINTS
+from offbeat.runs.folder import CHECKPOINTS, STEP_FILE
 from offbeat.spaces.transforms import RewardTransform, Scalers
 
 logger = logging.getLogger(__name__)
@@ -137,4 +137,5 @@ def load_latest(folder: Path) -> Checkpoint | None:
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted((folder / CHECKPOINTS).glob("step-*.safetensors"), reverse=True)
+    files = (folder / CHECKPOINTS).glob("*")
+    return sorted((file for file in files if STEP_FILE.fullmatch(file.name)), reverse=True)

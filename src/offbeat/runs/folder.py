@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,8 +34,8 @@ WANDB_ID = ".wandb-id"
 RUNS_FILE = "runs.json"  # in a folder of several runs
 _LOCK = ".lock"
 SKILLS = "skills"  # the run in which Kant found its own
-# The config goes last, so that a folder half cleared still counts as a run.
-_RUN_FILES = SUMMARY_FILE, POLICY_FILE, REWARD_FILE, CHECKPOINTS, METRICS_FILE, CONFIG_FILE
+STEP_FILE = re.compile(r"step-[0-9]{10}\.safetensors")  # in CHECKPOINTS
+_OTHER_CHECKPOINT = re.compile(r"(best|reward-[0-9]{10})\.safetensors")
 
 
 class Run:
@@ -89,7 +89,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"--out {folder} is a file. Give a folder for the run.")
     if (folder / RUNS_FILE).exists() and not is_run(folder):
         raise InputError(f"--out {folder} holds several runs. Give another folder.")
-    names = *_RUN_FILES[::-1], FIGURES_FILE, EVIDENCE_FILE
+    names = *_run_files(folder)[::-1], FIGURES_FILE, EVIDENCE_FILE
     taken = [name for name in names if (folder / name).exists()]
     if (folder / REPORT_FILE).exists() and not is_report(folder / REPORT_FILE):
         taken.append(REPORT_FILE)
@@ -102,6 +102,17 @@ def check_free(folder: Path, overwrite: bool) -> None:
             f"--out {folder} already holds a run. Give another folder, replace the run with "
             f"--overwrite, or finish it with: offbeat resume {quoted(folder)}"
         )
+
+
+def _run_files(folder: Path) -> list[str]:
+    """The config goes last, so that a folder half cleared still counts as a run."""
+    checkpoints = [
+        f"{CHECKPOINTS}/{file.name}"
+        for file in (folder / CHECKPOINTS).glob("*")
+        if STEP_FILE.fullmatch(file.name) or _OTHER_CHECKPOINT.fullmatch(file.name)
+    ]
+    checkpoints += [CHECKPOINTS] * (folder / CHECKPOINTS).is_file()  # it is in the way
+    return [SUMMARY_FILE, POLICY_FILE, REWARD_FILE, *checkpoints, METRICS_FILE, CONFIG_FILE]
 
 
 def is_run(folder: Path) -> bool:
@@ -154,14 +165,18 @@ def locked(folder: Path, patience: float = 0) -> Iterator[None]:
             f"cannot write to {folder}: {error.strerror}. Use another folder."
         ) from None
     try:
-        for place in folder, folder / CHECKPOINTS:
-            # What a killed process was writing; safetensors has temporaries of its own.
-            for leftover in (*place.glob(f".*{PARTIAL}"), *place.glob(".tmp??????")):
-                if leftover.is_file():
-                    leftover.unlink()
+        _remove_partial_files(folder)
         yield
     finally:
         lock.release()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """What a killed process was writing; safetensors has temporaries of its own."""
+    for place in folder, folder / CHECKPOINTS:
+        for leftover in (*place.glob(f".*{PARTIAL}"), *place.glob(".tmp??????")):
+            if leftover.is_file():
+                leftover.unlink()
 
 
 def clear(folder: Path) -> None:
@@ -178,10 +193,11 @@ def clear(folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)
         for file in (folder / EVENTS).glob("events.out.tfevents.*.offbeat"):
             file.unlink()
-    for name in _RUN_FILES:
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
+    _remove_partial_files(folder)
+    for name in _run_files(folder):
         (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        (folder / CHECKPOINTS).rmdir()
 
 
 def config_text(config: Mapping[str, Any]) -> str:

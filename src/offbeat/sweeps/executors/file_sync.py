@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from offbeat.base.errors import InputError
 from offbeat.base.files import replacing
-from offbeat.runs.folder import CHECKPOINTS, CONFIG_FILE, METRICS_FILE, SUMMARY_FILE, WANDB_ID
+from offbeat.runs.folder import (
+    CHECKPOINTS,
+    CONFIG_FILE,
+    METRICS_FILE,
+    STEP_FILE,
+    SUMMARY_FILE,
+    WANDB_ID,
+)
 from offbeat.sweeps.ope import ESTIMATE_FILE
 
 Files = dict[str, bytes]  # by their path inside a folder, with / between its parts
@@ -55,5 +62,5 @@ def apply_changes(changes: FileChanges, folder: Path) -> None:
     """Write what has changed, and drop the checkpoints and event files that the run has dropped."""
     unpack(changes.changed, folder)
     for name in file_stamps(folder).keys() - changes.names:
-        if f"{CHECKPOINTS}/step-" in name or name.endswith(".offbeat"):
+        if STEP_FILE.fullmatch(name.partition(f"{CHECKPOINTS}/")[2]) or name.endswith(".offbeat"):
             (folder / name).unlink()
