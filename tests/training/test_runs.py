@@ -211,6 +211,39 @@ def test_resume_notices_changed_settings(finished, tmp_path):
         offbeat.resume(run)
 
 
+def test_resume_names_a_changed_reward_and_not_the_table(tmp_path):
+    rows = (f"{n % 7}.5,{n % 3}.5\n" for n in range(30))
+    (table := tmp_path / "log.csv").write_text("obs,action\n" + "".join(rows))
+    run = train(tmp_path / "run", data=offbeat.load_dataset(table, reward="obs * 2"), steps=0)
+    (run.path / "summary.json").unlink()
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("obs * 2", "obs * 3"))
+    with pytest.raises(InputError, match=r"reward: obs \* 3, but the run began with obs \* 2"):
+        offbeat.resume(run)
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_resume_makes_a_lost_last_row_of_metrics_again(finished, tmp_path, rows):
+    run = offbeat.Run(shutil.copytree(finished.path, tmp_path / "run"))
+    for name in "summary.json", "metrics.jsonl":
+        (run.path / name).unlink()
+    if rows:
+        (run.path / "metrics.jsonl").write_text(json.dumps(finished.metrics[0]) + "\n")
+    summary = offbeat.resume(run).summary
+    assert [row["step"] for row in run.metrics] == [10] * rows + [40]
+    assert all(summary[key] == finished.summary[key] for key in ("return_mean", "best_step"))
+
+
+def test_resume_writes_a_damaged_policy_again(finished, tmp_path, cli):
+    file = shutil.copytree(finished.path, tmp_path / "run") / "policy.safetensors"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    result = cli("resume", file.parent)
+    assert result.status == 0 and f"{file} is damaged" in result.err
+    assert file.read_bytes() == whole
+    assert "already finished" in cli("resume", file.parent).err
+
+
 def test_divergence_keeps_the_last_good_checkpoint(tmp_path):
     with pytest.raises(DivergedError, match=r"at step \d: .*q_loss"):
         train(tmp_path, IQL(**SMALL, critic_lr=1e12), checkpoint_every=1)

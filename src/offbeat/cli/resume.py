@@ -6,7 +6,7 @@ from offbeat.base.files import as_path
 from offbeat.cli.flags import Parser
 from offbeat.cli.output import say
 from offbeat.cli.summary import print_summary
-from offbeat.runs.folder import RUNS_FILE, Run, is_run
+from offbeat.runs.folder import RUNS_FILE, Run, is_complete, is_run
 
 
 def make_parser() -> Parser:
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> None:
     if (path / RUNS_FILE).exists() and not is_run(path):
         return _resume_many(path, device, values["json"])
     run = Run(path)
-    if run.finished:
+    if is_complete(run):
         say("note", f"{run.path} is already finished.")
     else:
         from offbeat.training.api import resume

@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 import yaml
 
+from offbeat.base import store
 from offbeat.base.errors import InputError, about
 from offbeat.base.files import PARTIAL, as_path, write_text
 from offbeat.base.formatting import quoted
@@ -81,6 +82,22 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def damaged_result(run: Run) -> Path | None:
+    """A finished run's policy or reward that fails its checksum. Resuming writes it again."""
+    for name, kind in {POLICY_FILE: "policy", REWARD_FILE: "reward"}.items():
+        with suppress(InputError):  # one that is absent, or of a newer format, is not damaged
+            try:
+                store.read(run.path / name, kind)
+            except store.DamagedFileError:
+                return run.path / name
+    return None
+
+
+def is_complete(run: Run) -> bool:
+    """Whether resuming has nothing to do."""
+    return run.finished and not damaged_result(run)
 
 
 def check_free(folder: Path, overwrite: bool) -> None:

@@ -17,7 +17,7 @@ from offbeat.envs.make import EnvSource
 from offbeat.learner.device import on_host
 from offbeat.runs import folder
 from offbeat.runs.config import Config, RunSettings
-from offbeat.runs.folder import CONFIG_FILE, Run
+from offbeat.runs.folder import CONFIG_FILE, Run, is_complete
 from offbeat.sweeps.ope import HeldOutEvaluation, has_estimate
 from offbeat.training.context import RunContext
 from offbeat.training.launch import resume_run, start_run
@@ -39,7 +39,7 @@ class Trial:
     def status(self, out: Path) -> Literal["new", "unfinished", "finished"]:
         if not (out / self.name / CONFIG_FILE).exists():
             return "new"
-        done = Run(out / self.name).finished and (not self.ope or has_estimate(out / self.name))
+        done = is_complete(Run(out / self.name)) and (not self.ope or has_estimate(out / self.name))
         return "finished" if done else "unfinished"
 
     @property

@@ -70,7 +70,9 @@ def resume_run(
 ) -> Run:
     """Finish the run. `data` is the dataset that its config names, if that is read already."""
     if run.finished:
-        return run
+        if not (damaged := folder.damaged_result(run)):
+            return run
+        logger.warning(f"{damaged} is damaged. Going on from the latest checkpoint.")
     # A run from before this check goes on with the data that it began with.
     values = run.config
     if values.get("observations") or values.get("actions"):

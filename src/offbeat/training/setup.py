@@ -214,27 +214,22 @@ def _check_resumable(config: Config, out: Path, env: EnvSource | None, online: b
 
 
 def _check_unchanged(checkpoint: Checkpoint, job: Job, out: Path) -> None:
-    config = job.config
-    if job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
-        older = "check_sentinels" not in checkpoint.config
-        misread = ", or the offbeat of that time misread it" * older
-        raise InputError(
-            f"{listing(config.run.data or ())} has changed since the run began{misread}. Put the "
-            f"original back, or start a new run from these weights with --init-from {out}."
-        )
-    now = config.to_dict()
-    for key in (
-        "steps",
-        "seed",
-        "history",
-        "max_move",
-        "keep",
-        *config.online.fields(),
-        *config.algorithm.fields(),
-    ):
+    config, now = job.config, job.config.to_dict()
+    keys = ["steps", "seed", "history", "max_move", "keep"]
+    keys += [*config.online.fields(), *config.algorithm.fields()]
+    if other_data := job.data_facts.get("sha256", "") != checkpoint.data_fingerprint:
+        keys += [*config.data.fields(), "env", "env_kwargs", "max_episode_steps"]  # they shape it
+    for key in keys:
         if now.get(key) != (then := checkpoint.config.get(key, now.get(key))):
             raise InputError(
                 f"{out / folder.CONFIG_FILE} has {key}: {now.get(key)}, but the run began with "
                 f"{then}. Change it back, or start a new run with --init-from {out} "
                 f"{flag(key)} ..."
             )
+    if other_data:
+        older = "check_sentinels" not in checkpoint.config
+        misread = ", or the offbeat of that time misread it" * older
+        raise InputError(
+            f"{listing(config.run.data or ())} has changed since the run began{misread}. Put the "
+            f"original back, or start a new run from these weights with --init-from {out}."
+        )

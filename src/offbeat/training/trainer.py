@@ -60,6 +60,9 @@ class Trainer:
         """Train to the last step, and write the policy, the report and the summary."""
         state = self.state
         folder.rewind_metrics(state.run, state.progress.logged_step)
+        if state.progress.step == state.job.schedule.steps:
+            # The summary needs the last row, which is made again if the file has lost it.
+            state.progress.logged_step = max((row["step"] for row in state.run.metrics), default=-1)
         with state.resources:
             self.loop.open()
             for callback in self.callbacks:
