@@ -52,6 +52,15 @@ def check_network(hidden: tuple[int, ...], batch_rows: int) -> None:
         )
 
 
+def check_replay(size: int) -> None:
+    """A replay buffer of `size` bytes. Even one on a GPU is copied here for each checkpoint."""
+    if size > (memory := _memory()):
+        raise InputError(
+            f"the replay buffer needs {_amount(size)}, and this machine has {_amount(memory)}. "
+            "Lower --replay-size."
+        )
+
+
 def check_expansion(size: int, stored: int) -> None:
     if size > max(ALWAYS_ALLOWED, MOST_EXPANSION * stored):
         raise InputError(

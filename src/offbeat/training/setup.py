@@ -9,7 +9,7 @@ from offbeat.base.errors import InputError, about, listing
 from offbeat.base.files import as_path
 from offbeat.base.settings import flag
 from offbeat.data.episodes import Episodes
-from offbeat.data.limits import check_network
+from offbeat.data.limits import check_network, check_replay
 from offbeat.data.load import load
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, resolved, with_kwargs
@@ -134,6 +134,7 @@ def _make_job(
     )
     algorithm, episodes = start.algorithm._resolved(spec), config.run.eval_episodes
     check_network(algorithm.widths(spec), algorithm._sampling.batch_size)
+    check_replay(regime.replay_bytes(config, schedule, spec))
     config = dataclasses.replace(config, algorithm=algorithm).with_values(
         **schedule.settings,
         history=scalers.history.steps if scalers.history else config.data.history,  # or a saved one

@@ -210,6 +210,15 @@ def test_longer_episodes_get_more_steps(limit, steps):
     assert set_up(config, Path("unwritten"), None, None).job.schedule.steps == steps
 
 
+def test_buffers_that_the_memory_cannot_hold_are_refused(monkeypatch):
+    monkeypatch.setattr("offbeat.data.limits._memory", lambda: 1e8)
+    config = make_config(
+        PEARL(), {"env": TANKS, "steps": 10**6, "replay_size": 10**11}, frozenset()
+    )
+    with pytest.raises(InputError, match=r"needs 144\.0 MB.*Lower `replay_size`"):
+        set_up(config, Path("unwritten"), None, None)
+
+
 def test_the_replay_size_bounds_the_buffers(train):
     assert len(buffers(train(KANT, replay_size=24))["rl/rows"]) == 24
 

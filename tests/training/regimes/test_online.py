@@ -176,6 +176,14 @@ def test_a_changed_ratio_is_refused_on_resume(cli, tmp_path):
     cli("resume", tmp_path).assert_refused("updates_per_step", "Change it back")
 
 
+def test_a_replay_buffer_that_the_memory_cannot_hold_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("offbeat.data.limits._memory", lambda: 1e7)
+    with pytest.raises(InputError, match=r"needs 36\.0 MB.*Lower `replay_size`"):
+        train(tmp_path / "run", steps=10**6, replay_size=10**11)
+    assert not (tmp_path / "run").exists()
+    assert train(tmp_path / "run", replay_size=10**11).finished  # it holds only the run's steps
+
+
 def test_one_environment_object_cannot_serve_twice(tmp_path):
     only = gym.make(PLANT)
     with pytest.raises(InputError, match="same environment twice"):

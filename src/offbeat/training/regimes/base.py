@@ -11,7 +11,7 @@ from offbeat.base.settings import Settings
 from offbeat.data.episodes import Episodes
 from offbeat.envs.simulator import Episode, Simulator
 from offbeat.evaluation.rollout import Evaluation, roll_out
-from offbeat.learner.algorithm import Algorithm
+from offbeat.learner.algorithm import Algorithm, Spec
 from offbeat.policy.load import make_policy
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import of_rows
@@ -107,6 +107,10 @@ class Regime(ABC):
         """Refuse a run that this one cannot start from."""
         if checkpoint.policy.num_skills or checkpoint.policy.adaptation:
             require_same(algorithm, checkpoint)
+
+    def replay_bytes(self, config: Config, schedule: Schedule, spec: Spec) -> int:
+        """The least that its buffers of an environment's steps take."""
+        return 0
 
     def offline_buffer(
         self, config: Config, data: Episodes, scalers: Scalers

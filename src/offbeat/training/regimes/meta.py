@@ -10,7 +10,7 @@ from offbeat.envs.family import Family, fingerprints, overlap_warning
 from offbeat.envs.make import EnvSource, opened
 from offbeat.envs.simulator import Simulator
 from offbeat.evaluation.rollout import Evaluation, meta_test
-from offbeat.learner.algorithm import Algorithm
+from offbeat.learner.algorithm import Algorithm, Spec
 from offbeat.policy.load import make_policy
 from offbeat.policy.params import Adaptation, PolicyParams
 from offbeat.runs.checkpoints import Checkpoint
@@ -75,6 +75,12 @@ class TaskFamilyRegime(Regime):
 
     def check_saved(self, algorithm: Algorithm, checkpoint: Checkpoint) -> None:
         require_same(algorithm, checkpoint)
+
+    def replay_bytes(self, config: Config, schedule: Schedule, spec: Spec) -> int:
+        """A task has room for twice its share of the run, both on the host and on the device."""
+        rows = min(config.online.replay_size, min(2, len(self._training)) * schedule.env_steps)
+        actions = cast(MetaAlgorithm, config.algorithm).skills or spec.action_size
+        return 2 * rows * 4 * (2 * spec.observation_size + actions + 3)
 
     def warnings(self, job: Job, data: Episodes | None) -> list[str]:
         warnings = time_limit_warning(job, "task")

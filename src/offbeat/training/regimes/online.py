@@ -6,7 +6,7 @@ from typing import ClassVar
 from offbeat.base.errors import InputError, count
 from offbeat.data.episodes import Episodes
 from offbeat.envs.wrappers import WithHistory
-from offbeat.learner.algorithm import ValueAlgorithm
+from offbeat.learner.algorithm import Spec, ValueAlgorithm
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.config import MOST_STEPS, Config
 from offbeat.training.job import Job
@@ -82,6 +82,9 @@ class ReplayRegime(Regime):
             f"Give --warmup-steps {SHORTEST_WARMUP} or more if they are far from ±1."
         )
         return dataclasses.replace(start, unfitted=(), notes=[*start.notes, note])
+
+    def replay_bytes(self, config: Config, schedule: Schedule, spec: Spec) -> int:
+        return schedule.capacity * 4 * (2 * len(spec.columns) + spec.action_size + 3)
 
     def warnings(self, job: Job, data: Episodes | None) -> list[str]:
         return super().warnings(job, data) + schedule_warnings(job)
