@@ -61,6 +61,15 @@ def test_a_device_that_is_not_there_is_refused(train, device, words):
     train("--device", device).assert_refused(*words)
 
 
+def test_jaxs_64_bit_mode_is_refused(train, cli, tmp_path):
+    assert train().status == 0
+    with jax.enable_x64(True):
+        train().assert_refused("Unset JAX_ENABLE_X64")
+        result = cli("evaluate", tmp_path / "run", "--data", tank_file(tmp_path), "--steps", 10)
+    assert result.status == 2 and "Unset JAX_ENABLE_X64" in result.err
+    assert offbeat.Run(tmp_path / "run").finished  # --overwrite has cleared nothing
+
+
 @cpu_only
 @pytest.mark.usefixtures("unused_gpu")
 def test_a_run_that_began_on_a_gpu_goes_on_here_when_it_is_told_to(train, cli, tmp_path):

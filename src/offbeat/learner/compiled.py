@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from offbeat.learner.algorithm import Algorithm, Spec
+from offbeat.learner.device import check_precision
 from offbeat.learner.metrics import TD_ERRORS, Metrics, Totals
 from offbeat.learner.state import State
 from offbeat.replay.buffer import Buffer
@@ -80,6 +81,7 @@ def init_carry(
     algorithm: Algorithm, spec: Spec, buffer: Buffer, seed: int, others: Sequence[Buffer] = ()
 ) -> Carry:
     """`others` are the buffers of any further blocks, whose updates have metrics of their own."""
+    check_precision()  # for FQE, which sets up no run
     state = _init(algorithm, spec.sizes(), np.uint32(seed))
     first_online = jax.device_put(np.int32(spec.offline_steps)) if spec.env_steps else None
     steps = jax.device_put(np.int32(spec.steps))

@@ -28,6 +28,15 @@ def choose(wanted: str) -> Device:
         raise InputError(f"--device {wanted}: JAX finds no {wanted.upper()}. {mend}") from None
 
 
+def check_precision() -> None:
+    """Turning the mode off here would also change the user's own JAX code, such as a simulator."""
+    if jax.config.values["jax_enable_x64"]:
+        raise InputError(
+            "offbeat learns in 32 bits, and JAX's 64-bit mode is on. Unset JAX_ENABLE_X64, or in "
+            'Python call jax.config.update("jax_enable_x64", False) first.'
+        )
+
+
 def unused_gpu_warning(wanted: str) -> list[str]:
     if wanted != "auto" or choose(wanted).platform != "cpu" or not (name := installed_gpu()):
         return []

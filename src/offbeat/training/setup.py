@@ -14,7 +14,7 @@ from offbeat.data.load import load
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource, resolved, with_kwargs
 from offbeat.learner.algorithm import Spec
-from offbeat.learner.device import choose, unused_gpu_warning
+from offbeat.learner.device import check_precision, choose, unused_gpu_warning
 from offbeat.policy.reward import REWARD_FILE, Reward, load_reward
 from offbeat.runs import folder
 from offbeat.runs.checkpoints import Checkpoint
@@ -54,6 +54,7 @@ def set_up(
     checkpoint: Checkpoint | None = None,
 ) -> Setup:
     """`data` and `env` stand in for the config's own. A resumed run's config is complete."""
+    check_precision()
     choose(config.run.device)
     notes, env = unused_gpu_warning(config.run.device), config.run.env if env is None else env
     env = resolved(env)
