@@ -3,12 +3,14 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, spawn, tank_file
 from sweep_helpers import wait_until
 
 from offbeat import Run
+from offbeat.base import signals
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
@@ -37,6 +39,16 @@ def test_a_signal_writes_a_checkpoint_first(tmp_path, name):
     assert result.status == 130 and f"offbeat resume {out}" in result.err
     assert "Traceback" not in result.err
     assert 100 <= final_arrays(out)["state/step"] == Run(out).metrics[-1]["step"] < STEPS
+
+
+def test_a_second_sigterm_interrupts_unless_it_is_an_echo_of_the_first(monkeypatch):
+    monkeypatch.setattr(signals, "time", SimpleNamespace(monotonic=iter([5, 5.1, 7]).__next__))
+    with signals.stop_requests() as stop:
+        for _ in range(2):
+            signal.raise_signal(signal.SIGTERM)
+        assert stop.is_set()
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
 
 
 def test_a_second_run_reuses_the_compiled_program_and_a_damaged_one_heals(tmp_path):

@@ -1,17 +1,21 @@
 """Turning Ctrl-C and SIGTERM into a request to stop at the end of a block."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 _active: list[threading.Event] = []
+# `timeout` and other wrappers send one request as two SIGTERMs.
+_ECHO_SECONDS = 1.0
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A second Ctrl-C interrupts at once."""
+    """An event that the first signal sets. A second one interrupts at once."""
     requested = threading.Event()
     if _active:  # a run inside or beside another must not use up the request
         yield _active[0]
@@ -20,8 +24,13 @@ def stop_requests() -> Iterator[threading.Event]:
         yield requested  # only the main thread can handle signals
         return
 
+    first = math.inf  # the time of the signal that made the request
+
     def handle(number: int, _: FrameType | None) -> None:
-        if requested.is_set() and number == signal.SIGINT:
+        nonlocal first
+        now = time.monotonic()
+        first = min(first, now) if requested.is_set() else now
+        if requested.is_set() and (number == signal.SIGINT or now > first + _ECHO_SECONDS):
             raise KeyboardInterrupt
         requested.set()
 
