@@ -7,6 +7,7 @@ import pytest
 from helpers import SMALL_FLAGS, TESTS
 
 import offbeat
+from offbeat.envs import d4rl
 
 RUN = TESTS / "fixtures/format-1/iql"  # on Pendulum
 FLAGS = "--env", "Pendulum-v1", "--env-kwargs", "g=3"
@@ -44,3 +45,22 @@ def test_an_unknown_argument_is_refused(cli, command):
 
 def test_arguments_without_an_environment_are_refused(cli):
     cli("inspect", RUN / "data.safetensors", *FLAGS[2:]).assert_refused("without --env")
+
+
+@pytest.mark.parametrize(
+    ("name", "expert"),
+    [
+        *((name, 3234.3) for name in ("Hopper-v5", "Hopper", "a.b:Hopper-v4", "hopper-medium-v2")),
+        ("ant-medium-replay-v2", 3879.7),
+        *((name, 1) for name in ("antmaze-umaze-diverse-v2", "AntMaze_Large_Diverse_GR-v5")),
+        *((name, None) for name in ("Hopper_Feeder-v1", "Ant_Colony-v0", "Ant-Large-v0")),
+        *((name, None) for name in ("hopper-feeder-v1", "AntMaze_UMazeDense-v5")),
+    ],
+)
+def test_only_d4rls_own_tasks_get_its_scores(name, expert):
+    assert (d4rl.reference_scores(name) or [None])[-1] == expert
+
+
+def test_a_name_that_only_begins_like_a_task_is_another_task():
+    assert d4rl.is_dataset_name("door-human-v1") and not d4rl.is_dataset_name("door-opener-v1")
+    assert d4rl.domain_of("Tank_A-v0") == d4rl.domain_of("Tank_A-v1") != d4rl.domain_of("Tank_B-v0")

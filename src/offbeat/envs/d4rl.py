@@ -12,11 +12,20 @@ _REFERENCE_SCORES = {
 }
 _SIMULATORS = {name.lower(): f"{name}-v5" for name in ("Hopper", "HalfCheetah", "Walker2d", "Ant")}
 _DOMAINS = (*_REFERENCE_SCORES, "maze2d", "pen", "door", "hammer", "relocate", "kitchen")
+_VARIANTS = (
+    "random|medium|expert|full|replay|open|umaze|large|ultra|play|diverse|dense|eval|human|cloned|"
+    "binary|complete|partial|mixed"
+)
+# D4RL's datasets, and Gymnasium-Robotics' mazes that have its sparse reward.
+_TASK = re.compile(
+    rf"({'|'.join(_DOMAINS)})([-_]({_VARIANTS}))+|AntMaze_(UMaze|Open|Medium|Large)(_Diverse_GR?)?"
+)
 
 
 def domain_of(name: str) -> str:
-    """'hopper' for both 'Hopper-v5' and 'hopper-medium-v2'."""
-    return re.split("[-_]", name.rpartition(":")[2])[0].lower()
+    """'hopper' for both 'Hopper-v5' and 'hopper-medium-v2'. Other tasks keep their whole name."""
+    task = re.sub(r"-v\d+$", "", name.rpartition(":")[2])
+    return (re.split("[-_]", task)[0] if _TASK.fullmatch(task) else task).lower()
 
 
 def is_dataset_name(name: str) -> bool:
