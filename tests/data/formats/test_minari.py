@@ -84,7 +84,8 @@ def test_an_episode_without_its_last_observation_loses_one_transition(data_forma
     write(data_format, short={5})
     data = load_dataset("plant/test-v0")
     assert (data.num_steps, data.num_transitions) == (78, 77)
-    assert warned(data, "last observation is missing from 1 episode")
+    name = "episode_4" if data_format == "hdf5" else "episode 4"
+    assert warned(data, f"last observation is missing from 1 episode ({name})")
 
 
 @FORMATS

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from offbeat.base.errors import InputError, about, count
+from offbeat.base.errors import InputError, about, count, listing
 from offbeat.data import limits
 from offbeat.data.builders import ArrayBuilder, RawStepsBuilder
 from offbeat.data.episodes import Origin
@@ -54,18 +54,23 @@ def read(folder: Path, main_file: Path | None = None) -> RawSteps:
         format, episodes = "minari-arrow", _arrow_episodes(folder, *spaces.values())
 
     builder, finals, final_rows = RawStepsBuilder(), ArrayBuilder("observations"), []
+    short = []
     for name, episode in episodes:
         with about(name):
             fields, final = _steps(episode)
-            if builder.add(name, fields) and final is not None:
+            if not builder.add(name, fields):
+                continue
+            if final is None:
+                short.append(name)
+            else:
                 finals.append(final)
                 final_rows.append(builder.rows - 1)
 
-    steps, without_final = builder.rows, len(builder.sections) - finals.rows
+    steps = builder.rows
     raw = builder.build(
         next_observations=finals.build(),
         next_observation_rows=np.array(final_rows, np.int64),
-        origin=_origin(header, format, without_final),
+        origin=_origin(header, format, short),
         **spaces,
     )
     if isinstance(header.get("total_steps"), Integral) and steps < header["total_steps"]:
@@ -76,7 +81,7 @@ def read(folder: Path, main_file: Path | None = None) -> RawSteps:
     if metadata.KEY not in header:
         return raw
     info = metadata.loads(header[metadata.KEY])
-    if steps != info["steps"] or without_final:  # another program has added to it
+    if steps != info["steps"] or short:  # another program has added to it
         return raw
     return metadata.apply(raw, info, info["unknown_last"])
 
@@ -151,7 +156,7 @@ def _read_header(folder: Path, main_file: Path) -> dict[str, Any]:
         return dict(file.attrs)
 
 
-def _origin(header: Mapping[str, Any], format: str, without_final: int) -> Origin:
+def _origin(header: Mapping[str, Any], format: str, short: list[str]) -> Origin:
     env_spec = _nested_json(header.get("env_spec"))
     # `offbeat collect` also names an environment whose spec JSON cannot hold.
     env_id = env_spec.get("id") if isinstance(env_spec, dict) else header.get("env_id")
@@ -159,15 +164,15 @@ def _origin(header: Mapping[str, Any], format: str, without_final: int) -> Origi
     if isinstance(low, float | int) and isinstance(high, float | int) and low < high < np.inf:
         scores = float(low), float(high)
     note = (
-        f"The last observation is missing from {count(without_final, 'episode')}. Each loses its "
-        "last transition, unless that one terminated."
+        f"The last observation is missing from {count(len(short), 'episode')} "
+        f"({listing(short, 3)}). Each loses its last transition, unless that one terminated."
     )
     return Origin(
         format,
         env_id=None if env_id is None else str(env_id),
         reference_scores=scores,
         env_spec=json.dumps(env_spec) if isinstance(env_spec, dict) else None,
-        notes=(note,) if without_final else (),
+        notes=(note,) if short else (),
     )
 
 
