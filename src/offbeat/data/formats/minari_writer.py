@@ -1,5 +1,6 @@
 """Writing Minari datasets: a whole one at once, or one episode at a time."""
 
+import functools
 import json
 import logging
 import os
@@ -84,6 +85,12 @@ def write(data: Episodes, path: Path) -> None:
 
 
 def _write_episodes(data: Episodes, file: h5py.File) -> None:
+    """Through h5py's low level, since its `create_dataset` costs far more than a short episode."""
+    links, layout = h5py.h5p.create(h5py.h5p.LINK_CREATE), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    links.set_create_intermediate_group(True)
+    links.set_char_encoding(h5py.h5t.CSET_UTF8)
+    layout.set_obj_track_times(False)
+    type_of, space_of = functools.cache(h5py.h5t.py_create), functools.cache(h5py.h5s.create_simple)
     finals = data.next_observations(data.last_rows())
     terminated, truncated = data.terminal_rows(), data.truncated_rows()
     for index, (first, last) in enumerate(zip(data.first_rows(), data.last_rows(), strict=True)):
@@ -96,10 +103,15 @@ def _write_episodes(data: Episodes, file: h5py.File) -> None:
             "terminations": terminated[rows],
             "truncations": truncated[rows],
         }
-        group = file.create_group(f"episode_{index}")
-        group.attrs.update({"id": index, "total_steps": length})
+        group = file.create_group(f"episode_{index}").id
+        for key, number in (b"id", index), (b"total_steps", length):
+            value = np.array(number, np.int64)
+            kind = type_of(value.dtype)
+            h5py.h5a.create(group, key, kind, space_of(())).write(value, kind)
         for name, array in arrays.items():
-            group[name] = array
+            kind, space = type_of(array.dtype), space_of(array.shape)
+            stored = h5py.h5d.create(group, name.encode(), kind, space, layout, links)
+            stored.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(array), kind)
 
 
 class MinariWriter:
