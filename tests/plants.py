@@ -161,7 +161,7 @@ class Telling(Tank):
     """Its reward is the share of a GPU that its process has been given."""
 
     def step(self, action):
-        share = os.environ["CUDA_VISIBLE_DEVICES"] and os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]
+        share = os.environ["CUDA_VISIBLE_DEVICES"] and os.environ["XLA_CLIENT_MEM_FRACTION"]
         return self.observe(), float(share or 0), False, False, {}
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from helpers import final_arrays, finish, same_arrays, spawn
+from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from sweep_helpers import (
     descendants,
     finish_times,
@@ -15,6 +16,18 @@ from sweep_helpers import (
     under_way,
     wait_until,
 )
+
+from offbeat.sweeps.executors.base import limits, unless_chosen
+
+SHARES = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+
+
+@pytest.mark.parametrize("chosen", [None, *SHARES])
+def test_jaxlib_reads_the_users_share_of_a_gpu_or_else_the_trials(monkeypatch, chosen):
+    monkeypatch.setattr(os, "environ", {chosen: "0.5"} if chosen else {})
+    os.environ.update(unless_chosen(limits(cpus=1, gpus=0.25)))
+    assert generate_pjrt_gpu_plugin_options()["memory_fraction"] == (0.5 if chosen else 0.2)
+    assert os.environ.keys() & SHARES == {chosen or SHARES[0]}
 
 
 @pytest.fixture(scope="module")

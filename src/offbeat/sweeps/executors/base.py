@@ -1,9 +1,10 @@
 """What an executor is, and how much of the machines each trial gets."""
 
+import os
 import queue
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from offbeat.base.settings import Settings, setting
 from offbeat.sweeps.trials import Trial, TrialChecker, TrialEvent
 
 POLL_SECONDS = 0.2
+# jaxlib reads either name, and refuses both together.
+_GPU_SHARE, _OLD_GPU_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 Events = Iterator[TrialEvent | None]  # None after a poll that found none
 EventQueue = queue.SimpleQueue[TrialEvent | None]
 
@@ -68,5 +71,11 @@ def limits(cpus: int, gpus: float) -> dict[str, str]:
     threads = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
     values = dict.fromkeys(threads, str(cpus))
     if gpus:  # JAX would reserve three quarters of the card
-        values["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{0.8 * gpus:.4f}"
+        values[_GPU_SHARE] = f"{0.8 * gpus:.4f}"
     return values
+
+
+def unless_chosen(values: Mapping[str, str]) -> dict[str, str]:
+    """The variables, without a share of the GPU's memory if this process has one already."""
+    chosen = os.environ.get(_GPU_SHARE) or os.environ.get(_OLD_GPU_SHARE)
+    return {name: value for name, value in values.items() if not (chosen and name == _GPU_SHARE)}

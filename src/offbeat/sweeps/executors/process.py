@@ -20,6 +20,7 @@ from offbeat.sweeps.executors.base import (
     ExecutorSettings,
     limits,
     poll,
+    unless_chosen,
 )
 from offbeat.sweeps.trials import Trial, TrialChecker, TrialEvent, TrialResult
 
@@ -97,7 +98,7 @@ class ProcessExecutor(Executor):
             self.description = f"on {count(len(gpus), 'GPU')}, {workers} at a time"
         self._stop, self._workers = threading.Event(), []
         for number in range(workers):
-            environment = os.environ | limits(cpus, share) | path
+            environment = os.environ | unless_chosen(limits(cpus, share)) | path
             if gpus or settings.gpus_per_run == 0:
                 environment["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)] if gpus else ""
             pinned = [own[(number * cpus + core) % len(own)] for core in range(cpus)]

@@ -17,6 +17,7 @@ from offbeat.runs import folder
 from offbeat.runs.config import OTHER_RUNS
 from offbeat.runs.folder import CHECKPOINTS, CONFIG_FILE
 from offbeat.sweeps.executors import file_sync
+from offbeat.sweeps.executors.base import unless_chosen
 from offbeat.sweeps.executors.file_sync import FileChanges, Files
 from offbeat.sweeps.trials import Trial, TrialResult, run_trial
 from offbeat.training.configs import config_from_dict
@@ -78,7 +79,7 @@ def ray_task(
     if version != __version__:
         reason = f"A node has offbeat {__version__}, and the driver {version}. Install the same."
         return TrialResult("failed", reason)
-    os.environ.update(environment)
+    os.environ.update(unless_chosen(environment))
     attempt, files = ray.get(sync_actor.begin.remote(trial.name, saved))
     with tempfile.TemporaryDirectory(prefix="offbeat-") as scratch:
         root = Path(scratch).resolve()
