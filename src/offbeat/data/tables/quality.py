@@ -138,10 +138,11 @@ def bad_rows(
     verdicts = {} if verdicts is None else verdicts
     for key in keys:
         if verdicts.setdefault((name, key), key in good_keys) != (key in good_keys):
-            notes.append(
+            note = (
                 f"In {name!r}, {key!r} is read as good for some tags and as bad for others. If it "
                 f"means the same for all, give the good codes, as in --quality {name + '=CODE'!r}."
             )
+            notes += [note] * (note not in notes)
     if np.isnan(codes).any() and any(map(_GOOD.fullmatch, keys)):
         notes.append(
             f"In {column}, {count(int(np.isnan(codes).sum()), 'empty cell')} count as good."
