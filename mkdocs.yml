@@ -30,7 +30,7 @@ plugins:
             members: false
 nav:
   - index.md
-  - Tutorials: [tutorials/heater.md, tutorials/knobs.md, tutorials/reward.md, tutorials/adapt.md]
+  - Tutorials: [tutorials/heater.md, tutorials/limits.md, tutorials/knobs.md, tutorials/reward.md, tutorials/adapt.md]
   - Guide:
       - data.md
       - tables.md
@@ -40,6 +40,8 @@ nav:
       - rewards.md
       - adaptation.md
       - plant-model.md
+      - model-simulator.md
+      - limits.md
       - estimates.md
       - reports.md
       - sweeps.md

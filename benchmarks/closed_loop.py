@@ -48,13 +48,13 @@ def log(out, plant, kind="usual", episodes=60):
     path = out.parent / "logs" / f"{plant}-{kind}-{episodes}.csv"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        loops.write_log(loops.PLANTS[plant], path.with_suffix(".part"), episodes, **LOGS[kind])
+        loops.write_log(loops.ALL_PLANTS[plant], path.with_suffix(".part"), episodes, **LOGS[kind])
         path.with_suffix(".part").rename(path)
     return path
 
 
 def data_flags(out, plant, kind="usual", episodes=60):
-    return "--data", log(out, plant, kind, episodes), *loops.PLANTS[plant].flags()
+    return "--data", log(out, plant, kind, episodes), *loops.ALL_PLANTS[plant].flags()
 
 
 def kept(path, compute):

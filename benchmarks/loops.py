@@ -323,7 +323,6 @@ class Cooler(Plant):
         return np.r_[np.round(np.clip(u[0], 0, 1)), np.clip(u[1], 0, 100)]
 
 
-MIXED_PLANTS = {"cooler": Cooler}
 PLANTS = {
     "cstr": CSTR,
     "tclab": TCLab,
@@ -332,6 +331,7 @@ PLANTS = {
     "valve": Valve,
     "room": Room,
 }
+ALL_PLANTS = PLANTS | {"cooler": Cooler}  # which has mixed actions
 
 
 class PI:
@@ -390,6 +390,17 @@ def write_log(plant, path, episodes=60, seed=0, dither=0.005, operator=0.004, st
             now += datetime.timedelta(hours=1)
 
 
+def adapt(policy, plant, seed, load):
+    """Give the policy two other episodes on the plant, as a meta-test does."""
+    env = plant(load)
+    for episode in range(2):
+        obs, over = env.reset(seed=seed + episode)[0], False
+        while not over:
+            following, reward, _, over, _ = env.step(action := policy(obs))
+            policy.observe(obs, action, reward, following, over)
+            obs = following
+
+
 def run(plant, who, episodes=20, seed=10_000, load=0.0):
     """The error, the move of each action and the observations, in each step of each episode.
 
@@ -416,6 +427,8 @@ def run(plant, who, episodes=20, seed=10_000, load=0.0):
         def act(obs):
             return policy(dict(zip(plant.names, obs.T, strict=False)))
 
+        if isinstance(policy, offbeat.AdaptivePolicy):
+            adapt(policy, plant, seed + episodes, load)
         for step in (
             zip(*(env.past for env in envs), strict=False) if hasattr(policy, "applied") else ()
         ):
@@ -432,7 +445,7 @@ def run(plant, who, episodes=20, seed=10_000, load=0.0):
     return np.array(errors), np.array(moves), np.array(seen)
 
 
-def main(plants=PLANTS | MIXED_PLANTS):
+def main(plants=ALL_PLANTS):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

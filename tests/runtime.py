@@ -65,7 +65,10 @@ def assert_compiles(policy, observations, folder):
     policy.reset()
     for row in observations[:100]:
         (found, status), (wanted, right_status) = compiled.step(row), policy.step(row)
-        assert status == right_status and (np.abs(found - wanted) <= 1e-5 * ranges).all()
+        assert (
+            status == right_status
+            and (np.abs(found - policy.action_space.flatten(wanted, "")) <= 1e-5 * ranges).all()
+        )
     policy.reset()
     command = "cc", *STRICT, *SANITISERS, "pilot.c", "pilot_test.c", "-o", "check", "-lm"
     subprocess.run(command, cwd=folder, check=True)

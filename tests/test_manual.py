@@ -3,10 +3,11 @@
 import dataclasses
 import re
 import shlex
+import subprocess
 
 import numpy as np
 import pytest
-from helpers import TESTS, finish, spawn
+from helpers import TESTS, Result, finish, spawn
 
 import offbeat
 from offbeat.policy.reward import reward_params_of
@@ -38,6 +39,9 @@ def follow(cli, tmp_path, monkeypatch):
                 continue
             if program == "python":
                 result = finish(spawn(*words[1:], python=(TESTS.parent / words[0],)))
+            elif program in ("cc", "./oven"):
+                (tmp_path / "main.c").write_text(blocks(page, "c"))
+                result = Result(0, subprocess.check_output([program, *words], text=True), "")
             else:
                 more = [flags for key, flags in shorter.items() if {*key.split()} <= {*words}]
                 result = cli(*words, *(flag for flags in more for flag in flags))
@@ -69,6 +73,18 @@ def test_the_heater_beats_its_pi_as_forecast(follow, tmp_path):
     assert summary["verdict"] == "better"
     assert 200 * summary["reward_per_step"] == pytest.approx(float(scores["return"]), rel=0.15)
     assert 50 < scope["power"] <= 100
+
+
+@pytest.mark.usefixtures("optimised")
+def test_the_compiled_controller_keeps_its_limits(follow, tmp_path):
+    out, _ = follow("docs/tutorials/limits.md", {"train": ("--steps", 500, "--batch-size", 24)})
+    powers, statuses = np.array(re.findall(r"power (\d+), status (\d)", out), int).T
+    moves = np.diff(powers, prepend=30)
+    assert statuses.tolist() == [0, 0, 2, 0] and moves[2] == 0 and 10 < moves.max() <= 15
+    run = offbeat.Run(tmp_path / "runs/oven")
+    assert run.summary["verdict"] == "better" and run.summary["limits"][0]["share"] < 0.01
+    played = offbeat.collect(run.path, env="offbeat/Heater-v0", steps=6000, out=tmp_path / "a.npz")
+    assert (offbeat.load_dataset(played).observations[:, 0] > 62).mean() < 0.01
 
 
 def test_the_knobs(follow):

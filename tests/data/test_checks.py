@@ -34,7 +34,7 @@ def spoiled(name, index, value):
         ({"observations": [[1.0], [1.0, 2.0]] * 150}, "same number of values"),
         ({"actions": ["left"] * 300}, "Give numbers"),
         ({"actions": None}, "no actions"),
-        ({"actions": {"a": np.zeros(300)}}, "one array"),
+        ({"rewards": {"a": np.zeros(300)}}, "one array"),
         ({"actions": np.zeros((300, 0))}, "no columns"),
         ({"rewards": 1.0}, "single value"),
         ({name: array[:0] for name, array in tank_logs().items()}, "empty"),

@@ -6,6 +6,7 @@ EXAMPLE = "IQL"
 FOR_DATA_WITHOUT_REWARDS = "bc or airl"
 FOR_DATA_WITHOUT_TRANSITIONS = "bc"
 FOR_HIDDEN_STATE = FOR_LIMITS = "dpc"
+FOR_RATE_LIMITS = "sac, which takes a learned reward too"
 FOR_MIXED_ACTIONS = "bc, iql or dpc on logs, or decqn or revalued with --bins N"
 
 

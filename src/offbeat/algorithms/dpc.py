@@ -1,6 +1,8 @@
 """Differentiable predictive control (Drgoňa, Tuor and Vrabie, 2020; arXiv 2004.11184)."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -143,12 +145,15 @@ class DPC(ActorAlgorithm):
         # The deployed policy has no noise, so training ends with little.
         cooling = COLDEST ** jnp.minimum(state.step / jnp.maximum(state.steps, 1), 1)
 
-        def loss(actor: ResidualMLP) -> tuple[Scalar, dict[str, Array]]:
+        def controller(actor: ResidualMLP) -> Callable[[Array], Array]:
             law = control_law(actor, networks["basis"], jnp)
-            law = law.after(plant.to_policy, plant.policy_offset).scaled(
-                (high - low) / 2, bias=(high + low) / 2
-            )
-            played = batch.run(lambda windows: law(windows, JAX), cooling)
+            law = law.after(plant.to_policy, plant.policy_offset)
+            return functools.partial(law.scaled((high - low) / 2, bias=(high + low) / 2), ops=JAX)
+
+        batch = batch.prepared(controller(networks["actor"]), cooling)
+
+        def loss(actor: ResidualMLP) -> tuple[Scalar, dict[str, Array]]:
+            played = batch.run(controller(actor), cooling)
             costs, metrics = step_costs(batch, played, networks)
             total = costs.sum() + DISAGREEMENT * metrics["disagreement"]
             if played.log_probabilities is None:
@@ -179,7 +184,8 @@ class DPC(ActorAlgorithm):
             raised = networks["switch_multipliers"] + MULTIPLIER_RATE * excess
             moved["switch_multipliers"] = jnp.maximum(raised, 0)
         if "past_margin" in metrics:
-            excess = jnp.minimum(metrics["past_margin"] / PAST_MARGIN - 1, 1)
+            # Most batches have no such step and a few have many, so the cap is high.
+            excess = jnp.minimum(metrics["past_margin"] / PAST_MARGIN - 1, 10)
             raised = networks["log_limit_multipliers"] + MULTIPLIER_RATE * excess
             moved["log_limit_multipliers"] = jnp.clip(raised, 0, np.log(LARGEST_MULTIPLIER))
         return moved

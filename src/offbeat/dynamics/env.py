@@ -61,9 +61,10 @@ class ModelEnv(gym.Env):
                 "values. Fit it again with that column under --exogenous, or without it."
             )
         lengths = (logs.last - logs.first)[logs.known]
-        self._steps = steps or int(min(USUAL_STEPS, np.median(lengths)))
-        self._starts = _starts(model, held_out, self._steps)
-        self._transform, self._task = action_transform(data.action_space), None
+        self._length = steps or int(min(USUAL_STEPS, np.median(lengths)))
+        self._starts = _starts(model, held_out, self._length)
+        self._transform, self._time = action_transform(data.action_space), self._length
+        self._task: Task | None = None
         self._worst = 0.0 if data.rewards is None else float(logs.rewards[logs.known].min())
         self._usual_disagreement = max(model.simulator(TRAINING).logged_disagreement(), 1.0)
         self._simulators = [model.simulator(np.array([member])) for member in ALL]
@@ -83,7 +84,7 @@ class ModelEnv(gym.Env):
             {key: value for key, value in reading.items() if value},
             data.history or model.ensemble.structure.lags,
             response_time(model.responses),
-            self._steps,
+            self._length,
             unreliable,
         )
 
@@ -108,10 +109,10 @@ class ModelEnv(gym.Env):
         self._pair = ensemble.dynamics.members(np.array([member, neighbour]))
 
         start = int(rng.choice(self._starts))
-        rows = start + np.arange(self._steps + 1)
+        rows = start + np.arange(self._length + 1)
         self._logged = logs.table[np.minimum(rows, logs.last[start])]
         # Past the end of the trajectory its last row is held, and the noise is any other row's.
-        others = rng.choice(self._starts, self._steps)
+        others = rng.choice(self._starts, self._length)
         logged = (rows[:-1] < logs.last[start]) & logs.known[
             np.minimum(rows[:-1], logs.last[start])
         ]
@@ -122,43 +123,43 @@ class ModelEnv(gym.Env):
         self._window = logs.windows(before, ensemble.structure.lags).astype(np.float32)
         self._load = np.zeros(logs.width)
         self._load[logs.actions] = load
-        self._step, self._disagreement, self._lowest = 0, 0.0, self._worst
+        self._time, self._disagreement, self._lowest = 0, 0.0, self._worst
         return self._observation(), {"member": member, "row": int(logs.steps[start])}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if getattr(self, "_step", self._steps) >= self._steps:
+        if self._time >= self._length:
             raise gym.error.ResetNeeded("the episode is over, or has not begun. Call reset().")
         action = self._actions.flatten(action, "the action")
         if action.ndim > 1 or not np.isfinite(action).all():
             raise InputError(f"the action is {action}. Give one, of finite numbers.")
         ensemble, readings, now = self._model.ensemble, self._readings, self._row
         scaler, actions = ensemble.scaler, slice(self._logs.observation_size, None)
-        after = self._logged[self._step + 1].copy()
+        after = self._logged[self._time + 1].copy()
         now[actions] = after[actions] = self._transform.nearest(action)
         row = scaler(now) + self._load
         self._window = shifted(self._window, row.astype(np.float32), np)
         change, other = self._pair(self._window[None])[:, 0]
-        following = np.clip(row[readings] + change + self._noise[self._step], *self._farthest)
+        following = np.clip(row[readings] + change + self._noise[self._time], *self._farthest)
         after[readings] = following * scaler.scale[readings] + scaler.mean[readings]
         after = on_circles(after, ensemble.structure, np)
 
         reward, terminated = self._outcome(np.array([self._before, now, after]))
         gap = float(np.abs((change - other) / ensemble.noise).max()) / self._usual_disagreement
         self._disagreement += (gap - self._disagreement) / _SMOOTHING
-        self._before, self._row, self._step = now, after, self._step + 1
+        self._before, self._row, self._time = now, after, self._time + 1
         self._lowest, (low, high) = min(self._lowest, reward), self._known
         left = self._disagreement > _DISAGREEING or ((following < low) | (following > high)).any()
         if left := bool(left) and not terminated:
             # Ending must never pay, so it costs what the worst steps would have.
             reward += min(self._lowest, 0) * self._steps_to_pay()
-        truncated = self._step == self._steps
+        truncated = self._time == self._length
         return self._observation(), reward, terminated or left, truncated, {"left_model": left}
 
     def _steps_to_pay(self) -> float:
         """For an agent whose discount is unknown, the rest of the episode or more."""
         if self.discount is not None and self.discount < 1:
             return self.discount / (1 - self.discount)
-        return max(self._steps - self._step, 1 / (1 - _USUAL_DISCOUNT))
+        return max(self._length - self._time, 1 / (1 - _USUAL_DISCOUNT))
 
     def _outcome(self, rows: Float[np.ndarray, "3 columns"]) -> tuple[float, bool]:
         """The reward and the termination of the step between the last two rows."""

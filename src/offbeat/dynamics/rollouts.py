@@ -7,23 +7,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from offbeat.dynamics.ensemble import on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.gradients import formula_values
 from offbeat.dynamics.limits import SafetyLimit
-from offbeat.dynamics.simulation import LOAD
 from offbeat.dynamics.structure import Structure
-from offbeat.dynamics.trajectories import shifted, window_rows
+from offbeat.dynamics.trajectories import shifted
 from offbeat.nn.ops import JAX
 from offbeat.policy.residual import ResidualMLP
-from offbeat.replay.buffer import Buffer, Sampling
 
-# The shares of rollouts with a lasting load on the plant's inputs, which calls for integral
-# action, and with a controller that has just been reset.
-LOADED, COLD = 0.3, 0.1
-GAINS = 0.7, 2.0  # the loaded plants' gains also differ from the model's, for a gain margin
 _FAR = 1e6
 
 
@@ -155,7 +149,32 @@ class Rollouts(eqx.Module):
     loads: Float[Array, "members runs columns"]
     # Neither loaded nor cold, nor past the end of the log, where the set points stand still.
     ordinary: Bool[Array, "steps members runs"]
-    switch_noise: Float[Array, "steps members runs action"] | None = None
+    switch_noise: Float[Array, "steps members copies action"] | None = None
+    burn_in: "Rollouts | None" = None  # the steps that lead up to the start
+    warm: Bool[Array, "members runs"] | None = None  # those that take them
+
+    def prepared(self, controller: Callable[[Array], Array], cooling: Any = 1.0) -> "Rollouts":
+        """After any burn-in under this controller, and with the copies of each."""
+        if self.burn_in is None or self.warm is None:
+            return self
+        rows = self.burn_in.run(controller, cooling).rows
+
+        def windows(logged: Array) -> Array:
+            steps = logged.shape[-1] // rows.shape[-1]
+            back = np.maximum(len(rows) - 2 - np.arange(steps), 0)
+            return jnp.where(warm, jnp.moveaxis(rows[back], 0, -2).reshape(logged.shape), logged)
+
+        warm, copies = self.warm[..., None], COPIES if self.plant.switches else 1
+        first = jnp.where(warm[None], rows[-2:], self.rows[:2])
+        # The gains act about the last action.
+        loads = self.loads - (self.gains - 1) * (first[0] - self.rows[0])
+        by_run = windows(self.plant_windows), windows(self.policy_windows), self.gains, loads
+        by_step = jnp.concatenate([first, self.rows[2:]]), self.noise, self.ordinary
+        felt, seen, gains, loads = (jnp.repeat(x, copies, axis=1) for x in by_run)
+        rows, noise, ordinary = (jnp.repeat(x, copies, axis=2) for x in by_step)
+        return Rollouts(
+            self.plant, felt, seen, rows, noise, gains, loads, ordinary, self.switch_noise
+        )
 
     def run(self, controller: Callable[[Array], Array], cooling: Any = 1.0) -> "Played":
         """Under a controller of windows. `cooling` scales the noise on discrete actions."""
@@ -207,78 +226,6 @@ class Rollouts(eqx.Module):
         action = jnp.clip(wanted, low, high)
         if plant.switches is None:
             return action, None
-        taken, log_probability = plant.switches.draw(
-            wanted, (low - 1e-4, high + 1e-4), noise, cooling
-        )
-        return jnp.where(
-            np.array(plant.switches.discrete)[None, None], taken, action
-        ), log_probability
-
-
-class RolloutSampler(Buffer):
-    """The training segments on the device."""
-
-    plant: Plant
-    table: Float[Array, "rows columns"]
-    first: Int[Array, "rows"]
-    last: Int[Array, "rows"]
-    starts: Int[Array, "starts"]
-    lengths: Int[Array, "starts"]  # the steps from each that count as ordinary
-    residuals: Float[Array, "residuals readings"]
-    # The model's logged errors where a trajectory has too little history yet, and else zero.
-    corrections: Float[Array, "rows readings"]
-    rest: Float[Array, "action"]  # what a policy that was reset takes the last action for
-    history: int = eqx.field(static=True)
-    horizon: int = eqx.field(static=True)
-    runs: int = eqx.field(static=True)  # for each member
-
-    def sample(self, key: PRNGKeyArray, sampling: Sampling, priorities: Any = None) -> Rollouts:
-        structure, shape = self.plant.structure, (len(self.plant.dynamics.skip), self.runs)
-        size = structure.width - len(self.rest)
-        # One draw for all, because each is slow to compile.
-        uniform = jax.random.uniform(key, (self.horizon + 2 + 2 * len(self.rest), *shape))
-        switch_noise = None
-        if self.plant.switches:
-            uniform, shape = jnp.repeat(uniform, COPIES, axis=-1), (shape[0], COPIES * self.runs)
-            sizes = self.horizon, *shape, len(self.rest)
-            switch_noise = jax.random.logistic(jax.random.fold_in(key, 1), sizes)
-        drawn = (uniform[0] * len(self.starts)).astype(int)
-        starts = self.starts[drawn]
-        noise = self.residuals[(uniform[2 : self.horizon + 2] * len(self.residuals)).astype(int)]
-        loaded, cold = uniform[1] < LOADED, uniform[1] > 1 - COLD
-        draws = jnp.split(jnp.moveaxis(uniform[self.horizon + 2 :], 0, -1), 2, axis=-1)
-        loads = (2 * draws[0] - 1) * np.sqrt(3) * LOAD
-        excess = GAINS[0] * (GAINS[1] / GAINS[0]) ** draws[1] - 1
-        loads, excess = (
-            jnp.pad(part * loaded[..., None], ((0, 0), (0, 0), (size, 0)))
-            for part in (loads, excess)
-        )
-
-        before = jnp.maximum(starts - 1, self.first[starts])
-        later = starts[None] + np.arange(self.horizon + 1)[:, None, None]
-        logged = jnp.minimum(later, self.last[starts][None])
-        rows = self.table[jnp.concatenate([before[None], logged])]
-        noise += self.corrections[logged[:-1]]
-
-        def windows(lags: int) -> Array:
-            return self.table[window_rows(before, self.first, lags, jnp)].reshape(*shape, -1)
-
-        at_rest = jnp.concatenate(
-            [rows[1, ..., :size], jnp.broadcast_to(self.rest, (*shape, len(self.rest)))], axis=-1
-        )
-        seen = jnp.where(
-            cold[..., None], jnp.tile(at_rest, (1, 1, self.history + 1)), windows(self.history)
-        )
-        gains, loads = 1 + excess, loads - excess * rows[0]
-        ordinary = ~(loaded | cold)[None] & (later[1:] <= (starts + self.lengths[drawn])[None])
-        return Rollouts(
-            self.plant,
-            windows(structure.lags),
-            seen,
-            rows,
-            noise,
-            gains,
-            loads,
-            ordinary,
-            switch_noise,
-        )
+        reach, discrete = (low - 1e-4, high + 1e-4), np.array(plant.switches.discrete)[None, None]
+        taken, log_probability = plant.switches.draw(wanted, reach, noise, cooling)
+        return jnp.where(discrete, taken, action), log_probability

@@ -11,7 +11,6 @@ import numpy as np
 
 from offbeat.base.ops import Ops
 from offbeat.policy.params import PolicyParams
-from offbeat.spaces.history import History
 
 Arrays = Mapping[str, Any]
 
@@ -32,14 +31,12 @@ def step(
             belief      what `observe` has gathered; or `latent`, the draw from it, if that is kept
             skill       the skill to hold, or -1 to choose one
     inputs  observation
-            reset       optional: whether an episode starts, so that `history` is ignored
-            last_action optional: what the plant got at the last step, or before such a start
             skill       the skill to follow
             noise       the standard normal draw that turns the belief into a latent variable
     """
     rows, history, adaptation = inputs["observation"], params.history, params.adaptation
     if history:
-        past = past_steps(ops, history, state, inputs)
+        past = state["history"]
         x = params.observation(ops.concatenate([rows, past], axis=-1), ops)
     else:
         x = params.own_observation(rows, ops)
@@ -61,21 +58,11 @@ def step(
     if not history:
         return {"action": action}, {}
     if params.rate_limit:
-        action = params.rate_limit(action, last_action(params, past, inputs), ops)
+        action = params.rate_limit(action, newest_action(params, past), ops)
     return {"action": action}, {"history": history.push(past, rows, action, ops)}
 
 
-def past_steps(ops: Ops, history: History, state: Arrays, inputs: Arrays) -> Any:
-    if "reset" not in inputs:
-        return state["history"]
-    at_rest = history.at_rest(inputs["observation"], ops, inputs.get("last_action"))
-    return ops.where(inputs["reset"], at_rest, state["history"])
-
-
-def last_action(params: PolicyParams, past: Any, inputs: Arrays) -> Any:
-    """The one that is given, or else the newest of the `past` steps."""
-    if "last_action" in inputs:
-        return inputs["last_action"]
+def newest_action(params: PolicyParams, past: Any) -> Any:
     start = params.own_observation.space.size
     return past[..., start : start + params.action.space.size]
 

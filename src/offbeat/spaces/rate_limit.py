@@ -35,7 +35,7 @@ class RateLimit:
         moves[columns] = given
         limit = cls(space, tuple(moves.tolist()))
         gaps = np.array([np.diff(own).max(initial=0) for own in choices])
-        least = np.where(gaps > 0, gaps - limit._slack, 4 * limit._steps)
+        least = np.where(gaps > 0, gaps - limit._slack, 4 * limit._spacing)
         for column in np.flatnonzero((moves < least) & (np.ptp(space.ends, axis=0) > 0)).tolist():
             raise InputError(
                 f"--max-move {moves[column]:g} cannot be met by {names[column]}, which moves in "
@@ -56,14 +56,14 @@ class RateLimit:
 
     def allows(self, moves: Real[np.ndarray, "*batch action"]) -> Bool[np.ndarray, "*batch action"]:
         """Logged actions have been rounded, so a hair more passes."""
-        return np.abs(moves) <= np.array(self.moves) + self._slack + self._steps
+        return np.abs(moves) <= np.array(self.moves) + self._slack + self._spacing
 
     @cached_property
     def _slack(self) -> Float[np.ndarray, "action"]:
         return _ROUNDING * np.ptp(self.space.ends, axis=0)
 
     @cached_property
-    def _steps(self) -> Float[np.ndarray, "action"]:
+    def _spacing(self) -> Float[np.ndarray, "action"]:
         """The largest gap between two float32 values within each action's bounds."""
         return np.spacing(np.abs(self.space.ends).max(axis=0).astype(np.float32)).astype(float)
 
@@ -72,7 +72,7 @@ class RateLimit:
         """So much less that no rounding can carry a move past its limit."""
         ranges, moves = np.ptp(self.space.ends, axis=0), np.array(self.moves)
         free = np.array(list(map(bool, column_choices(self.space)))) | (moves >= ranges)
-        moves = np.where(free, 2 * ranges + 2 * self._steps, moves - self._steps)
+        moves = np.where(free, 2 * ranges + 2 * self._spacing, moves - self._spacing)
         return np.nextafter(moves.astype(np.float32), np.float32(0))
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from offbeat.algorithms import advice
 from offbeat.base.errors import InputError
 from offbeat.base.settings import Field, flag, refuse_unknown
 from offbeat.data.options import DataOptions
@@ -39,4 +40,9 @@ def refuse_unused(config: Config, *given: str) -> None:
 
 
 def does_nothing(name: str, algorithm: Algorithm) -> InputError:
+    if name == "max_move":
+        return InputError(
+            f"{algorithm.name} cannot learn under a rate limit, since its policy does not see its "
+            f"last action. Leave --max-move out, or train {advice.FOR_RATE_LIMITS}."
+        )
     return InputError(f"{flag(name)} does nothing for {algorithm.name}. Leave it out.")

@@ -9,6 +9,8 @@ from offbeat.base.formatting import number
 from offbeat.base.shapes import Float
 
 RARE = 0.01  # a limit that is broken in a smaller share of the steps counts as kept
+# The worst is one step's, and often a set point's doing, so this share more is no difference.
+_ONE_STEP = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,12 @@ class Violations:
         return cls(float(broken.sum() / weights.sum()), float(mean), float(largest))
 
     def exceed(self, other: "Violations") -> bool:
-        """More often, further in all, or further at the worst. Rounding is no difference."""
+        """More often, further in all, or clearly further at the worst."""
         ours, theirs = (
             np.array([one.share, one.share * one.mean_excess, one.largest_excess])
             for one in (self, other)
         )
-        return bool((ours > theirs * (1 + 1e-6)).any())
+        return bool((ours > theirs * (1 + np.array([1e-6, 1e-6, _ONE_STEP]))).any())
 
     def __str__(self) -> str:
         if not self.share:

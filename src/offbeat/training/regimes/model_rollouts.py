@@ -10,12 +10,13 @@ from offbeat.algorithms.dpc import DPC
 from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError
 from offbeat.dynamics.diagnosis import Diagnosis
-from offbeat.dynamics.formula import RewardFormula
+from offbeat.dynamics.formula import RewardFormula, around
 from offbeat.dynamics.limits import SafetyLimit
 from offbeat.dynamics.model import FittedModel
 from offbeat.dynamics.present import fit_present_controller, travel
 from offbeat.dynamics.responses import response_time
-from offbeat.dynamics.rollouts import Limits, Plant, RolloutSampler, Switches
+from offbeat.dynamics.rollouts import Limits, Plant, Switches
+from offbeat.dynamics.sampler import RolloutSampler
 from offbeat.dynamics.simulation import FARTHEST, TRAINING, ModelSimulator
 from offbeat.dynamics.switching import temperature
 from offbeat.dynamics.trajectories import Trajectories, sample
@@ -28,6 +29,8 @@ SHORTEST_HISTORY = 5
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _RESPONSE_TIMES = 40, 150, 3
 _READING_MARGIN, _ACTION_MARGIN = 0.03, 0.1  # of the logged range, that cost nothing
 _LEAST_MARGIN = 0.02  # of the spread of a limit's excess
+_BREACHES = 0.5  # starts before a breach of a limit, for each ordinary one
+_MOST_TESTED = 100_000
 _MOST_INPUTS = 2000
 _RESIDUALS, _REPLAYED = 8192, 12_000
 
@@ -114,7 +117,7 @@ def rollout_sampler(
         scaler(logs.table),
         logs.first,
         logs.last,
-        *_starts(logs, training & logs.known, horizon),
+        *_starts(logs, training & logs.known, horizon, keep),
         residuals.mean(axis=0),
         corrections,
         (np.array(scalers.history.rest) - scaler.mean[actions]) / scaler.scale[actions],
@@ -150,8 +153,22 @@ def _limits(
     return on_device(Limits, margins, spreads, formulas=tuple(keep))
 
 
+def _before_breaches(
+    logs: Trajectories, rows: Int[np.ndarray, "rows"], horizon: int, limit: SafetyLimit, limits: int
+) -> Int[np.ndarray, "starts"]:
+    """More starts, which lead to the logs' worst breaches. Those are rare, and matter most."""
+    rng, count = np.random.default_rng(0), int(_BREACHES * len(rows) / limits)
+    rows = rows[:: -(-len(rows) // _MOST_TESTED)]
+    excess = np.nan_to_num(limit(around(logs, rows)))
+    if not (weights := np.square(np.clip(excess, 0, 10 * limit.spread(logs)))).any():
+        return rows[:0]
+    breaches = rng.choice(rows, count, p=weights / weights.sum())
+    earliest = np.maximum(breaches - rng.integers(horizon, size=count), logs.first[breaches])
+    return rows[np.searchsorted(rows, earliest)]
+
+
 def _starts(
-    logs: Trajectories, usable: Bool[np.ndarray, "rows"], horizon: int
+    logs: Trajectories, usable: Bool[np.ndarray, "rows"], horizon: int, keep: Sequence[SafetyLimit]
 ) -> tuple[Int[np.ndarray, "starts"], Int[np.ndarray, "starts"]]:
     """The rows that rollouts start from, and how many steps of each count as the plant's usual.
 
@@ -160,6 +177,9 @@ def _starts(
     """
     rows = np.flatnonzero(usable)
     firsts = rows[rows == logs.first[rows]]
+    rows = np.concatenate(
+        [rows, *(_before_breaches(logs, rows, horizon, one, len(keep)) for one in keep)]
+    )
     starts = np.concatenate([rows, np.repeat(firsts, horizon - 1)])
     lengths = np.concatenate(
         [np.full(len(rows), horizon), np.tile(np.arange(1, horizon), len(firsts))]
