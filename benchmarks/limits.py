@@ -14,10 +14,10 @@ MAX_MOVE = 0.6
 BROKEN = 0.1  # the share of the log's steps that break the limit
 IN_MODEL = {
     "SAC": ("sac",),
-    "REValueD": ("revalued", "--bins", 11),
+    "REValueD": ("revalued", "--bins", 11, "--steps", 20_000),
     "AIRL": ("airl",),
-    "PEARL": ("pearl",),
-    "SAC, rate-limited": ("sac", "--max-move", 0.3),
+    "PEARL": ("pearl", "--steps", 120_000),
+    "SAC, rate-limited": ("sac", "--max-move", 0.3, "--steps", 20_000),
 }
 
 

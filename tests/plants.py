@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -124,6 +125,10 @@ class Faulty(gym.Wrapper):
         fault = self.fault if self.left == 0 else None
         if fault == "raise":
             raise RuntimeError("the pump is on fire")
+        if fault == "exit":
+            sys.exit(0)
+        if fault == "huge":
+            observation = observation * [1, 0] + [0, 1e39]
         if fault == "interrupt":
             os.kill(os.getpid(), signal.SIGINT)
         observation = observation * [1, np.nan] if fault == "observation" else observation

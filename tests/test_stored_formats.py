@@ -25,7 +25,12 @@ def test_there_are_fixtures():
     assert {run.name for run in RUNS} >= {"bc", "iql", "cql", "rebrac"}
     assert {run.name for run in ONLINE} >= {"sac", "revalued", "iql", "airl"}
     assert {run.name for run in META} >= {"diayn", "kant", "pearl"}
-    assert {f.name for f in TESTS.glob("fixtures/format-*/*")} >= {"tables", "many", "model"}
+    assert {f.name for f in TESTS.glob("fixtures/format-*/*")} >= {
+        "tables",
+        "many",
+        "model",
+        "limits",
+    }
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
@@ -194,6 +199,21 @@ def test_a_plant_model_opens_and_its_dpc_run_resumes(folder, tmp_path):
     assert "How well the model predicts" in offbeat.report(run).read_text()
     for tolerance in 1e-6, 1e-3:
         actions = [*map(run.policy, expected["observations"])]
+        np.testing.assert_allclose(actions, expected["actions"], atol=tolerance)
+        (run.path / "policy.safetensors").unlink()
+        offbeat.resume(run, progress=False)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(TESTS.glob("fixtures/format-*/limits")), ids=lambda f: f.parent.name
+)
+def test_a_run_with_limits_and_mixed_actions_opens_and_resumes(folder, tmp_path):
+    expected = np.load(folder / "expected.npz")
+    run = offbeat.Run(shutil.copytree(folder / "dpc", tmp_path / "run"))
+    for tolerance in 1e-6, 1e-3:
+        policy = run.policy
+        assert policy.max_move == (1, 0.9) and policy.provenance["keep"] == ["level<0"]
+        actions = [*map(policy, expected["observations"])]
         np.testing.assert_allclose(actions, expected["actions"], atol=tolerance)
         (run.path / "policy.safetensors").unlink()
         offbeat.resume(run, progress=False)

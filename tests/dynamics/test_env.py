@@ -169,6 +169,12 @@ def test_labelled_and_mixed_actions(tmp_path):
     assert chiller in ("idle", "running") and steam in (0, 50, 100)
 
 
+def test_a_config_file_finds_the_model_beside_it(cli, folder, tmp_path):
+    (config := folder.parent / "beside.yaml").write_text(f"env: {folder.name}\nsteps: 0")
+    flags = "--config", config, "--eval-episodes", 0, *SMALL_FLAGS, "--out", tmp_path, "--json"
+    assert cli("train", "sac", *flags).json["in_model"]
+
+
 def test_refusals(cli, folder, tmp_path):
     def train(env, *flags):
         return cli("train", "sac", "--env", env, "--steps", 0, "--out", tmp_path / "run", *flags)

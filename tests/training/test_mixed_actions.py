@@ -50,6 +50,12 @@ def test_which_columns_of_a_table_are_discrete(states, options, choices, dial):
     assert warned(data, "pump can only take") == (bool(choices) and "idle" not in states)
 
 
+def test_a_switch_beside_a_step_test():
+    frame = pl.DataFrame({"t": DIAL, "pump": [True, False] * 30, "dial": [20.0, 20.5, 21] * 20})
+    data = offbeat.load_dataset(frame, observations="t", actions=("pump", "dial"))
+    assert column_choices(data.action_space) == [(0, 1), ()]
+
+
 @pytest.mark.parametrize(("algorithm", "best"), [(BC, True), (IQL, False)], ids=["bc", "iql"])
 @pytest.mark.usefixtures("optimised")
 def test_it_learns_the_best_of_both_kinds(algorithm, best):

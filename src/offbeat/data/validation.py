@@ -130,16 +130,19 @@ def switch_choices(
 ) -> list[tuple[float, ...]]:
     """The states of each column that is a switch beside continuous ones, and else nothing.
 
-    A switch takes two values, or a few if its column is known to hold `whole` numbers.
+    A switch takes two values, or a few if its column is known to hold `whole` numbers. Where
+    every column takes few, as in a step test, only 0 and 1 make one.
     """
-    few = [logged_choices(column[:, None], MOST_SWITCH_VALUES) for column in actions.T]
-    states = [found[0] if found and not all(few) else () for found in few]
-    return [
-        (tuple(map(int, own)) if all(value % 1 == 0 for value in own) else own)
-        if len(own) == 2 or (len(own) > 2 and whole and whole[column])
-        else ()
-        for column, own in enumerate(states)
-    ]
+    few = [(logged_choices(x[:, None], MOST_SWITCH_VALUES) or [()])[0] for x in actions.T]
+    levels, switches = any(len(own) > 2 for own in few), []
+    for own, typed in zip(few, whole or [False] * len(few), strict=True):
+        if all(few):
+            is_switch = own == (0, 1) and (typed or levels)
+        else:
+            is_switch = len(own) == 2 or (len(own) > 2 and typed)
+        values = tuple(map(int, own)) if all(value % 1 == 0 for value in own) else own
+        switches.append(values if is_switch else ())
+    return switches
 
 
 def logged_choices(

@@ -84,7 +84,7 @@ class Family:
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
             return self.env.get_wrapper_attr(method)(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvironmentFailure(
                 f"{method} of {self.info.name} failed: {type(error).__name__}: {error}"
             ) from error

@@ -52,7 +52,7 @@ def to_gym(space: Space, dtype: Any, rename: Any = str) -> gym.Space:
 def parts_of(space: gym.Space) -> list[tuple[Any, gym.Space]]:
     """A dict's or tuple's parts, in the order of a flat row."""
     if isinstance(space, gym.spaces.Dict):
-        return [(key, space[key]) for key in sorted(space.keys())]
+        return [(key, space[key]) for key in sorted(space.keys(), key=str)]
     return list(enumerate(space.spaces if isinstance(space, gym.spaces.Tuple) else ()))
 
 

@@ -66,7 +66,8 @@ def opened(source: EnvSource, max_episode_steps: int | None = None) -> Iterator[
     finally:
         try:
             env.close()
-        except Exception as error:  # it must hide neither a result nor the error that came first
+        # It must hide neither a result nor the error that came first.
+        except (Exception, SystemExit) as error:
             logger.warning(f"Closing the environment failed: {type(error).__name__}: {error}")
 
 
@@ -118,6 +119,10 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int |
                 'or run: pip install "gymnasium[mujoco]"'
             ) from None
         raise InputError(f"--env {env_id} needs something that is not installed: {error}") from None
+    except SystemExit as error:
+        raise InputError(
+            f"--env {env_id} called sys.exit({error.code!r}) as it was made."
+        ) from None
     except Exception as error:  # the environment's own constructor
         hint = ". Check --env-kwargs." if kwargs else ""
         raise InputError(f"--env {env_id} could not be made: {error}{hint}") from error

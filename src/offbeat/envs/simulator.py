@@ -18,6 +18,8 @@ from offbeat.spaces.kinds import as_floats, column_choices, column_names
 LONGEST_EPISODE = 100_000
 # Training and collecting reset with seeds from here up, clear of those that evaluations use.
 _FIRST_SEED = 2**24
+# Networks work in float32, and losses square their inputs.
+_LARGEST = 1e19
 
 
 class EnvironmentFailure(InputError):
@@ -61,7 +63,7 @@ class Simulator:
         try:
             self.observation, _ = self.env.reset(seed=seed)
             return self._row()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise _failure(error) from error
 
     def step(self, action: Real[np.ndarray, "*action"]) -> StepResult:
@@ -69,10 +71,10 @@ class Simulator:
         try:
             self.observation, reward, terminated, truncated, _ = self.env.step(action)
             reward = float(np.asarray(reward).item())
-            if not math.isfinite(reward):
-                raise InputError(f"the reward is {reward}")
+            if not abs(reward) < _LARGEST:
+                raise InputError(f"the reward is {_spelled(reward)}")
             return StepResult(self._row(), reward, bool(terminated), bool(truncated))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise _failure(error) from error
 
     def play(self, act: Callable[[Any], Any], seed: int, most: int = LONGEST_EPISODE) -> Episode:
@@ -106,9 +108,10 @@ class Simulator:
         row = as_floats(space.flatten(self.observation, "the observation")).copy()
         if row.ndim != 1:
             raise InputError(f"the observation has more axes than its space, {space}")
-        if not np.isfinite(row).all():
-            column = int(np.argmin(np.isfinite(row)))
-            raise InputError(f"{column_names(space, 'observation')[column]} is {row[column]}")
+        if not (usable := np.abs(row) < _LARGEST).all():
+            column = int(np.argmin(usable))
+            name = column_names(space, "observation")[column]
+            raise InputError(f"{name} is {_spelled(row[column])}")
         for column, values in self._choices.items():
             if row[column] % 1 or not values[0] <= row[column] <= values[-1]:
                 name = column_names(space, "observation")[column]
@@ -116,7 +119,13 @@ class Simulator:
         return row
 
 
-def _failure(error: Exception) -> EnvironmentFailure:
+def _spelled(value: float) -> str:
+    return f"{value:g}" + f", over the limit of {_LARGEST:g}" * math.isfinite(value)
+
+
+def _failure(error: BaseException) -> EnvironmentFailure:
+    if isinstance(error, SystemExit):
+        return EnvironmentFailure(f"it called sys.exit({error.code!r})")
     own = isinstance(error, InputError)
     return EnvironmentFailure(
         (str(error) if own else f"{type(error).__name__}: {error}").rstrip(".")

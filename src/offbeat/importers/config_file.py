@@ -9,6 +9,7 @@ from offbeat.algorithms.registry import algorithm_class, reference
 from offbeat.base.errors import InputError, about
 from offbeat.base.settings import Field, refuse_unknown
 from offbeat.base.yaml_file import read_yaml
+from offbeat.dynamics.settings import MODEL_FILE
 from offbeat.importers import corl_config, rllib_config
 from offbeat.importers.imported_config import ImportedConfig
 from offbeat.runs.config import OTHER_RUNS
@@ -52,6 +53,8 @@ def with_paths_beside(file: Path, values: Mapping[str, Any]) -> dict[str, Any]:
             values[key] = _beside(file, value)
         elif value:
             values[key] = tuple(_beside(file, one) for one in value)
+    if isinstance(env := values.get("env"), str) and (file.parent / env / MODEL_FILE).is_file():
+        values["env"] = _beside(file, env)
     return values
 
 

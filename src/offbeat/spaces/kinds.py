@@ -146,6 +146,8 @@ class Group:
 
     def flatten(self, value: Any, name: str) -> Real[np.ndarray, "*batch size"]:
         keys = [key for key, _ in self.parts]
+        if self.is_dict and isinstance(value, Mapping):
+            value = {str(key): part for key, part in value.items()}  # numbers may be keys too
         if self.is_dict and not (isinstance(value, Mapping) and all(key in value for key in keys)):
             raise InputError(f"{name} must be a dict with the keys {listing(keys)}.")
         if not self.is_dict and not (isinstance(value, tuple | list) and len(value) == len(keys)):
@@ -202,7 +204,7 @@ def group(parts: Mapping[str, Space] | list[Space]) -> Group:
     if not parts:
         raise InputError("a dict or tuple is empty. Give it at least one part.")
     if isinstance(parts, Mapping):
-        return Group(tuple((str(key), parts[key]) for key in sorted(parts)))
+        return Group(tuple((str(key), parts[key]) for key in sorted(parts, key=str)))
     return Group(tuple(enumerate(parts)))
 
 

@@ -55,7 +55,7 @@ def with_history(scalers: Scalers, steps: int) -> Scalers:
 def with_rate_limit(scalers: Scalers, config: Config, problem: Problem) -> Scalers:
     """With `--max-move`, and a history of at least one step, which holds the last action."""
     if not config.run.max_move:
-        return scalers
+        return dataclasses.replace(scalers, rate_limit=None)
     space, logs = scalers.action.space, problem.logs
     names = problem.origin.action_names or column_names(space, "action")
     limit = RateLimit.of(space, config.run.max_move, names)

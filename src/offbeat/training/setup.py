@@ -139,7 +139,6 @@ def _make_job(
     config = dataclasses.replace(config, algorithm=algorithm).with_values(
         **schedule.settings,
         history=scalers.history.steps if scalers.history else config.data.history,  # or a saved one
-        max_move=scalers.rate_limit and scalers.rate_limit.moves,
         eval_episodes=algorithm._usual_episodes if episodes is None else episodes,
     )
 
@@ -176,10 +175,10 @@ def _make_job(
 
 
 def _with_saved_limits(config: Config) -> Config:
-    """The safety limits of the `--init-from` run hold on, unless others are given."""
-    source = not config.run.keep and "keep" not in config.chosen and config.run.init_from
-    saved = saved_checkpoint(source) if source else None
-    return config.with_values(keep=saved.config.get("keep")) if saved else config
+    """The limits of the `--init-from` run hold on, unless others are given."""
+    saved = saved_checkpoint(config.run.init_from) if config.run.init_from else None
+    open_ = {"max_move", "keep"} - {*config.chosen, *config.run.changes()}
+    return config.with_values(**{n: saved.config.get(n) for n in open_}) if saved else config
 
 
 def _given_reward(config: Config, inputs: SetupInputs) -> Reward | None:

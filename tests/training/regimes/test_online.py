@@ -11,6 +11,7 @@ from plants import VALVES, Counter, Faulty, Recorded
 import offbeat
 from offbeat import SAC, DecQN, InputError
 from offbeat.base.store import under
+from offbeat.policy.policy import params_of
 from offbeat.runs.checkpoints import load_latest
 
 
@@ -144,6 +145,8 @@ def test_a_simulator_that_does_not_repeat_itself_begins_a_new_episode(tmp_path, 
         ("raise", "RuntimeError: the pump is on fire"),
         ("observation", r"observation\[1\] is nan"),
         ("reward", "the reward is inf"),
+        ("huge", r"observation\[1\] is 1e\+39, over the limit"),
+        ("exit", r"it called sys.exit\(0\)"),
     ],
 )
 def test_a_failing_environment_leaves_a_checkpoint_to_go_on_from(fault, message, tmp_path):
@@ -153,6 +156,18 @@ def test_a_failing_environment_leaves_a_checkpoint_to_go_on_from(fault, message,
     assert offbeat.resume(tmp_path, env=PLANT, progress=False).summary["updates"] == 100
     steps = stored(tmp_path)
     assert not steps["follows"][136] and all(np.isfinite(x).all() for x in steps.values())
+
+
+def test_a_dict_space_with_numbers_for_keys(tmp_path):
+    def numbered():
+        env, part = gym.make(PLANT), gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+        space = gym.spaces.Dict({2: part, 10: part})
+        return gym.wrappers.TransformObservation(env, lambda x: {2: x[:1], 10: x[1:]}, space)
+
+    policy = offbeat.load_policy(train(tmp_path / "run", env=numbered).path)
+    assert params_of(policy).observation.mean[1] == pytest.approx(1000, abs=1)  # "10" comes first
+    offbeat.collect(policy, env=numbered, steps=5, out=tmp_path / "a-v0")
+    assert offbeat.load_dataset(tmp_path / "a-v0").observations[:, 1] == pytest.approx(1000, abs=1)
 
 
 def test_a_failing_environment_on_the_command_line(cli, tmp_path):

@@ -66,7 +66,7 @@ def rollout_sampler(
     # Dither adds to the logs' own travel, and a poor fit could add anything.
     runs = [simulator.as_logged(scenario), *[present.fits[0].replay] * present.faithful]
     travels = np.array([travel(simulator, run).mean(axis=1)[counted].mean(axis=0) for run in runs])
-    moved = (travels * ~logs.discrete[actions]).mean(axis=1).min()
+    moved = (travels * [not own for own in column_choices(scalers.action.space)]).mean(axis=1).min()
 
     limits, region = ensemble.region(FARTHEST), ensemble.region(_READING_MARGIN)
     region[:, actions] = ensemble.region(_ACTION_MARGIN)[:, actions]
