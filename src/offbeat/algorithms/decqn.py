@@ -1,14 +1,15 @@
 """Decoupled Q-networks (Seyde et al., 2022; arXiv 2210.12566)."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray, Real, Scalar
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Real, Scalar
 
 from offbeat.algorithms import factored
 from offbeat.base.errors import InputError
@@ -180,8 +181,20 @@ class DecQN(ValueAlgorithm):
         rng: np.random.Generator,
     ) -> Real[np.ndarray, "envs heads"]:
         assert isinstance(actor, DiscreteActor)
-        left = max(0.0, 1 - step / self.epsilon_steps) if self.epsilon_steps else 0.0
-        return actor.sample(inputs, rng, self.epsilon + (1 - self.epsilon) * left)
+        return actor.sample(inputs, rng, self._epsilon_at(step, max))
+
+    def _explore(
+        self,
+        state: State,
+        inputs: Float[Array, "envs inputs"],
+        step: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> Float[Array, "envs heads"]:
+        return state.networks["critics"].draw(inputs, key, self._epsilon_at(step, jnp.maximum))
+
+    def _epsilon_at(self, step: Any, maximum: Callable[[Any, Any], Any]) -> Any:
+        left = maximum(0.0, 1 - step / self.epsilon_steps) if self.epsilon_steps else 0.0
+        return self.epsilon + (1 - self.epsilon) * left
 
 
 _EXPLORATION = "epsilon", "epsilon_steps"

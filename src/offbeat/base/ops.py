@@ -71,6 +71,10 @@ class Ops:
     def unstandardize(self, x: Any, mean: Any, scale: Any) -> Any:
         return (mean + scale * x).astype(np.float32)
 
+    def cast(self, x: Any, dtype: Any) -> Any:
+        """To a type of 64 bits, or to the nearest that the back end has."""
+        return x.astype(dtype)
+
     def take(self, values: np.ndarray, indices: Any) -> Any:
         return values[indices]
 

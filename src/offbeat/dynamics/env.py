@@ -14,6 +14,7 @@ from offbeat.base.errors import InputError
 from offbeat.base.files import PathLike
 from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.ensemble import MEMBERS, on_circles
+from offbeat.dynamics.formula import RewardFormula
 from offbeat.dynamics.model import FittedModel, read_model
 from offbeat.dynamics.responses import response_time
 from offbeat.dynamics.settings import MODEL_FILE
@@ -30,6 +31,7 @@ USUAL_STEPS = 200
 # differ by this many times the most that they do on the logs, as a mean over about so many steps.
 _BEYOND, _DISAGREEING, _SMOOTHING = 0.5, 10, 20
 _USUAL_DISCOUNT = 0.99
+_RESOLUTION = 1e-3  # of a column's spread
 
 
 class Task(NamedTuple):
@@ -87,6 +89,41 @@ class ModelEnv(gym.Env):
             self._length,
             unreliable,
         )
+
+    @property
+    def in_jax(self) -> bool:
+        """Only if float32 can tell a column's values apart."""
+        logs, ensemble = self._logs, self._model.ensemble
+        gaps = np.spacing(np.abs(logs.ends).max(axis=0).astype(np.float32))
+        return bool((gaps < _RESOLUTION * ensemble.scaler.scale)[logs.varies].all())
+
+    def to_jax(self) -> Any:
+        import jax  # which stepping it on NumPy does not need
+
+        from offbeat.dynamics.jax_env import JaxModelEnv, Log
+
+        logs, ensemble, half = self._logs, self._model.ensemble, int(self._held_out)
+        formula, rewards = RewardFormula.of(logs), [0.0]
+        if logs.data.rewards is not None:
+            rewards = logs.rewards if formula else logs.rewards[logs.known | logs.terminated]
+        arrays = {
+            "log": Log(logs.table, ensemble.scaler(logs.table), logs.first, logs.last, logs.known),
+            "starts": self._starts,
+            "dynamics": ensemble.dynamics.members(HELD_OUT if half else TRAINING),
+            "reward": ensemble.reward and ensemble.reward.members(half),
+            "termination": ensemble.termination and ensemble.termination.members(half),
+            "mean": ensemble.scaler.mean,
+            "scale": ensemble.scaler.scale,
+            "bounds": logs.data.action_space.ends.astype(float),
+            "known": self._known,
+            "farthest": self._farthest,
+            "too_far_apart": _DISAGREEING * self._usual_disagreement * ensemble.noise,
+            "reward_range": np.array([np.min(rewards), np.max(rewards)]),
+            "worst": np.float32(self._worst),
+            "steps_to_pay": np.array([self._steps_to_pay(t + 1) for t in range(self._length)]),
+        }
+        fixed = {"smoothing": _SMOOTHING, "structure": ensemble.structure, "formula": formula}
+        return JaxModelEnv(**jax.device_put(arrays), **fixed)  # type: ignore[arg-type]
 
     def draw_tasks(self, count: int, rng: np.random.Generator, held_out: bool) -> Sequence[Task]:
         logs, members = self._logs, HELD_OUT if held_out else TRAINING
@@ -151,15 +188,15 @@ class ModelEnv(gym.Env):
         left = self._disagreement > _DISAGREEING or ((following < low) | (following > high)).any()
         if left := bool(left) and not terminated:
             # Ending must never pay, so it costs what the worst steps would have.
-            reward += min(self._lowest, 0) * self._steps_to_pay()
+            reward += min(self._lowest, 0) * self._steps_to_pay(self._time)
         truncated = self._time == self._length
         return self._observation(), reward, terminated or left, truncated, {"left_model": left}
 
-    def _steps_to_pay(self) -> float:
+    def _steps_to_pay(self, time: int) -> float:
         """For an agent whose discount is unknown, the rest of the episode or more."""
         if self.discount is not None and self.discount < 1:
             return self.discount / (1 - self.discount)
-        return max(self._length - self._time, 1 / (1 - _USUAL_DISCOUNT))
+        return max(self._length - time, 1 / (1 - _USUAL_DISCOUNT))
 
     def _outcome(self, rows: Float[np.ndarray, "3 columns"]) -> tuple[float, bool]:
         """The reward and the termination of the step between the last two rows."""

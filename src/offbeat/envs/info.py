@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from offbeat.data.episodes import Episodes
 
 Names = Sequence[str] | None
+_GYMNASIUMS_OWN = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class EnvInfo:
     # A limit that the user set in its place. Logs with longer episodes cannot have had it.
     limit_override: int | None = None
     model: ModelInfo | None = None  # for a plant model, unless a wrapper has changed its spaces
+    in_jax: bool = False  # it has a form in JAX, and no wrapper that this would leave out
 
     @property
     def is_model(self) -> bool:
@@ -72,7 +78,8 @@ class EnvInfo:
                 observations = model.logs.observation_space
             else:
                 model = None
-        return cls(env_id, observations, actions, min(limits, default=None), model=model)
+        limit, in_jax = min(limits, default=None), _is_in_jax(env)
+        return cls(env_id, observations, actions, limit, model=model, in_jax=in_jax)
 
     @classmethod
     def probe(cls, source: EnvSource) -> "EnvInfo":
@@ -138,6 +145,12 @@ class EnvInfo:
             f"{owner} does not fit {self.name}: its {what} are {theirs}, and the environment's "
             f"are {ours}. Check --env."
         )
+
+
+def _is_in_jax(env: gym.Env) -> bool:
+    while type(env) in _GYMNASIUMS_OWN:
+        env = env.env  # type: ignore[attr-defined]
+    return type(env).__module__.startswith("offbeat.") and getattr(env, "in_jax", False)
 
 
 def _time_limits(env: gym.Env) -> list[int]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from offbeat.base.errors import InputError
 
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 ENV_KWARGS_HELP = "Arguments for the environment's constructor, as KEY=VALUE words or as JSON."
 MODEL_ID = "offbeat/PlantModel-v0"
+_GYMNAX = "gymnax/"
 
 
 @dataclass(frozen=True)
@@ -98,12 +100,26 @@ def _register_dm_control(env_id: str) -> None:
         ) from None
 
 
+def _make_gymnax(env_id: str, kwargs: Mapping[str, Any], limit: int | None) -> gym.Env:
+    """Any module before the colon may register environments of its own with Gymnax."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    kwargs = {**kwargs, "max_steps_in_episode": limit} if limit else kwargs
+    entry = "offbeat.jax_envs.gymnax:GymnaxEnv"
+    spec = EnvSpec(name, entry, kwargs={"name": name.removeprefix(_GYMNAX), **kwargs})
+    env = gym.make(spec, disable_env_checker=True)
+    return gym.wrappers.TimeLimit(env, env.get_wrapper_attr("time_limit"))
+
+
 def _make_by_id(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:
     if env_id.startswith("dm_control/"):
         _register_dm_control(env_id)
     try:
         if _is_path(env_id):
             return gym.make(MODEL_ID, model=env_id, steps=max_episode_steps, **kwargs)
+        if env_id.rpartition(":")[2].startswith(_GYMNAX):
+            return _make_gymnax(env_id, kwargs, max_episode_steps)
         return gym.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
     except InputError as error:
         raise InputError(f"--env: {error}") from None

@@ -33,6 +33,13 @@ class OpenEpisode:
     reward: float = 0.0
 
 
+def episode_metrics(episodes: float, reward: float, length: float) -> dict[str, float]:
+    """The means over the episodes that have ended, from their sums."""
+    if not episodes:
+        return {}
+    return {"episode_return": reward / episodes, "episode_length": length / episodes}
+
+
 class EnvPool:
     def __init__(self, simulators: Sequence[Simulator], seed: int) -> None:
         self._simulators, self._seed = simulators, seed
@@ -67,12 +74,7 @@ class EnvPool:
 
     def take_metrics(self) -> dict[str, float]:
         ended, self._ended = self._ended, dict.fromkeys(self._ended, 0)
-        if not ended["episodes"]:
-            return {}
-        return {
-            "episode_return": ended["reward"] / ended["episodes"],
-            "episode_length": ended["length"] / ended["episodes"],
-        }
+        return episode_metrics(**ended)
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays for `restore`."""

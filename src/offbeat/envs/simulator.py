@@ -12,14 +12,14 @@ from offbeat.base.errors import InputError, listing
 from offbeat.base.shapes import Float, Real
 from offbeat.envs.gym_spaces import parts_of, value_of
 from offbeat.envs.info import EnvInfo
-from offbeat.spaces.kinds import as_floats, column_choices, column_names
+from offbeat.spaces.kinds import Space, as_floats, column_choices, column_names
 
 # An environment without a time limit could keep a good policy going for ever.
 LONGEST_EPISODE = 100_000
 # Training and collecting reset with seeds from here up, clear of those that evaluations use.
 _FIRST_SEED = 2**24
 # Networks work in float32, and losses square their inputs.
-_LARGEST = 1e19
+LARGEST = 1e19
 
 
 class EnvironmentFailure(InputError):
@@ -71,8 +71,8 @@ class Simulator:
         try:
             self.observation, reward, terminated, truncated, _ = self.env.step(action)
             reward = float(np.asarray(reward).item())
-            if not abs(reward) < _LARGEST:
-                raise InputError(f"the reward is {_spelled(reward)}")
+            if not abs(reward) < LARGEST:
+                raise InputError(unusable(reward, np.zeros(0), self.info.observation_space))
             return StepResult(self._row(), reward, bool(terminated), bool(truncated))
         except (Exception, SystemExit) as error:
             raise _failure(error) from error
@@ -108,10 +108,8 @@ class Simulator:
         row = as_floats(space.flatten(self.observation, "the observation")).copy()
         if row.ndim != 1:
             raise InputError(f"the observation has more axes than its space, {space}")
-        if not (usable := np.abs(row) < _LARGEST).all():
-            column = int(np.argmin(usable))
-            name = column_names(space, "observation")[column]
-            raise InputError(f"{name} is {_spelled(row[column])}")
+        if not np.abs(row).max() < LARGEST:
+            raise InputError(unusable(0.0, row, space))
         for column, values in self._choices.items():
             if row[column] % 1 or not values[0] <= row[column] <= values[-1]:
                 name = column_names(space, "observation")[column]
@@ -119,8 +117,12 @@ class Simulator:
         return row
 
 
-def _spelled(value: float) -> str:
-    return f"{value:g}" + f", over the limit of {_LARGEST:g}" * math.isfinite(value)
+def unusable(reward: float, row: Float[np.ndarray, "columns"], space: Space) -> str:
+    """Names the first of these values that is NaN or too large."""
+    values, names = np.r_[reward, row], ["the reward", *column_names(space, "observation")]
+    value = values[first := int(np.argmin(np.abs(values) < LARGEST))]
+    beyond = f", over the limit of {LARGEST:g}" * math.isfinite(value)
+    return f"{names[first]} is {value:g}{beyond}"
 
 
 def _failure(error: BaseException) -> EnvironmentFailure:

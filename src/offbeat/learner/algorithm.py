@@ -151,6 +151,16 @@ class Algorithm(Settings, ABC):
         """The actions to try after `step` steps in the environment."""
         return actor.sample(inputs, rng)
 
+    def _explore(
+        self,
+        state: State,
+        inputs: Float[Array, "envs inputs"],
+        step: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> Float[Array, "envs action"]:
+        """`explore`, inside a compiled program."""
+        return state.networks[deciding_network(state.networks)].draw(inputs, key)
+
     def _actions_for(self, space: Box | Discrete) -> Box | Discrete:
         """The actions to choose among, on a plant that takes `space`."""
         return space

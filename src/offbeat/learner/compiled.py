@@ -17,7 +17,6 @@ from offbeat.learner.device import check_precision
 from offbeat.learner.metrics import TD_ERRORS, Metrics, Totals
 from offbeat.learner.state import State
 from offbeat.replay.buffer import Buffer
-from offbeat.replay.offline import OfflineBuffer
 
 # Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
 BLOCK_SECONDS = 0.25
@@ -60,23 +59,6 @@ class Carry(eqx.Module):
 Block = Callable[[Carry, Buffer, int], Carry]
 
 
-class Learner:
-    """How a run's updates are computed. This one serves a single run; see `learner.vmap`."""
-
-    def compile(self, algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int) -> Block:
-        return compile_block(algorithm, carry, buffer, seed)
-
-    def ready(self) -> None:
-        """Finish compiling."""
-
-    def block_length(self) -> BlockLength:
-        return BlockLength()
-
-    def shared(self, buffer: OfflineBuffer) -> OfflineBuffer:
-        """The buffer to use for this one: another run's, if they are equal."""
-        return buffer
-
-
 def init_carry(
     algorithm: Algorithm, spec: Spec, buffer: Buffer, seed: int, others: Sequence[Buffer] = ()
 ) -> Carry:
@@ -87,7 +69,7 @@ def init_carry(
     steps = jax.device_put(np.int32(spec.steps))
     state = dataclasses.replace(state, steps=steps, first_online=first_online)
     priorities = buffer.init_priorities() if algorithm._sampling.prioritized else None
-    update = functools.partial(_sample_and_update, algorithm)
+    update = functools.partial(sample_and_update, algorithm)
     metrics: dict[str, object] = {}
     for one in buffer, *others:
         metrics |= jax.eval_shape(update, state, priorities, one, np.uint32(seed))[2]
@@ -117,7 +99,7 @@ def _block(
         return carry.totals.are_finite() & (carry.state.step < stop)
 
     def step(carry: Carry) -> Carry:
-        state, priorities, metrics = _sample_and_update(
+        state, priorities, metrics = sample_and_update(
             algorithm, carry.state, carry.priorities, buffer, seed
         )
         return Carry(state, priorities, carry.totals.add(metrics))
@@ -128,7 +110,7 @@ def _block(
 
 # Jitted so that finding the metrics' names and compiling the block share one trace.
 @functools.partial(jax.jit, static_argnums=0)
-def _sample_and_update(
+def sample_and_update(
     algorithm: Algorithm,
     state: State,
     priorities: Any,
@@ -166,6 +148,11 @@ def learn(
         values = errors**sampling.priority_alpha
         priorities = buffer.update_priorities(priorities, batch.extras["slots"], values)
     return state.advance(), priorities, {k: v for k, v in metrics.items() if k != TD_ERRORS}
+
+
+def acting_key(seed: Int[Array, ""]) -> PRNGKeyArray:
+    """For the actions and the episodes of a simulator in JAX."""
+    return jax.random.split(jax.random.key(seed), 3)[2]
 
 
 def _step_keys(seed: Int[Array, ""], step: Int[Array, ""]) -> PRNGKeyArray:

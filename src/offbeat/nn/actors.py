@@ -1,4 +1,4 @@
-"""Trainable actors. `export` gives the weights of each to a policy."""
+"""Trainable actors. `export` gives the weights to a policy, whose `sample` is like `draw`."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from offbeat.nn.discrete import cross_entropy
+from offbeat.nn.discrete import cross_entropy, draw_choices
 from offbeat.nn.distributions import SquashedGaussian, gaussian_log_density
 from offbeat.nn.mlp import MLP
 from offbeat.nn.ops import JAX
@@ -59,6 +59,11 @@ class TanhActor(eqx.Module):
         """Each action's negative log-likelihood, or its squared error without `log_std`."""
         return _regression_cost(actions - self(observations, dropout, key), self.log_std)
 
+    def draw(
+        self, observations: Float[Array, "batch inputs"], key: PRNGKeyArray
+    ) -> Float[Array, "batch action"]:
+        return _noisy(self(observations), self.log_std, key)
+
     def export(self) -> ContinuousActor:
         if self.log_std is None:
             return ContinuousActor("deterministic", self.net.to_numpy())
@@ -83,9 +88,30 @@ class TanhCategoricalActor(eqx.Module):
         continuous = _regression_cost(actions[:, :size] - jnp.tanh(outputs[:, :size]), self.log_std)
         return continuous + cross_entropy(self.heads, outputs[:, size:], actions[:, size:])
 
+    def draw(
+        self, observations: Float[Array, "batch inputs"], key: PRNGKeyArray
+    ) -> Float[Array, "batch action"]:
+        outputs = self.net(observations)
+        free, logits = jnp.split(outputs, [outputs.shape[-1] - self.heads.width], axis=-1)
+        keys = jax.random.split(key)
+        parts = (
+            _noisy(jnp.tanh(free), self.log_std, keys[0]),
+            draw_choices(self.heads, logits, keys[1]),
+        )
+        return jnp.concatenate(parts, axis=-1)
+
     def export(self) -> MixedActor:
         log_std = None if self.log_std is None else np.array(self.log_std)
         return MixedActor(self.heads, self.net.to_numpy(), log_std)
+
+
+def _noisy(
+    means: Float[Array, "batch action"], log_std: Float[Array, "action"] | None, key: PRNGKeyArray
+) -> Float[Array, "batch action"]:
+    std = (
+        DETERMINISTIC_NOISE if log_std is None else jnp.exp(jnp.clip(log_std, *LOG_STD_RANGE))[None]
+    )
+    return means + std * jax.random.normal(key, means.shape)
 
 
 def _regression_cost(
@@ -106,6 +132,11 @@ class SquashedActor(eqx.Module):
         mean, log_std = jnp.split(self.net(observations), 2, axis=-1)
         return SquashedGaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
 
+    def draw(
+        self, observations: Float[Array, "batch inputs"], key: PRNGKeyArray
+    ) -> Float[Array, "batch action"]:
+        return self(observations).draw(key)
+
     def export(self) -> ContinuousActor:
         return ContinuousActor("squashed", self.net.to_numpy())
 
@@ -122,6 +153,11 @@ class PrimitivesActor(eqx.Module):
         primitives = jax.lax.stop_gradient(self.primitives) if self.frozen else self.primitives
         outputs = primitives(observations), self.gate(observations)
         return SquashedGaussian(*multiply_gaussians(JAX, *outputs, self.kind == "mcp"))
+
+    def draw(
+        self, observations: Float[Array, "batch inputs"], key: PRNGKeyArray
+    ) -> Float[Array, "batch action"]:
+        return self(observations).draw(key)
 
     def export(self) -> ContinuousActor:
         return ContinuousActor(self.kind, self.primitives.to_numpy(), gate=self.gate.to_numpy())

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 from offbeat.nn.mlp import MLP, NetworkFactory
-from offbeat.policy.actors import DiscreteActor
+from offbeat.policy.actors import SAMPLE_EPSILON, DiscreteActor
 from offbeat.spaces.actions import Heads
 
 
@@ -26,6 +26,12 @@ def cross_entropy(
 ) -> Float[Array, "batch"]:
     totals = heads.reduce(jax.nn.logsumexp, logits, jnp).sum(axis=-1)
     return totals - chosen_sum(heads, logits, actions)
+
+
+def draw_choices(
+    heads: Heads, logits: Float[Array, "batch width"], key: PRNGKeyArray
+) -> Float[Array, "batch heads"]:
+    return heads.best(logits + jax.random.gumbel(key, logits.shape), jnp).astype(jnp.float32)
 
 
 def on_cpu() -> bool:
@@ -56,6 +62,11 @@ class CategoricalActor(eqx.Module):
     ) -> Float[Array, "batch"]:
         """Each joint action's negative log-likelihood."""
         return cross_entropy(self.heads, self.net(observations, dropout, key), actions)
+
+    def draw(
+        self, observations: Float[Array, "batch inputs"], key: PRNGKeyArray
+    ) -> Float[Array, "batch heads"]:
+        return draw_choices(self.heads, self.net(observations), key)
 
     def export(self) -> DiscreteActor:
         layers = tuple((weight[None], bias[None]) for weight, bias in self.net.to_numpy())
@@ -91,6 +102,18 @@ class FactoredQEnsemble(eqx.Module):
         self, observations: Float[Array, "batch inputs"]
     ) -> Float[Array, "members batch width"]:
         return over_members(lambda net: net(observations), self.nets)
+
+    def draw(
+        self,
+        observations: Float[Array, "batch inputs"],
+        key: PRNGKeyArray,
+        epsilon: Any = SAMPLE_EPSILON,
+    ) -> Float[Array, "batch heads"]:
+        rows, sizes = np.arange(len(observations)), np.array([self.members, *self.heads.sizes])
+        draws = jax.random.uniform(key, (len(rows), 1 + len(sizes)))
+        indices = jnp.minimum(jnp.floor(draws[:, 1:] * sizes[None]), sizes[None] - 1)
+        guided = self(observations)[indices[:, 0].astype(jnp.int32), rows]
+        return jnp.where(draws[:, :1] < epsilon, indices[:, 1:], self.heads.best(guided, jnp))
 
     def export(self) -> DiscreteActor:
         norms = tuple((np.array(x.gain), np.array(x.bias)) for x in self.nets.norms)

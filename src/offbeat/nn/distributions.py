@@ -5,7 +5,7 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 # atanh is infinite on the bounds, where saturated controllers put many of their actions.
 _LARGEST_ACTION = 1 - 1e-6
@@ -37,6 +37,9 @@ class SquashedGaussian(eqx.Module):
         mean, log_std = (jnp.expand_dims(x, draw_axes) for x in (self.mean, self.log_std))
         x = mean + jnp.exp(log_std) * noise
         return jnp.tanh(x), gaussian_log_density(noise, log_std) - log_tanh_slope(x)
+
+    def draw(self, key: PRNGKeyArray) -> Float[Array, "batch action"]:
+        return self.sample(jax.random.normal(key, self.mean.shape))[0]
 
     def log_density(self, actions: Float[Array, "batch action"]) -> Float[Array, "batch"]:
         x = jnp.arctanh(jnp.clip(actions, -_LARGEST_ACTION, _LARGEST_ACTION))

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from offbeat.base.ops import Ops
 
@@ -14,6 +15,12 @@ class JaxOps(Ops):
 
     def rsqrt(self, x: Any) -> Any:
         return jax.lax.rsqrt(x)
+
+    def cast(self, x: Any, dtype: Any) -> Any:
+        return x.astype(jax.dtypes.canonicalize_dtype(dtype))
+
+    def take(self, values: np.ndarray, indices: Any) -> Any:
+        return jnp.asarray(values)[indices]
 
 
 JAX = JaxOps(jnp)

@@ -46,14 +46,17 @@ class ReplayBuffer(TransitionBuffer):
     def add(
         self, new: Transition, count: Int[Array, ""]
     ) -> tuple["ReplayBuffer", Int[Array, "rows"]]:
-        """Store the first `count` rows, at least one. Also returns their slots.
+        """Store the first `count` rows. Also returns their slots.
 
         The rest is padding, so that one program serves any count.
         """
         assert len(new.rewards) <= self.capacity
-        rows = jnp.minimum(jnp.arange(len(new.rewards)), count - 1)
+        rows = jnp.minimum(jnp.arange(len(new.rewards)), jnp.maximum(count - 1, 0))
         slots = (self.added + rows) % self.capacity
-        steps = jax.tree.map(lambda old, x: old.at[slots].set(x[rows]), self.steps, new)
+        places = jnp.where(count > 0, slots, self.capacity)
+        steps = jax.tree.map(
+            lambda old, x: old.at[places].set(x[rows], mode="drop"), self.steps, new
+        )
         return dataclasses.replace(self, steps=steps, added=self.added + count), slots
 
     def gather(self, slots: Int[Array, "batch"], discount: float, n_step: int = 1) -> Transition:

@@ -57,7 +57,7 @@ class DiscreteActionTransform:
         return indices
 
     def to_env(self, indices: Any, ops: Ops = NUMPY) -> Any:
-        return ops.take(self._values, indices.astype(np.int64) + self._heads.starts)
+        return ops.take(self._values, ops.cast(indices, np.int64) + self._heads.starts)
 
     def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Real[np.ndarray, "*batch size"]:
         return self.to_env(self.to_network(raw))
@@ -86,7 +86,7 @@ class MixedActionTransform:
     def to_env(self, unit: Any, ops: Ops = NUMPY) -> Any:
         free, chosen = unit[..., : self.spec.continuous], unit[..., self.spec.continuous :]
         parts = self._continuous.to_env(free, ops), self._discrete.to_env(chosen, ops)
-        return ops.concatenate([x.astype(self.dtype) for x in parts], axis=-1)[..., self._order]
+        return ops.concatenate([ops.cast(x, self.dtype) for x in parts], axis=-1)[..., self._order]
 
     def nearest(self, raw: Real[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch size"]:
         free, chosen = raw[..., self._free], raw[..., self._chosen]

@@ -48,7 +48,7 @@ class RateLimit:
         last = ops.clip(last.astype(np.float32), *self.space.ends.astype(np.float32))
         if self._reach:
             owners, edges, columns, lowest, highest = self._reach
-            index = ((last[..., owners] > edges).astype(np.float32) @ columns).astype(np.int64)
+            index = ops.cast((last[..., owners] > edges).astype(np.float32) @ columns, np.int64)
             action = ops.clip(action, ops.take(lowest, index), ops.take(highest, index))
         if isinstance(self.space, Discrete):
             return action

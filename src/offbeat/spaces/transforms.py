@@ -165,12 +165,18 @@ class RewardTransform:
     def __call__(
         self, rewards: Float[np.ndarray, "rows"], terminated: np.ndarray, discount: float
     ) -> Float[np.ndarray, "rows"]:
-        center = self.center if discount < 1 else 0.0
-        result = (rewards - center) * self.scale + self.offset
+        center, scale, offset, at_end = self.terms(discount)
+        result = (rewards - center) * scale + offset
+        result[terminated] += at_end
+        return result.astype(np.float32)
+
+    def terms(self, discount: float) -> tuple[float, float, float, float]:
+        """The centre, the scale and the offset, and what a termination adds."""
+        center, at_end = self.center if discount < 1 else 0.0, 0.0
         if center or self.after_end:
             # The rewards after a termination must be centred too, or ending would pay.
-            result[terminated] += (self.after_end - center) * self.scale * discount / (1 - discount)
-        return result.astype(np.float32)
+            at_end = (self.after_end - center) * self.scale * discount / (1 - discount)
+        return center, self.scale, self.offset, at_end
 
 
 @dataclass(frozen=True)

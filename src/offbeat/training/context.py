@@ -6,7 +6,7 @@ from pathlib import Path
 
 from offbeat.envs.info import EnvInfo
 from offbeat.envs.make import EnvSource
-from offbeat.learner.compiled import Learner
+from offbeat.learner.base import Learner
 from offbeat.runs.checkpoints import Checkpoint
 from offbeat.runs.loggers import MetricsCallback
 

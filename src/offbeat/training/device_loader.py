@@ -14,8 +14,12 @@ from offbeat.runs.config import Config
 from offbeat.training.run_state import RunState
 
 
+def is_streamed(config: Config, buffer: OfflineBuffer | None) -> bool:
+    return buffer is not None and size_of(buffer) > _room(config)
+
+
 def streaming_warning(config: Config, buffer: OfflineBuffer | None) -> list[str]:
-    if buffer is None or size_of(buffer) <= _room(config):
+    if buffer is None or not is_streamed(config, buffer):
         return []
     facts = (
         f"logs take {size_of(buffer) / 1e6:,.3g} MB, and have {_room(config) / 1e6:,.3g} MB of the "

@@ -87,11 +87,14 @@ class RunState:
         return self._simulators[-1]
 
     def open_for_learning(self, wrap: Callable[[gym.Env], gym.Env] = lambda env: env) -> Simulator:
-        """A plant model charges for an early end by the discount, and then no more than it must."""
         simulator = self.open_simulator(wrap)
-        if self.job.in_model:
-            simulator.env.unwrapped.discount = self.job.algorithm._sampling.discount  # type: ignore[attr-defined]
+        self.tell_discount(simulator.env)
         return simulator
+
+    def tell_discount(self, env: gym.Env) -> None:
+        """A plant model charges for an early end by the discount, and then no more than it must."""
+        if self.job.in_model:
+            env.unwrapped.discount = self.job.algorithm._sampling.discount  # type: ignore[attr-defined]
 
     def learned_reward(
         self, seen: Sequence[Float[np.ndarray, "sample inputs"]] = ()

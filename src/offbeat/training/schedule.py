@@ -36,6 +36,13 @@ class Schedule:
         """All the updates that are due after this many steps in the environment."""
         return self.offline_steps + int(max(0, env_step - self.warmup) * self._exact_ratio)
 
+    def updates_after(self, env_step: int) -> int:
+        """All the updates of the rounds that have ended by this step."""
+        unfinished = (
+            0 if self.ends_round(env_step) else (env_step - self.warmup) % self.update_every
+        )
+        return self.updates_by(env_step - unfinished)
+
     def ends_round(self, env_step: int) -> bool:
         """Whether the steps so far now go into the replay buffer, and their updates follow."""
         since = env_step - self.warmup

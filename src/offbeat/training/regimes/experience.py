@@ -59,14 +59,7 @@ class Experience:
         self, raw: Any, scalers: Scalers, discount: float, priorities: Priorities | None
     ) -> Priorities | None:
         """Move the waiting steps, given as `raw`, into the buffer. Returns the priorities anew."""
-        count = len(self.waiting)
-        steps = dataclasses.replace(
-            raw,
-            observations=scalers.observation.standardize(raw.observations),
-            actions=raw.actions.astype(np.float32),
-            rewards=scalers.reward(raw.rewards, raw.discounts == 0, discount),
-            next_observations=scalers.observation.standardize(raw.next_observations),
-        )
+        count, steps = len(self.waiting), _scaled(raw, scalers, discount)
         for start in range(0, count, self._chunk):
             rows = np.minimum(np.arange(start, start + self._chunk), count - 1)
             chunk = jax.tree.map(itemgetter(rows), steps)
@@ -75,26 +68,44 @@ class Experience:
         self.waiting = []
         return priorities
 
+    def stored(self) -> Any:
+        """The slots that are filled, as one Transition of NumPy arrays."""
+        return jax.tree.map(lambda x: np.asarray(x)[: int(self.buffer.added)], self.buffer.steps)
+
+    def rescale(self, scalers: Scalers, discount: float) -> None:
+        """Scale steps that were put into the buffer in raw units."""
+        self._fill(_scaled(self.stored(), scalers, discount), self.buffer.added)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Only the slots that are filled."""
-        added = np.asarray(self.buffer.added)
-        filled = jax.tree.map(lambda x: np.asarray(x)[: int(added)], self.buffer.steps)
+        added, filled = np.asarray(self.buffer.added), self.stored()
         waiting = _to_arrays(self.stacked()) if self.waiting else {}
         return {"added": added} | nest("ring", _to_arrays(filled)) | nest("waiting", waiting)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        def padded(x: np.ndarray) -> Array:
-            padding = [(0, self.buffer.capacity - len(x))] + [(0, 0)] * (x.ndim - 1)
-            return jax.numpy.array(np.pad(x, padding))
-
-        steps = jax.tree.map(padded, _from_arrays(under("ring", arrays)))
-        added = jax.numpy.array(arrays["added"])
-        self.buffer = dataclasses.replace(self.buffer, steps=steps, added=added)
+        self._fill(_from_arrays(under("ring", arrays)), jax.numpy.array(arrays["added"]))
         if waiting := under("waiting", arrays):
             steps = _from_arrays(waiting)
             self.waiting = [
                 jax.tree.map(itemgetter(row), steps) for row in range(len(steps.rewards))
             ]
+
+    def _fill(self, steps: Transition, added: Int[Array, ""]) -> None:
+        def padded(x: np.ndarray) -> Array:
+            padding = [(0, self.buffer.capacity - len(x))] + [(0, 0)] * (x.ndim - 1)
+            return jax.numpy.array(np.pad(x, padding))
+
+        steps = jax.tree.map(padded, steps)
+        self.buffer = dataclasses.replace(self.buffer, steps=steps, added=added)
+
+
+def _scaled(raw: Any, scalers: Scalers, discount: float) -> Transition:
+    return dataclasses.replace(
+        raw,
+        observations=scalers.observation.standardize(raw.observations),
+        actions=raw.actions.astype(np.float32),
+        rewards=scalers.reward(raw.rewards, raw.discounts == 0, discount),
+        next_observations=scalers.observation.standardize(raw.next_observations),
+    )
 
 
 def _to_arrays(steps: Any) -> dict[str, np.ndarray]:

@@ -17,8 +17,10 @@ from offbeat.training import data_sources, datasets
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import Loop
+from offbeat.training.regimes.jax_loop import JaxLoop, runs_in_jax
 from offbeat.training.regimes.online import ReplayRegime, schedule_warnings
-from offbeat.training.regimes.online_loop import OnlineLoop, fit_to_steps
+from offbeat.training.regimes.online_loop import OnlineLoop
+from offbeat.training.regimes.replay_loop import fit_to_steps
 from offbeat.training.run_state import RunState
 from offbeat.training.scalers import SHORTEST_WARMUP, fit_scalers, needing_statistics
 from offbeat.training.schedule import Schedule
@@ -86,7 +88,8 @@ class ImitationRegime(ReplayRegime):
         return found + schedule_warnings(job)
 
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
-        return OnlineLoop(state, checkpoint, fit_scalers=self._fit_to_both)
+        kind = JaxLoop if runs_in_jax(state.job, self.inputs.info) else OnlineLoop
+        return kind(state, checkpoint, fit_scalers=self._fit_to_both)
 
     def _fit_to_both(self, state: RunState, steps: Transition) -> None:
         """As many rows of the demonstrations as of the warm-up, so that neither outweighs."""

@@ -12,6 +12,7 @@ from offbeat.runs.config import MOST_STEPS, Config
 from offbeat.training.job import Job
 from offbeat.training.problem import Problem
 from offbeat.training.regimes.base import Loop, Regime
+from offbeat.training.regimes.jax_loop import JaxLoop, runs_in_jax
 from offbeat.training.regimes.online_loop import OnlineLoop
 from offbeat.training.run_state import RunState
 from offbeat.training.scalers import SHORTEST_WARMUP
@@ -92,6 +93,8 @@ class ReplayRegime(Regime):
 
 class OnlineRegime(ReplayRegime):
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
+        if runs_in_jax(state.job, self.inputs.info):
+            return JaxLoop(state, checkpoint)
         history, limit = state.scalers.history, state.scalers.rate_limit
         return OnlineLoop(
             state, checkpoint, lambda env: WithHistory(env, history, limit) if history else env

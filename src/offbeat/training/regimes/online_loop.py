@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import time
 from collections.abc import Callable
-from typing import cast
 
 import gymnasium as gym
 import numpy as np
@@ -13,68 +12,35 @@ from jaxtyping import Float, Real
 from offbeat.base import store
 from offbeat.envs.pool import EnvPool
 from offbeat.envs.simulator import EnvironmentFailure
-from offbeat.learner.algorithm import ValueAlgorithm
 from offbeat.learner.compiled import BLOCK_SECONDS
 from offbeat.policy.params import Actor
 from offbeat.policy.reward import JUDGED_STEPS, Reward, of_rows, unfamiliar, unfamiliar_warning
-from offbeat.replay.buffer import Buffer
-from offbeat.replay.mixed import ONLINE, MixedBuffer
+from offbeat.replay.mixed import ONLINE
 from offbeat.replay.transition import Transition
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
-from offbeat.training import diagnostics
 from offbeat.training.datasets import NO_ENDING
-from offbeat.training.device_loader import DeviceLoader
-from offbeat.training.regimes.base import Loop
-from offbeat.training.regimes.experience import Experience, one_step
-from offbeat.training.regimes.offline import OfflineLoop
+from offbeat.training.regimes.experience import one_step
+from offbeat.training.regimes.replay_loop import FitScalers, ReplayLoop, fit_to_steps
 from offbeat.training.run_state import RunState
-from offbeat.training.samples import seen_inputs
-from offbeat.training.scalers import fit_to_warmup
 
 logger = logging.getLogger(__name__)
 
 
-def fit_to_steps(state: RunState, steps: Transition, ignore_offsets: bool = False) -> None:
-    """Fit the scalers that were waiting for the warm-up."""
-    rewards, terminates = np.asarray(steps.rewards), not steps.discounts.all()
-    statistics = np.asarray(steps.observations), rewards, terminates
-    state.scalers = fit_to_warmup(
-        state.job.algorithm, state.scalers, state.unfitted, *statistics, ignore_offsets
-    )
-
-
-class OnlineLoop(Loop):
-    """Step t belongs to environment t % num_envs. Any updates on the dataset alone come first."""
+class OnlineLoop(ReplayLoop):
+    stored_as = "fleet"
 
     def __init__(
         self,
         state: RunState,
         checkpoint: Checkpoint | None,
         wrap: Callable[[gym.Env], gym.Env] = lambda env: env,
-        fit_scalers: Callable[[RunState, Transition], None] = fit_to_steps,
+        fit_scalers: FitScalers = fit_to_steps,
     ) -> None:
-        self._state, self._wrap, self._fit_scalers = state, wrap, fit_scalers
-        self._algorithm = cast(ValueAlgorithm, state.job.algorithm)
-        self._schedule = state.job.schedule
-        self._experience, self._restored = Experience(state.job), checkpoint and checkpoint.online
+        super().__init__(state, checkpoint, fit_scalers)
+        self._wrap = wrap
         self._far = np.zeros(0, bool)  # for each recent step, whether a given reward was guessing
         if self._restored:
             self._far = self._restored.arrays.get("unfamiliar", self._far)
-            self._experience.restore(store.under("experience", self._restored.arrays))
-        self._load_dataset()
-
-    def _load_dataset(self) -> None:
-        self._loader = DeviceLoader(self._state, self._state.dataset)
-        self._offline = OfflineLoop(
-            self._state, self._loader, lambda: self._mixed(self._algorithm.batch_size)
-        )
-
-    def _mixed(self, offline_rows: int | None = None) -> MixedBuffer:
-        rows = self._schedule.offline_rows if offline_rows is None else offline_rows
-        return MixedBuffer(self._experience.buffer, self._loader.buffer, rows)
-
-    def buffers(self) -> list[Buffer]:
-        return [self._mixed()]
 
     def compile(self) -> None:
         self._offline.compile()
@@ -89,7 +55,7 @@ class OnlineLoop(Loop):
         ]
         self._pool, self._restored = EnvPool(envs, state.seed), None
         if restored and self._pool.restore(
-            restored.info["fleet"], store.under("fleet", restored.arrays)
+            restored.info[self.stored_as], store.under(self.stored_as, restored.arrays)
         ):
             logger.warning(
                 "The simulator did not repeat an unfinished episode from its seed and actions, "
@@ -110,8 +76,7 @@ class OnlineLoop(Loop):
                     actions = self._explore(actor, done)
                 self._step(index, actions[index])
             except EnvironmentFailure as error:
-                what = f"the environment failed at step {done + 1:,}: {error}"
-                raise EnvironmentFailure(what) from error.__cause__
+                raise self._failure(error) from error.__cause__
             except FloatingPointError:
                 raise state.divergence() from None
             progress.step += 1
@@ -128,9 +93,7 @@ class OnlineLoop(Loop):
         """
         state, pool, spec = self._state, self._pool, self._state.scalers.action.spec
         rng = np.random.default_rng([state.seed, done // len(pool)])
-        if done < self._schedule.warmup and not (
-            state.job.spec.warm or self._schedule.offline_steps
-        ):
+        if done < self._random_steps:
             return spec.uniform(rng, len(pool))
         rows = np.array([pool.episode(index).observation for index in range(len(pool))])
         return spec.clip(self._algorithm.explore(actor, state.scalers.observation(rows), done, rng))
@@ -150,11 +113,8 @@ class OnlineLoop(Loop):
         if reward := state.job.given_reward:
             steps = dataclasses.replace(steps, rewards=self._rewards(steps, reward))
         if state.unfitted:
-            self._fit_scalers(state, steps)
-            state.unfitted = ()
-            self._load_dataset()
-        if self._algorithm.normalize_observations:
-            state.warn(diagnostics.drift_warning(state.scalers.observation, steps.observations))
+            self._fit(steps)
+        self._warn_of_drift(steps.observations)
         priorities = state.carry.priorities or {}
         discount = self._algorithm.discount
         if fresh := self._experience.flush(steps, state.scalers, discount, priorities.get(ONLINE)):
@@ -176,18 +136,10 @@ class OnlineLoop(Loop):
             self._state.warn(unfamiliar_warning(self._far))
         return rewards
 
-    def seen(self) -> list[Float[np.ndarray, "sample inputs"]]:
-        buffer, widths = self._experience.buffer, self._state.scalers.own_observation.widths
-        played = np.asarray(buffer.steps.observations)[: int(buffer.added)]
-        return [*self._offline.seen(), *([seen_inputs(played, widths)] if len(played) else [])]
-
     def with_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
         return {"updates": self._state.updates, **metrics, **self._pool.take_metrics()}
 
     def online_state(self) -> OnlineState:
-        info, arrays = self._pool.state()
-        arrays = store.nest("fleet", arrays) | store.nest(
-            "experience", self._experience.to_arrays()
-        )
-        arrays |= {"unfamiliar": self._far} if len(self._far) else {}
-        return OnlineState({"fleet": info}, arrays)
+        stored = self._stored(*self._pool.state())
+        stored.arrays.update({"unfamiliar": self._far} if len(self._far) else {})
+        return stored
