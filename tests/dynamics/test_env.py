@@ -167,6 +167,19 @@ def test_labelled_and_mixed_actions(tmp_path):
     run = offbeat.train(offbeat.DecQN(**SMALL, bins=3), env=tmp_path / "model", **settings)
     chiller, steam = run.policy({"T": 21, "SP": 20})
     assert chiller in ("idle", "running") and steam in (0, 50, 100)
+    env.reset(seed=0)
+    by_label = env.step(np.array(["running", 50], object))[0]
+    env.reset(seed=0)
+    assert by_label.tolist() == env.step((1, np.array([50.0])))[0].tolist()
+    with pytest.raises(InputError, match="which is not in Tuple"):
+        env.step((7, np.array([50.0])))
+    for out in tmp_path / "a.npz", tmp_path / "a-v0":
+        offbeat.collect("random", env=tmp_path / "model", steps=30, out=out)
+        data = offbeat.load_dataset(out)
+        assert (data.observation_names, data.action_names) == (("T", "SP"), ("chiller", "steam"))
+        assert data.action_space == cooler_model(labels=True).env().model_info.logs.action_space
+        policy = offbeat.train(offbeat.BC(), data=data, steps=0, out=out.with_suffix(".run")).policy
+        assert policy.labels == {"chiller": ("idle", "running")}
 
 
 def test_a_config_file_finds_the_model_beside_it(cli, folder, tmp_path):

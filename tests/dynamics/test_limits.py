@@ -1,8 +1,11 @@
 """Safety limits: their excess, and what the forecast and the verdict make of them."""
 
+import itertools
+
 import numpy as np
+import polars as pl
 import pytest
-from pi_loop import FLAGS, PI, TRUTH, Loop, linear_policy, model_of
+from pi_loop import FLAGS, NAMES, PI, ROLES, TRUTH, Loop, linear_policy, model_of
 
 import offbeat
 from offbeat import InputError
@@ -19,6 +22,8 @@ ROWS = np.array([[[1, 0, 0]], [[5, 2, 1]], [[8, 0, 0]]], float)  # before, at an
     [
         ("T <= 3", 2),
         ("3 >= T", 2),
+        ("T ≤ 3", 2),
+        ("T =< 3", 2),
         ("T >= 3", -2),
         ("T < 5", 1e-30),
         ("T <= 5", 0),
@@ -45,7 +50,7 @@ def test_the_excess(text, excess):
         ("level", "no limit that can be measured"),
         ("level == 3", "no limit that can be measured"),
         ("level <= 50 and valve == 3", "no limit that can be measured"),
-        ("levle <= 3", "keep.*'levle' is no column.*level"),
+        ("levle <= 3", "keep.*'levle' is no column.*level.*only the columns of"),
         ("target <= 50", "no action can affect.*only exogenous columns: target"),
         ("1 < 2", "no action can affect.*no column"),
         ("next(valve) <= 50", "reads the next action"),
@@ -114,3 +119,26 @@ def test_without_a_model_nothing_with_a_limit_is_better(monkeypatch):
     )
     assert (plain.verdict, limited.verdict, limited.trusted) == ("better", "unclear", False)
     assert "Only a plant model can forecast" in limited.reason
+
+
+def test_a_limit_that_only_a_training_segment_comes_near_is_tested_there(tmp_path):
+    """One episode has a high target, on whose way twice the gain opens the valve further."""
+    controller, steps = PI(), itertools.count()
+
+    def raised(seen):
+        seen[0, 2] += 20 * (next(steps) > 100)
+        return controller(seen)
+
+    rows = Loop(episodes=36, dither=1).run(raised)
+    frame = pl.DataFrame(rows.reshape(-1, 4), schema=[*NAMES, "valve"])
+    data = offbeat.load_dataset(frame.with_columns(episode=np.arange(7200) // 200), **ROLES)
+    offbeat.fit_model(data, steps=0).save(tmp_path)
+    highest = rows[0, :, 3].max()
+    assert rows[1:, :, 3].max() < highest - 15
+    plain, limited = (
+        offbeat.evaluate(linear_policy(2), data=data, model=tmp_path, keep=keep)
+        for keep in (None, f"valve <= {highest - 3}")
+    )
+    assert (plain.verdict, limited.verdict) == ("better", "unclear")
+    entry, logged = limited.limits[0], (rows[..., 3] > highest - 3).mean()
+    assert entry["share"] > entry["present_share"] == pytest.approx(logged, rel=0.3)

@@ -16,6 +16,7 @@ from helpers import (
     tank_data,
     tank_file,
 )
+from mixed_plants import dryer_frame
 from pi_loop import FLAGS, Loop
 from plants import Valves
 from runtime import Compiled, assert_compiles, session_of
@@ -147,3 +148,27 @@ def test_messages(cli, tmp_path):
     ).assert_refused("has no history")
     with pytest.raises(InputError, match="diayn cannot learn under a rate limit"):
         offbeat.train(offbeat.DIAYN(), env=Valves, max_move=1, out=tmp_path / "b")
+
+
+@pytest.mark.parametrize(("applied", "low", "high"), [(-0.2, 0, 0.1), (-7, 0, 0), (101, 100, 100)])
+def test_every_runtime_counts_from_an_action_outside_the_bounds(applied, low, high, run, tmp_path):
+    policy, compiled = offbeat.load_policy(run.path), Compiled(run.policy, tmp_path)
+    offbeat.export(run.path, tmp_path / "a.onnx", guard=True)
+    inputs = {"history": np.zeros((1, 4), "f"), "reset": np.ones(1, bool)}
+    inputs["last_action"] = np.array([[applied]], "f")
+    for row in np.full(3, np.nan), rows()[0]:
+        policy.applied([applied])
+        compiled.call("applied", [applied])
+        onnx = session_of(tmp_path / "a.onnx")(observation=row[None].astype("f"), **inputs)
+        found = np.r_[policy.step(row)[0][0], compiled.step(row)[0], onnx["action"][0]]
+        assert low <= found.min() and found.max() <= high and np.ptp(found) < 1e-5
+
+
+def test_labels_have_no_order_to_limit():
+    frame = dryer_frame().with_columns(
+        pl.col("fan").replace_strict({1: "low", 2: "mid", 3: "high"})
+    )
+    data = offbeat.load_dataset(frame, observations="load", actions=["fan", "valve"])
+    with pytest.raises(InputError, match=r"fan, whose labels .* have no order\. Give 2"):
+        set_up_run(BC(), data, max_move=[1, 5])
+    assert set_up_run(BC(), data, max_move=5).job.scalers.rate_limit.moves == (2, 5)

@@ -118,7 +118,7 @@ def _shape(field: Field) -> dict[str, Any]:
     if field.many and field.kind is str:  # names: a flag that is given again adds to them
         return {
             "nargs": "+",
-            "metavar": "DATA" if field.name == "data" else "COLUMN",
+            "metavar": {"data": "DATA", "keep": "FORMULA"}.get(field.name, "COLUMN"),
             "action": _Names,
         }
     if field.many:

@@ -23,6 +23,7 @@ from offbeat.dynamics.trajectories import Trajectories, shifted
 from offbeat.envs.gym_spaces import from_gym, to_gym, value_of
 from offbeat.envs.info import ModelInfo
 from offbeat.envs.make import MODEL_ID
+from offbeat.policy.names import Names
 from offbeat.spaces import kinds
 from offbeat.spaces.action_transforms import action_transform
 
@@ -77,6 +78,8 @@ class ModelEnv(gym.Env):
         self.observation_space = to_gym(_observation_space(model), np.float64)
         self.action_space = to_gym(_action_space(data.action_space), np.float32)
         self._actions = kinds.as_actions(from_gym(self.action_space, bounds=False))
+        self._names = Names(None, data.action_names, data.labels)
+        self._discrete = logs.discrete[logs.actions]
         reading = {key: model.provenance.get(key, ()) for key in ("files", "options")}
         unreliable = [
             f"The plant model cannot be relied on. {p}" for p in model.validation.problems
@@ -166,9 +169,7 @@ class ModelEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._time >= self._length:
             raise gym.error.ResetNeeded("the episode is over, or has not begun. Call reset().")
-        action = self._actions.flatten(action, "the action")
-        if action.ndim > 1 or not np.isfinite(action).all():
-            raise InputError(f"the action is {action}. Give one, of finite numbers.")
+        action = self._flat(action)
         ensemble, readings, now = self._model.ensemble, self._readings, self._row
         scaler, actions = ensemble.scaler, slice(self._logs.observation_size, None)
         after = self._logged[self._time + 1].copy()
@@ -191,6 +192,19 @@ class ModelEnv(gym.Env):
             reward += min(self._lowest, 0) * self._steps_to_pay(self._time)
         truncated = self._time == self._length
         return self._observation(), reward, terminated or left, truncated, {"left_model": left}
+
+    def _flat(self, action: Any) -> Float[np.ndarray, "action"]:
+        """From a value of its space, or from the row that a policy of its table gives."""
+        space = self._transform.space
+        if isinstance(action, str) or getattr(action, "dtype", None) == np.dtype(object):
+            action = self._names.action_codes(action)
+        own = space if isinstance(action, np.ndarray) else self._actions
+        row = own.flatten(action, "the action")
+        if row.ndim > 1 or not np.isfinite(row).all():
+            raise InputError(f"the action is {row}. Give one, of finite numbers.")
+        if (self._discrete & (np.clip(row, *space.ends) != row)).any():
+            raise InputError(f"the action is {row}, which is not in {self.action_space}.")
+        return row
 
     def _steps_to_pay(self, time: int) -> float:
         """For an agent whose discount is unknown, the rest of the episode or more."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from offbeat.base.chunks import chunks
 from offbeat.base.errors import InputError, listing
 from offbeat.base.shapes import Bool, Float
 from offbeat.data.tables.expression import propagating_nan
@@ -55,6 +56,13 @@ class SafetyLimit(StepFormula):
     def in_logs(self, logs: Trajectories) -> Float[np.ndarray, "sample"]:
         return np.nan_to_num(self(around(logs, sample(logs.known, _SAMPLE, logs.width))), nan=FAR)
 
+    def in_rows(self, logs: Trajectories) -> Float[np.ndarray, "rows"]:
+        """In every row of the logs, and -inf in one that is no step."""
+        excess, known = np.full(len(logs.table), -np.inf), np.flatnonzero(logs.known)
+        for part in chunks(len(known), logs.width):
+            excess[known[part]] = np.nan_to_num(self(around(logs, known[part])), nan=FAR)
+        return excess
+
     def spread(self, logs: Trajectories) -> float:
         excess = self.in_logs(logs)
         return _root_mean_square(excess - np.median(excess[np.abs(excess) < FAR / 2]))
@@ -75,7 +83,11 @@ def safety_limits(texts: Sequence[str], diagnosis: Diagnosis) -> list[SafetyLimi
     moved = [*diagnosis.structure.readings, *logs.actions]
     for text in dict.fromkeys(texts):
         limits.append(limit := SafetyLimit.on(text, logs))
-        limit.in_logs(logs)
+        try:
+            limit.in_logs(logs)
+        except InputError as error:
+            hint = " A limit reads only the columns of --observations and --actions."
+            raise InputError(f"{error}{hint * ('is no column or' in str(error))}") from None
         if not any(map(limit.reads, moved)):
             read = [name for column, name in enumerate(logs.names) if limit.reads(column)]
             raise InputError(

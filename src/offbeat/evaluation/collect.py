@@ -115,7 +115,8 @@ def collect(
             streaming_to(path, overwrite) as (folder, kept_at),
             ProgressBar("collect", "steps", 0, settings.steps, progress) as reporter,
         ):
-            writer, returns = MinariWriter(folder, made, facts), []
+            model, returns = simulator.info.model, []
+            writer = MinariWriter(folder, made, facts, model.logs if model else None)
             try:
                 for episode in _episodes(simulator, actor, act, settings, stop):
                     writer.add(episode)

@@ -76,7 +76,7 @@ def to_c(params: PolicyParams, stem: str, name: str, familiar: bool) -> dict[str
         "history": params.history and params.history.steps * (own + space.size),
         "encoder": params.adaptation and params.adaptation.encoder,
         "familiar": familiar,
-        "bounds": params.action.nearest(space.ends),
+        "bounds": params.applied_ends,
         "choices": column_choices(space),
         "functions": _functions(params, name, familiar),
         "vectors": draw_vectors(params, familiar),

@@ -12,6 +12,7 @@ from offbeat.policy.inputs import inputs_are_familiar, observations_of
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.reward import RewardParams, reward_step
 from offbeat.policy.step import Arrays, observe, step
+from offbeat.spaces.rate_limit import Reach
 
 
 class Port(NamedTuple):
@@ -54,6 +55,8 @@ def policy_signature(params: PolicyParams, dtype: Any, familiar: bool, guard: bo
         inputs["last_action"], shapes["readable"] = Port(params.action.dtype, actions.shape), ()
 
     def run(ops: Ops, values: Arrays) -> Arrays:
+        if guard:
+            values = {**values, "last_action": _as_applied(ops, params, values["last_action"])}
         if guard or params.history:
             outputs, state = guarded_step(ops, params, values, values)
         else:
@@ -99,6 +102,14 @@ def reward_signature(params: RewardParams, dtype: Any) -> Signature:
         {"reward": ()},
         lambda ops, values: {"reward": reward_step(ops, params, values)},
     )
+
+
+def _as_applied(ops: Ops, params: PolicyParams, action: Any) -> Any:
+    """`PolicyParams.as_applied`. A value that is not finite stays, since it means unknown."""
+    space, known = params.action.space, 0 * action == 0
+    finite = ops.where(known, action, 0)
+    nearest = Reach(space, np.zeros(space.size), params.applied_ends)(finite, finite, ops)
+    return ops.where(known, nearest, action)
 
 
 def _following(state: Arrays) -> Arrays:

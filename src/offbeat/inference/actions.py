@@ -30,7 +30,7 @@ from offbeat.policy.history import HistoryPolicy
 from offbeat.policy.load import without_formulas
 from offbeat.policy.params import PolicyParams
 from offbeat.policy.policy import Policy, params_of
-from offbeat.spaces.kinds import column_choices, column_names
+from offbeat.spaces.kinds import Mixed, column_choices, column_names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +87,9 @@ def predict(policy: Policy, inputs: Sequence[Input], options: DataOptions) -> Pr
                 applied = params_of(policy).action.to_env(applied)
         past = "the table's own" if roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")
+        names = _stems(policy.action_names)
+        if not roles.actions and len(names) > 1:
+            notes[-1] += f" For the table's own, it needs all of {listing(map(repr, names))}."
         actions = _in_turn(
             params_of(policy), rows[whole], applied[whole], (starts | np.roll(~whole, 1))[whole]
         )
@@ -198,7 +201,7 @@ def _in_turn(
         actions[at] = actions_at(params, stacked)
         taken = np.where(np.isnan(applied[at]), actions[at], applied[at])
         taken, stacked, at = taken[goes_on[at]], stacked[goes_on[at]], at[goes_on[at]] + 1
-        stacked = history.next(stacked, params.action.nearest(taken), rows[at])
+        stacked = history.next(stacked, params.as_applied(taken), rows[at])
     return actions
 
 
@@ -208,7 +211,10 @@ def _columns(policy: Policy, rows: np.ndarray, actions: np.ndarray) -> list[pl.S
         ["action"] if size == 1 else [f"action_{n}" for n in range(size)]
     )
     columns = []
-    for name, values in zip(names, actions.astype(params.action.dtype).T, strict=True):
+    rest = actions.astype(params.action.dtype).T, column_choices(policy.action_space)
+    for name, values, choices in zip(names, *rest, strict=True):
+        if choices and not np.any(np.mod(choices, 1)) and isinstance(policy.action_space, Mixed):
+            values = values.astype(np.int64)
         labels = policy.labels.get(name)
         columns.append(
             pl.Series(name, labels).gather(values) if labels else pl.Series(name, values)

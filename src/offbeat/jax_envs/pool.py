@@ -30,7 +30,7 @@ class OpenEpisodes(NamedTuple):
 
 class PoolState(NamedTuple):
     episodes: OpenEpisodes
-    ended: Float[Array, "3"]  # the episodes, and the sums of their rewards and lengths
+    ended: Float[Array, "envs 3"]  # the episodes, and the sums of their rewards and lengths
     extremes: Float[Array, "2 stacked"]  # of the observations
     failed: Bool[Array, ""]
     fault: Float[Array, "reward_and_columns"]  # what the step that failed gave
@@ -67,7 +67,7 @@ class JaxEnvPool(eqx.Module):
         episodes = jax.vmap(self._begin)(jax.random.split(key, self.size))
         extremes = jnp.stack([episodes.row.min(axis=0), episodes.row.max(axis=0)])
         fault = jnp.zeros(1 + self._columns)
-        return PoolState(episodes, jnp.zeros(3), extremes, jnp.array(False), fault)
+        return PoolState(episodes, jnp.zeros((self.size, 3)), extremes, jnp.array(False), fault)
 
     def inputs(self, pool: PoolState) -> Float[Array, "envs inputs"]:
         packed = jax.vmap(self._standardize)(pool.episodes.row)
@@ -108,7 +108,7 @@ class JaxEnvPool(eqx.Module):
         )
         low = jnp.minimum(pool.extremes[0], after.row.min(axis=0))
         high = jnp.maximum(pool.extremes[1], after.row.max(axis=0))
-        totals = pool.ended + jnp.where(ended[:, None], totals, 0).sum(axis=0)
+        totals = pool.ended + jnp.where(ended[:, None], totals, 0)
         failure = faulty.any(), outcomes[jnp.argmax(faulty)]
         if self.size > 1:
             steps = jax.tree.map(lambda x: x[(index + first) % self.size], steps)

@@ -26,6 +26,8 @@ def guarded_step(
     if params.history:
         state = {**state, "history": _past_steps(ops, params, state, inputs)}
         inputs, last = {"observation": rows}, newest_action(params, state["history"])
+    if params.rate_limit:
+        last = ops.clip(last, *params.action.nearest(params.action.space.ends))
     outputs, after = step(ops, params, state, inputs)
     kept = {name: ops.where(readable, value, state[name]) for name, value in after.items()}
     return {"action": ops.where(readable, outputs["action"], last), "readable": readable}, kept

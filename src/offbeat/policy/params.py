@@ -62,6 +62,22 @@ class PolicyParams:
         return self.action.nearest(np.array(rest)).astype(float)
 
     @cached_property
+    def applied_ends(self) -> Real[np.ndarray, "2 action"]:
+        """An applied action is clipped to these, which a rate limit widens."""
+        limit = self.rate_limit
+        return limit.last_ends if limit else self.action.nearest(self.action.space.ends)
+
+    def as_applied(
+        self, action: Real[np.ndarray, "*batch size"]
+    ) -> Real[np.ndarray, "*batch size"]:
+        """What it takes the plant to have got, when told of this action."""
+        nearest = self.action.nearest(action)
+        if not self.rate_limit or isinstance(self.action.space, Discrete):
+            return nearest
+        discrete = list(map(bool, column_choices(self.action.space)))
+        return np.where(discrete, nearest, np.clip(action, *self.applied_ends))
+
+    @cached_property
     def input_names(self) -> tuple[str, ...] | None:
         """The columns that it is given: its observations, or those that they are computed from."""
         if not self.formulas:

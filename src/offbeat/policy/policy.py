@@ -96,7 +96,8 @@ class Policy:
         with np.errstate(all="ignore"):
             readable = inputs_are_readable(NUMPY, params, inputs)[0]
         if not readable:
-            return self._shaped(last_applied(self).astype(params.action.dtype)), UNREADABLE
+            held = params.action.nearest(last_applied(self))
+            return self._shaped(held.astype(params.action.dtype)), UNREADABLE
         unfamiliar = params.ood is not None and not self.is_familiar(observation)
         return self(observation), UNFAMILIAR if unfamiliar else FAMILIAR
 
@@ -106,7 +107,7 @@ class Policy:
         Before the first step, it says what the plant has had so far, as from another controller.
         """
         actions = finite_rows(self.action_space, self._names.action_codes(action), "action")
-        self._last = self._params.action.nearest(actions)
+        self._last = self._params.as_applied(actions)
 
     def reset(self) -> None:
         """Call it at the start of each episode. Most policies keep only their last action."""

@@ -44,15 +44,22 @@ class RateLimit:
         return limit
 
     def __call__(self, action: Any, last: Any, ops: Ops = NUMPY) -> Any:
-        """The allowed action that is nearest to `action`. It is the same in every runtime."""
-        last = ops.clip(last.astype(np.float32), *self.space.ends.astype(np.float32))
+        """The allowed action that is nearest to `action`. It is the same in every runtime.
+
+        From a last action that is too far outside the bounds, it is the nearer bound.
+        """
         if self._reach:
-            owners, edges, columns, lowest, highest = self._reach
-            index = ops.cast((last[..., owners] > edges).astype(np.float32) @ columns, np.int64)
-            action = ops.clip(action, ops.take(lowest, index), ops.take(highest, index))
+            action = self._reach(action, last, ops)
         if isinstance(self.space, Discrete):
             return action
-        return ops.clip(action, last - self._safe_moves, last + self._safe_moves)
+        last = ops.clip(last.astype(np.float32), *self.last_ends.astype(np.float32))
+        action = ops.clip(action, last - self._safe_moves, last + self._safe_moves)
+        return ops.clip(action, *self._bounds)
+
+    @cached_property
+    def last_ends(self) -> Float[np.ndarray, "2 action"]:
+        """The bounds, widened to all the last actions from which a move can reach them."""
+        return self._bounds + np.array([[-1], [1]]) * self._binding * self.moves
 
     def allows(self, moves: Real[np.ndarray, "*batch action"]) -> Bool[np.ndarray, "*batch action"]:
         """Logged actions have been rounded, so a hair more passes."""
@@ -64,39 +71,60 @@ class RateLimit:
 
     @cached_property
     def _spacing(self) -> Float[np.ndarray, "action"]:
-        """The largest gap between two float32 values within each action's bounds."""
-        return np.spacing(np.abs(self.space.ends).max(axis=0).astype(np.float32)).astype(float)
+        """The largest gap between two float32 values that a move can start or end at."""
+        return np.spacing(np.abs(self.last_ends).max(axis=0).astype(np.float32)).astype(float)
+
+    @cached_property
+    def _bounds(self) -> Real[np.ndarray, "2 action"]:
+        transform = action_transform(self.space)
+        return transform.nearest(self.space.ends).astype(transform.dtype)
+
+    @cached_property
+    def _binding(self) -> Bool[np.ndarray, "action"]:
+        """The continuous actions that it limits."""
+        discrete = np.array(list(map(bool, column_choices(self.space))))
+        return ~discrete & (self.moves < np.ptp(self.space.ends, axis=0))
 
     @cached_property
     def _safe_moves(self) -> Float[np.ndarray, "action"]:
         """So much less that no rounding can carry a move past its limit."""
-        ranges, moves = np.ptp(self.space.ends, axis=0), np.array(self.moves)
-        free = np.array(list(map(bool, column_choices(self.space)))) | (moves >= ranges)
-        moves = np.where(free, 2 * ranges + 2 * self._spacing, moves - self._spacing)
+        free = 2 * np.ptp(self.space.ends, axis=0) + 2 * self._spacing
+        moves = np.where(self._binding, self.moves - self._spacing, free)
         return np.nextafter(moves.astype(np.float32), np.float32(0))
 
     @cached_property
-    def _reach(self) -> tuple[np.ndarray, ...]:
-        """Tables of the lowest and highest choice that can follow each choice, if any is limited.
+    def _reach(self) -> "Reach | None":
+        pairs = zip(column_choices(self.space), self.moves, strict=True)
+        limited = any(own and own[-1] - own[0] > move for own, move in pairs)
+        return Reach(self.space, self.moves + self._slack) if limited else None
 
-        Counting the `edges` below the last action gives its place in them.
-        """
-        choices, transform = column_choices(self.space), action_transform(self.space)
-        if not any(
-            own and own[-1] - own[0] > m for own, m in zip(choices, self.moves, strict=True)
-        ):
-            return ()
-        owners, edges, ends = [], [], []
-        for column, (own, bounds) in enumerate(zip(choices, self.space.ends.T, strict=True)):
-            values, reach = np.array(own), self.moves[column] + self._slack[column]
-            first = np.searchsorted(values, values - reach)
-            last = np.searchsorted(values, values + reach, side="right") - 1
-            ends += [*zip(values[first], values[last], strict=True)] or [bounds]
-            edges += [-np.inf, *(values[1:] + values[:-1]) / 2]
+
+class Reach:
+    """Keeps each discrete action to the choices within `moves` of the last one's nearest.
+
+    It keeps each continuous action within its `ends`, which by default are its bounds.
+    """
+
+    def __init__(
+        self, space: Box | Discrete, moves: Float[np.ndarray, "action"], ends: Any = None
+    ) -> None:
+        transform, owners, edges, reached = action_transform(space), [], [], []
+        ends = transform.nearest(space.ends) if ends is None else ends
+        for column, own in enumerate(map(np.array, column_choices(space))):
+            first = np.searchsorted(own, own - moves[column])
+            last = np.searchsorted(own, own + moves[column], side="right") - 1
+            reached += [*zip(own[first], own[last], strict=True)] or [ends[:, column]]
+            edges += [-np.inf, *(own[1:] + own[:-1]) / 2]
             owners += [column] * (len(own) or 1)
-        # Each column's first edge is always passed, and counts as the start of its entries.
-        places = np.array(owners)
-        weights = np.where(np.isinf(edges), np.arange(len(places)), 1)
-        columns = weights[:, None] * (places[:, None] == np.arange(len(choices)))
-        tables = np.array(ends).T.astype(transform.dtype)
-        return places, np.array(edges, np.float32), columns.astype(np.float32), *tables
+        # Counting the edges below an action gives its place in the tables. Each column's first
+        # edge is always passed, and counts as the start of its entries.
+        self._owners, self._edges = np.array(owners), np.array(edges, np.float32)
+        weights = np.where(np.isinf(edges), np.arange(len(owners)), 1)
+        columns = weights[:, None] * (self._owners[:, None] == np.arange(space.size))
+        self._columns = columns.astype(np.float32)
+        self._tables = np.array(reached).T.astype(transform.dtype)
+
+    def __call__(self, action: Any, last: Any, ops: Ops) -> Any:
+        passed = last.astype(np.float32)[..., self._owners] > self._edges
+        index = ops.cast(passed.astype(np.float32) @ self._columns, np.int64)
+        return ops.clip(action, *(ops.take(table, index) for table in self._tables))

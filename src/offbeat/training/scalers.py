@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from offbeat.base.chunks import constant_columns
-from offbeat.base.errors import InputError
+from offbeat.base.errors import InputError, listing
 from offbeat.data.episodes import Episodes
 from offbeat.data.limits import check_width
 from offbeat.learner.algorithm import Algorithm, ValueAlgorithm
@@ -59,6 +59,12 @@ def with_rate_limit(scalers: Scalers, config: Config, problem: Problem) -> Scale
     space, logs = scalers.action.space, problem.logs
     names = problem.origin.action_names or column_names(space, "action")
     limit = RateLimit.of(space, config.run.max_move, names)
+    for name, move in zip(names, limit.moves, strict=True):
+        if move < len(labels := problem.origin.labels.get(name, ())) - 1:
+            raise InputError(
+                f"--max-move cannot limit {name}, whose labels ({listing(labels)}) have no order. "
+                f"Give {len(labels) - 1} to leave it free, or log it as numbers."
+            )
     if config.run.init_from and not scalers.history:
         raise InputError(
             "--max-move needs a policy that sees its last action, and that of --init-from has no "

@@ -78,6 +78,9 @@ def apply(raw: RawSteps, info: Mapping[str, Any], placeholders: Any = ()) -> Raw
     for name in "observations", "next_observations":
         fields[name] = _with_own_keys(getattr(raw, name), fields["observation_space"])
     fields["actions"] = _with_own_keys(raw.actions, fields["action_space"].structure)
+    if isinstance(raw.actions, tuple) and not fields["action_space"].structure:
+        # A plant model's environment has a part for each of a table's mixed actions.
+        fields["actions"] = np.column_stack(raw.actions)
     if (rows := raw.next_observation_rows) is not None and len(placeholders):
         real = np.setdiff1d(np.arange(len(rows)), placeholders, assume_unique=True)
         fields["next_observations"] = take_rows(fields["next_observations"], real)

@@ -121,8 +121,11 @@ class MinariWriter:
     episode. In one HDF5 file it could spoil them all.
     """
 
-    def __init__(self, path: Path, env: gym.Env, facts: Mapping[str, Any]) -> None:
-        """`facts` go into the dataset's metadata."""
+    def __init__(
+        self, path: Path, env: gym.Env, facts: Mapping[str, Any], like: Episodes | None = None
+    ) -> None:
+        """`facts` go into the dataset's metadata, and so do the names and spaces of `like`."""
+        self._described = like and _described(like, facts.get("env_id"))
         self._folder, self._spaces = path / "data", (env.observation_space, env.action_space)
         self._header = _header(path, "arrow", *self._spaces, 0, 0) | _env_spec(env) | dict(facts)
         self.episodes = self.steps = 0
@@ -153,7 +156,17 @@ class MinariWriter:
 
     def _write_header(self) -> None:
         self._header.update(total_episodes=self.episodes, total_steps=self.steps)
+        if self._described:
+            self._header[metadata.KEY] = json.dumps(self._described | {"steps": self.steps})
         write_text(self._folder / "metadata.json", json.dumps(self._header))
+
+
+def _described(like: Episodes, env_id: str | None) -> dict[str, Any]:
+    """The metadata of other episodes with the same columns."""
+    info = json.loads(metadata.dumps(like, unknown_last=[], episode_offsets=None))
+    info["origin"]["env_id"] = env_id
+    own = {"time_limit": None, "has_timeouts": True, "reward_formula": None}
+    return info | own | {"dtypes": {"rewards": "float64"}}
 
 
 def _header(

@@ -35,7 +35,8 @@ _FUNCTIONS: dict[str, tuple[Any, int]] = {
 }  # fmt: skip
 _SQL = {"power": "pow", "least": "min", "greatest": "max", "ln": "log"}
 _SQL |= {"lead": "next", "lag": "prev"}
-_SIGNS = {"^": "**", "=": "==", "<>": "!=", "−": "-", "×": "*"}
+_SIGNS = {"^": "**", "=": "==", "<>": "!=", "−": "-", "×": "*", "≤": "<=", "≥": ">=", "≠": "!="}
+_SIGNS |= {"=<": "<=", "=>": ">="}
 _CONSTANTS = {"pi": np.pi, "true": 1.0, "false": 0.0}
 _RESERVED = {*_FUNCTIONS, *_CONSTANTS, "and", "or", "not", "if", "else"}
 
@@ -96,7 +97,7 @@ class Expression:
             r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
             r"|\"(?P<quoted>[^\"]*)\"|`(?P<ticked>[^`]*)`|'(?P<text>[^']*)'"
             rf"|(?P<column>{bare})(?![\w(])|next[_.](?P<ahead>{bare})(?![\w(])"
-            r"|(?P<word>\w+)|(?P<sign>[=!<>]=|<>|\S)|\s+",
+            r"|(?P<word>\w+)|(?P<sign>[=!<>]=|=[<>]|<>|\S)|\s+",
             re.IGNORECASE,
         )
 

@@ -19,7 +19,7 @@ def as_controller(policy: Policy, logs: Trajectories) -> Controller:
         # The plant is taken to have stood still before a trajectory's first row. The present
         # controller starts so too, and neither suffers a bump that the other is spared.
         past = logs.table[window_rows(starts, logs.first, history.steps, np)]
-        applied = params.action.nearest(past[..., actions])
+        applied = params.as_applied(past[..., actions])
         stacked = np.concatenate([past[..., :size], applied], axis=-1).reshape(len(starts), -1)
         stacked = np.delete(stacked, size + np.arange(applied.shape[-1]), axis=1)
         last = None

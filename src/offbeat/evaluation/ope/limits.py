@@ -7,6 +7,7 @@ import numpy as np
 
 from offbeat.base.formatting import number
 from offbeat.base.shapes import Float
+from offbeat.dynamics.limits import FAR
 
 RARE = 0.01  # a limit that is broken in a smaller share of the steps counts as kept
 # The worst is one step's, and often a set point's doing, so this share more is no difference.
@@ -24,12 +25,15 @@ class Violations:
     @classmethod
     def of(
         cls,
-        excess: Float[np.ndarray, "steps members runs"],
-        weights: Float[np.ndarray, "steps members runs"],
+        excess: Float[np.ndarray, "members steps"],
+        alive: Float[np.ndarray, "members steps"],
+        weights: Float[np.ndarray, "steps"],
     ) -> Self:
+        likely = (alive > 0.5) & (weights > 0) & (excess > 0)
+        weights = alive * weights
         broken = weights * (excess > 0)
         mean = (broken * excess).sum() / (broken.sum() or 1)
-        largest = np.where(broken > 0.5, excess, 0).max(axis=(0, 2)).mean()
+        largest = np.where(likely, excess, 0).max(axis=1).mean()
         return cls(float(broken.sum() / weights.sum()), float(mean), float(largest))
 
     def exceed(self, other: "Violations") -> bool:
@@ -44,6 +48,8 @@ class Violations:
         if not self.share:
             return "in no step"
         share = f"{self.share:.1%}" if self.share >= 0.001 else "under 0.1%"
+        if self.largest_excess > FAR / 100:
+            return f"in {share} of the steps, counting those in which it has no value"
         return (
             f"in {share} of the steps, by {number(self.mean_excess)} on average and "
             f"{number(self.largest_excess)} at most"

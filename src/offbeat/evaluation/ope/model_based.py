@@ -17,7 +17,7 @@ from offbeat.dynamics.present import fit_present_controller, travel
 from offbeat.dynamics.responses import response_time, set_point_responses
 from offbeat.dynamics.simulation import ALL, HELD_OUT, Controller, Simulation
 from offbeat.evaluation.ope.closed_loop import as_controller
-from offbeat.evaluation.ope.limits import RARE, Violations, limit_entry
+from offbeat.evaluation.ope.limit_forecast import Replay, forecast_limits, logged_alive
 from offbeat.evaluation.ope.results import Verdict
 from offbeat.evaluation.ope.stress import beyond, find_runaway
 from offbeat.policy.policy import Policy
@@ -75,8 +75,8 @@ class ModelBasedEstimator:
         self._scenario = simulator.replay(starts, len(self._counted))
         present = fit_present_controller(simulator, self._scenario, logs.known, self._counted)
         self._controller, self._faithful = present.fits[0].controller, present.faithful
-        lasted = np.arange(len(self._counted))[:, None] < logs.last[starts] - starts
-        self._logged = self._outcome(simulator.as_logged(self._scenario), lasted[:, None])
+        lasted = logged_alive(simulator, self._scenario)
+        self._logged = self._outcome(simulator.as_logged(self._scenario), lasted)
         self._fits = [self._outcome(fit.replay) for fit in present.fits]
         no_worse = self._reward(self._fits[0]) >= self._reward(self._logged)
         self._present = self._fits[0] if present.faithful and no_worse else self._logged
@@ -95,7 +95,7 @@ class ModelBasedEstimator:
         runaway = find_runaway(simulator, controller, self._controller, self._scenario.starts)
         if outside or (runaway and verdict != "worse"):
             verdict, reason = "unclear", outside or str(runaway)
-        entries, worse, broken = self._violations(ours, limits)
+        entries, worse, broken = self._violations(ours, controller, limits)
         if worse and verdict == "better":
             verdict, reason = "unclear", worse[0]
         warnings = [warning for warning in (outside, runaway, *worse, *broken) if warning]
@@ -140,31 +140,24 @@ class ModelBasedEstimator:
         if gain[0] > margin:
             best = number(max(map(self._reward, [self._logged, *self._fits])))
             doubt = f"But it does not clearly beat another fit of the controller, at {best}."
+        elif gain[1] < -margin:
+            worst = number(min(map(self._reward, rivals)))
+            doubt = f"But it does not clearly lose to another fit of the controller, at {worst}."
         else:
             doubt = "That does not tell them apart beyond the model's own error."
         return "unclear", f"{reason} {doubt}"
 
     def _violations(
-        self, ours: _Outcome, limits: Sequence[SafetyLimit]
+        self, ours: _Outcome, policy: Controller, limits: Sequence[SafetyLimit]
     ) -> tuple[list[dict[str, Any]], list[str], list[str]]:
-        """The entries, and words for the limits that it breaks more, or else often."""
-        entries, worse, broken = [], [], []
         # Manual spells break limits that the present controller keeps.
-        present = self._fits[0] if self._faithful else self._logged
-        for limit in limits:
-            own, usual, logged = (
-                Violations.of(limit.in_run(one.run), one.alive * self._counted[:, None])
-                for one in (ours, present, self._logged)
-            )
-            entries.append(limit_entry(limit.text, own, usual))
-            said = f"The policy breaks the limit {limit.text!r:.100} {own}"
-            if own.exceed(usual):
-                worse.append(f"{said}, which is more than the present controller: {usual}.")
-            elif own.exceed(logged):
-                worse.append(f"{said}, which is more than the logs do: {logged}.")
-            elif own.share > RARE:
-                broken.append(f"{said}. The present controller does so {usual}.")
-        return entries, worse, broken
+        outcomes = ours, self._fits[0] if self._faithful else self._logged, self._logged
+        runs, alive = [one.run for one in outcomes], [one.alive for one in outcomes]
+        replay = Replay(self._scenario.starts, self._counted, runs, alive)
+        segments, present = self._model.diagnosis.segments, self._controller
+        return forecast_limits(
+            limits, replay, self._simulator, segments, policy, present if self._faithful else None
+        )
 
     def _reward(self, outcome: _Outcome) -> float:
         return float(self._per_step(outcome.rewards).mean())

@@ -77,9 +77,10 @@ class JaxLoop(ReplayLoop):
             self._warn_of_drift(np.asarray(self._envs.extremes, float))
 
     def with_metrics(self, metrics: dict[str, float]) -> dict[str, float]:
-        ended = np.asarray(self._envs.ended).tolist()
-        self._envs = self._envs._replace(ended=jax.device_put(np.zeros(3, np.float32)))
-        return {"updates": self._state.updates, **metrics, **episode_metrics(*ended)}
+        ended = np.asarray(self._envs.ended)
+        self._envs = self._envs._replace(ended=jax.numpy.array(np.zeros_like(ended)))
+        episodes = episode_metrics(*ended.sum(axis=0, dtype=float).tolist())
+        return {"updates": self._state.updates, **metrics, **episodes}
 
     def online_state(self) -> OnlineState:
         return self._stored({}, to_arrays(self._envs))
