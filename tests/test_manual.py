@@ -77,7 +77,7 @@ def test_the_heater_beats_its_pi_as_forecast(follow, tmp_path):
 
 @pytest.mark.usefixtures("optimised")
 def test_the_compiled_controller_keeps_its_limits(follow, tmp_path):
-    out, _ = follow("docs/tutorials/limits.md", {"train": ("--steps", 500, "--batch-size", 24)})
+    out, _ = follow("docs/tutorials/limits.md", {"train": ()})
     powers, statuses = np.array(re.findall(r"power (\d+), status (\d)", out), int).T
     moves = np.diff(powers, prepend=30)
     assert statuses.tolist() == [0, 0, 2, 0] and moves[2] == 0 and 10 < moves.max() <= 15

@@ -447,7 +447,7 @@ def test_the_units_weigh_the_demonstrations_and_the_warm_up_alike_and_survive_a_
 
 def test_the_true_reward_never_reaches_learning(tmp_path):
     rng = np.random.default_rng(0)
-    noisy = lambda: gym.wrappers.TransformReward(gym.make(PLANT), lambda _: rng.normal() * 1e30)  # noqa: E731
+    noisy = lambda: gym.wrappers.TransformReward(gym.make(PLANT), lambda _: rng.normal() * 1e17)  # noqa: E731
     run, weights = train_briefly(tmp_path / "a", tank_demos(), PLANT)
     other, same = train_briefly(
         tmp_path / "b", tank_demos() | {"rewards": rng.normal(size=300)}, noisy

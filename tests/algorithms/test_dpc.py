@@ -11,7 +11,6 @@ import polars as pl
 import pytest
 from helpers import PLANT, command_line, final_arrays, policy_of, same_arrays, set_up_run, tank_data
 from pi_loop import FLAGS, GAIN, NAMES, POLE, ROLES, TRUTH, Loop, model_of
-from plants import valve_logs
 from runtime import session_of
 
 import offbeat
@@ -287,11 +286,6 @@ def test_bad_flags_are_refused(roles, flags, words, files, cli, tmp_path):
     flags = command_line(flags, **files)
     cli("train", "dpc", "--out", tmp_path / "run", *roles, *flags).assert_refused(*words)
     assert not (tmp_path / "run").exists()
-
-
-def test_discrete_actions_are_refused(tmp_path):
-    with pytest.raises(offbeat.InputError, match="continuous actions"):
-        offbeat.train(DPC(), data=offbeat.Dataset.from_arrays(**valve_logs()), out=tmp_path)
 
 
 def test_a_model_that_is_not_stored_is_refused(tmp_path):

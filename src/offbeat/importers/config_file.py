@@ -1,6 +1,7 @@
 """Reading `--config`: offbeat's own file, CORL's or RLlib's."""
 
 import glob
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,9 @@ def with_paths_beside(file: Path, values: Mapping[str, Any]) -> dict[str, Any]:
             values[key] = _beside(file, value)
         elif value:
             values[key] = tuple(_beside(file, one) for one in value)
-    if isinstance(env := values.get("env"), str) and (file.parent / env / MODEL_FILE).is_file():
+    env = values.get("env")
+    # Unlike Path's, this test does not fail on a name that no file could have.
+    if isinstance(env, str) and os.path.isfile(file.parent / env / MODEL_FILE):  # noqa: PTH113
         values["env"] = _beside(file, env)
     return values
 

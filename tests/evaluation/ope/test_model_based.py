@@ -196,7 +196,8 @@ def test_naming_exogenous_columns_changes_the_model():
     ],
 )
 def test_no_trusted_gain_contradicts_the_model(gain, verdict, trusted):
-    forecast = dataclasses.replace(estimator(USUAL)._forecast(linear_policy()), verdict=verdict)
+    forecast = estimator(USUAL)._forecast(linear_policy(), [], [])
+    forecast = dataclasses.replace(forecast, verdict=verdict)
     fqe = offbeat.Estimate(0, (-1, 1), 0, (gain, gain + 1), 0.9, 9, 0, 0, 0, True, [])
     found = _with_forecast(fqe, forecast)
     assert (found.verdict, found.trusted) == (verdict, trusted)

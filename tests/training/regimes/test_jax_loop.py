@@ -85,7 +85,7 @@ def test_it_changes_nothing_where_calls_end_or_a_run_is_resumed(run, tmp_path):
 
 def test_seeds_under_vmap_meet_the_episodes_of_their_own_runs(run, tmp_path):
     offbeat.train_seeds(LEARNER, seeds=[0, 1], seeds_by="vmap", env=COUNTER, out=tmp_path, **USUAL)
-    zero, one = (replay_of(offbeat.load_run(tmp_path / f"seed-{seed}")) for seed in (0, 1))
+    zero, one = (replay_of(offbeat.Run(tmp_path / f"seed-{seed}")) for seed in (0, 1))
     for name in "observations", "actions", "rewards":
         np.testing.assert_allclose(zero[name], replay_of(run)[name], atol=0.02)
         assert np.abs(zero[name] - one[name]).max() > 1

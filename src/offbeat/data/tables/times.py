@@ -211,7 +211,8 @@ def _in_usual_spelling(text: pl.Series, order: DateOrder | None) -> Times | None
 
 def _likeliest(fields: pl.DataFrame, orders: Sequence[DateOrder]) -> DateOrder:
     """The order under which the log is the shortest: days apart, and not months."""
-    spans = [np.nanmax(s) - np.nanmin(s) for s in (_seconds(fields, o) for o in orders[:2])]
+    seconds = [_seconds(fields, order) for order in orders[:2]]
+    spans = [np.fmax.reduce(one) - np.fmin.reduce(one) for one in seconds]
     return orders[int(np.argmin(spans))]
 
 
