@@ -60,6 +60,7 @@ def limits(out):
             found.append(summary | true | figures | {"share": share})
         move = f"{max(one['move'] for one in found):.5f}"
         cells = *columns(found, "error", "forecast"), move, *columns(found, "broken", "share")
+        cells = [cell if "nan" not in cell else "" for cell in cells]
         rows.append([" ".join(map(str, flags)), *cells, verdicts(found)])
     header = "Error", "Forecast", "Largest move", "Broken, %", "Forecast, %", "Verdicts"
     print_table(["CSTR", *header], rows)

@@ -6,7 +6,7 @@ import jax
 import pytest
 from helpers import Result
 
-from offbeat.base.garbage import collect_less
+from offbeat.base.process import collect_less
 from offbeat.cli.main import main
 from offbeat.sweeps.executors.base import limits
 

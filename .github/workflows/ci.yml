@@ -23,3 +23,13 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: .ci/run
       - run: make test-slow wheel-check
+
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make lowest

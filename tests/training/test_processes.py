@@ -6,9 +6,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, spawn, tank_file
+from helpers import PLANT, SMALL_FLAGS, final_arrays, finish, same_arrays, spawn, tank_file
 from sweep_helpers import wait_until
 
+import offbeat
 from offbeat import Run
 from offbeat.base import signals
 
@@ -58,14 +59,18 @@ def test_a_second_run_reuses_the_compiled_program_and_a_damaged_one_heals(tmp_pa
         arguments = "train", "bc", "--data", data, "--out", tmp_path / out, "--steps", 5, *flags
         result = finish(spawn(*arguments, OFFBEAT_CACHE_DIR=str(cache), JAX_LOG_COMPILES="1"))
         assert result.status == 0 and "Error reading" not in result.err
-        return "cache hit for 'jit__block'" in result.err
+        return "sample_and_update" not in result.err and "_block" not in result.err
 
     assert not hits("first")
     assert hits("second", "--seed", 5, "--steps", 9)
-    for entry in cache.glob("jax/jit__block*"):
+    assert not hits("other", "--actor-lr", 0.1)
+    for entry in (entries := [*cache.glob("programs/*")]):
         entry.write_bytes(entry.read_bytes()[:100])
-    assert not hits("third")
-    assert not any(entry.stat().st_size == 100 for entry in cache.glob("jax/*"))
+    assert not hits("third") and hits("fourth")
+    assert sum(entry.stat().st_size > 100 for entry in entries) == 2
+    offbeat.train(offbeat.BC(), data=data, steps=5, out=tmp_path / "traced")
+    first, *others = (final_arrays(tmp_path / one) for one in ("first", "fourth", "traced"))
+    assert all(same_arrays(first, other) for other in others)
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):

@@ -1,7 +1,6 @@
 """Differentiable predictive control (Drgoňa, Tuor and Vrabie, 2020; arXiv 2004.11184)."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -148,7 +147,8 @@ class DPC(ActorAlgorithm):
         def controller(actor: ResidualMLP) -> Callable[[Array], Array]:
             law = control_law(actor, networks["basis"], jnp)
             law = law.after(plant.to_policy, plant.policy_offset)
-            return functools.partial(law.scaled((high - low) / 2, bias=(high + low) / 2), ops=JAX)
+            law = law.scaled((high - low) / 2, bias=(high + low) / 2)
+            return lambda windows: law(windows, JAX)
 
         batch = batch.prepared(controller(networks["actor"]), cooling)
 

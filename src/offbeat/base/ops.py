@@ -117,6 +117,11 @@ class NumpyOps(Ops):
 NUMPY = NumpyOps()
 
 
+def sigmoid(x: Any) -> Any:
+    """SciPy's takes a tenth of a second to import."""
+    return np.exp(-np.logaddexp(0, -x))
+
+
 def _aligned(row: Any, like: Any) -> Any:
     """With the axes of `like`, since JAX can be told to refuse implicit broadcasting."""
     return row.reshape(row.shape[:-1] + (1,) * (len(like.shape) - row.ndim) + row.shape[-1:])

@@ -1,5 +1,7 @@
 """Reading the YAML that people write: configs and sweep files."""
 
+import copy
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read it: {error.strerror}. Check the path.") from None
     if len(content) > _LARGEST_FILE:
         raise InputError("it is over 1 MB, too large for a config. Check the path.")
+    return copy.deepcopy(_parsed(content))
+
+
+@functools.lru_cache(maxsize=4)  # a run reads its own config many times
+def _parsed(content: bytes) -> dict[str, Any]:
     try:
         text = content.decode(detect_encoding(content))
         # Text pasted from a web page has no-break spaces, which YAML takes for letters.

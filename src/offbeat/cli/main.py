@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from offbeat.base.errors import DivergedError, InputError, RunsFailedError, naming_flags, suggest
-from offbeat.base.garbage import collect_less
+from offbeat.base.process import own_process
 from offbeat.base.version import __version__
 from offbeat.cli.output import say, showing_warnings
 
@@ -32,7 +32,8 @@ FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 1, 2, 3, 130
 
 @naming_flags()
 def main(arguments: Sequence[str] | None = None) -> int:
-    collect_less()
+    if arguments is None:
+        own_process()
     # A column's name may have letters that the terminal lacks.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):

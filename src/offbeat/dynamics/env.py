@@ -106,11 +106,12 @@ class ModelEnv(gym.Env):
         from offbeat.dynamics.jax_env import JaxModelEnv, Log
 
         logs, ensemble, half = self._logs, self._model.ensemble, int(self._held_out)
-        formula, rewards = RewardFormula.of(logs), [0.0]
+        formula, rewards = RewardFormula.of(logs), np.zeros(1)
         if logs.data.rewards is not None:
             rewards = logs.rewards if formula else logs.rewards[logs.known | logs.terminated]
+        log: Any = logs.table, ensemble.scaler(logs.table), logs.first, logs.last, logs.known
         arrays = {
-            "log": Log(logs.table, ensemble.scaler(logs.table), logs.first, logs.last, logs.known),
+            "log": Log(*log),
             "starts": self._starts,
             "dynamics": ensemble.dynamics.members(HELD_OUT if half else TRAINING),
             "reward": ensemble.reward and ensemble.reward.members(half),
@@ -121,7 +122,7 @@ class ModelEnv(gym.Env):
             "known": self._known,
             "farthest": self._farthest,
             "too_far_apart": _DISAGREEING * self._usual_disagreement * ensemble.noise,
-            "reward_range": np.array([np.min(rewards), np.max(rewards)]),
+            "reward_range": np.array([rewards.min(), rewards.max()]),
             "worst": np.float32(self._worst),
             "steps_to_pay": np.array([self._steps_to_pay(t + 1) for t in range(self._length)]),
         }

@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from offbeat.dynamics.regression import least_squares, robust_least_squares, spread
-from offbeat.learner.cache import enable_compilation_cache, healing_cache
+from offbeat.learner.cache import compiling
 from offbeat.nn.ops import JAX
 from offbeat.policy.residual import ResidualMLP
 
@@ -79,8 +79,7 @@ def fit_ensemble(
         drawn = np.array([rng.choice(len(own), _DRAWN, p=own / own.sum()) for own in counts])
         data = inputs.astype("f"), targets.astype("f"), drawn.astype("i")
         start = linear.astype("f"), bias.astype("f"), noise.astype("f")
-        enable_compilation_cache()
-        with healing_cache():
+        with compiling():
             network = jax.device_get(_train(network, *data, *start, np.int32(steps), loss))
     for member, rows in enumerate(unseen if loss == "squared" else ()):
         if rows.any():

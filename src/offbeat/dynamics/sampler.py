@@ -137,4 +137,5 @@ def _recombined(batch: Rollouts, chosen: Bool[Array, "members runs"]) -> Rollout
         return jnp.where(jnp.broadcast_to(taken, x.shape), jnp.roll(x, 1, axis=-3), x)
 
     names = "rows", "plant_windows", "policy_windows"
-    return dataclasses.replace(batch, **{name: swapped(getattr(batch, name)) for name in names})
+    changes: dict[str, Any] = {name: swapped(getattr(batch, name)) for name in names}
+    return dataclasses.replace(batch, **changes)

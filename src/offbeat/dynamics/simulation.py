@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
+from offbeat.base.ops import sigmoid
 from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.ensemble import MEMBERS, Ensemble, on_circles, reward_errors, reward_inputs
 from offbeat.dynamics.formula import RewardFormula
@@ -170,7 +170,7 @@ class ModelSimulator:
 
     def termination(self, run: Simulation) -> Float[np.ndarray, "steps members runs"]:
         """The probability that each step ends the episode, if the model has learned one."""
-        return expit(self._learned(run, "termination"))
+        return sigmoid(self._learned(run, "termination"))
 
     @cached_property
     def _formula(self) -> RewardFormula | None:

@@ -5,8 +5,8 @@ small change does nothing, which is hysteresis.
 """
 
 import numpy as np
-from scipy.special import expit
 
+from offbeat.base.ops import sigmoid
 from offbeat.base.shapes import Float
 from offbeat.dynamics.regression import spread
 
@@ -36,7 +36,7 @@ def fit_switching(
     table = np.c_[(inputs - center) / scale, np.ones(len(inputs))]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        below, up_to = expit(lower - table @ weights), expit(upper - table @ weights)
+        below, up_to = sigmoid(lower - table @ weights), sigmoid(upper - table @ weights)
         chance = up_to - below + _MANUAL
         slope = (up_to * (1 - up_to) - below * (1 - below)) / chance
         penalty = _RIDGE / 2 * np.square(weights).sum()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from offbeat.base.errors import listing
+from offbeat.base.ops import sigmoid
 from offbeat.base.shapes import Float, Int
 from offbeat.dynamics.ensemble import Ensemble, reward_errors, reward_inputs
 from offbeat.dynamics.excitation import FEWEST_TRANSITIONS, Excitation
@@ -160,7 +160,7 @@ def outcome_problems(ensemble: Ensemble, logs: Trajectories, segments: Segments)
             )
     if ensemble.termination and len(rows):
         share = explained(
-            expit(ensemble.termination.members(0)(inputs)), logs.terminated[rows].astype(float)
+            sigmoid(ensemble.termination.members(0)(inputs)), logs.terminated[rows].astype(float)
         )
         if share < _GOOD_TERMINATION:
             problems.append(

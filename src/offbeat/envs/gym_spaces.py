@@ -62,6 +62,8 @@ def width_of(space: gym.Space) -> int:
 
 def value_of(space: gym.Space, row: Real[np.ndarray, "columns"]) -> Any:
     """A copy of a flat row, in the structure, shapes and types that the space declares."""
+    if type(space) is gym.spaces.Box and row.dtype == space.dtype:  # the usual case, quickly
+        return row.reshape(space.shape).copy()
     if parts := parts_of(space):
         pieces = np.split(row, np.cumsum([width_of(part) for _, part in parts])[:-1])
         values = {key: value_of(part, x) for (key, part), x in zip(parts, pieces, strict=True)}

@@ -119,7 +119,7 @@ class EnvPool:
     def _step(self, index: int, episode: OpenEpisode, action: np.ndarray) -> StepResult:
         result = self._simulators[index].step(action)
         if episode.length < LONGEST_EPISODE:  # an endless episode must not fill the memory
-            episode.actions.append(np.ravel(action))  # older checkpoints have other shapes
+            episode.actions.append(action.ravel())  # older checkpoints have other shapes
             episode.checksums.append(zlib.crc32(result.observation.data))
         episode.observation = result.observation
         episode.length += 1

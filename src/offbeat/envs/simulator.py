@@ -54,6 +54,7 @@ class Simulator:
 
     def __init__(self, env: gym.Env) -> None:
         self.env, self.info = env, EnvInfo.of(env)
+        self._action_space = env.action_space  # which each wrapper would ask the next for
         self.observation: Any = None  # the latest, as the environment gave it
         self.steps, self.ended = 0, False  # of the latest `play`
         choices = column_choices(self.info.observation_space)
@@ -67,10 +68,10 @@ class Simulator:
             raise _failure(error) from error
 
     def step(self, action: Real[np.ndarray, "*action"]) -> StepResult:
-        action = value_of(self.env.action_space, np.ravel(action))
+        action = value_of(self._action_space, np.asarray(action).ravel())
         try:
             self.observation, reward, terminated, truncated, _ = self.env.step(action)
-            reward = float(np.asarray(reward).item())
+            reward = float(reward if isinstance(reward, float) else np.asarray(reward).item())
             if not abs(reward) < LARGEST:
                 raise InputError(unusable(reward, np.zeros(0), self.info.observation_space))
             return StepResult(self._row(), reward, bool(terminated), bool(truncated))
@@ -108,7 +109,7 @@ class Simulator:
         row = as_floats(space.flatten(self.observation, "the observation")).copy()
         if row.ndim != 1:
             raise InputError(f"the observation has more axes than its space, {space}")
-        if not np.abs(row).max() < LARGEST:
+        if b"\0" in (np.abs(row) < LARGEST).tobytes():  # the quickest test of one row
             raise InputError(unusable(0.0, row, space))
         for column, values in self._choices.items():
             if row[column] % 1 or not values[0] <= row[column] <= values[-1]:

@@ -87,9 +87,8 @@ def predict(policy: Policy, inputs: Sequence[Input], options: DataOptions) -> Pr
                 applied = params_of(policy).action.to_env(applied)
         past = "the table's own" if roles.actions else "the policy's own"
         notes.append(f"The history that the policy sees holds {past} earlier actions.")
-        names = _stems(policy.action_names)
-        if not roles.actions and len(names) > 1:
-            notes[-1] += f" For the table's own, it needs all of {listing(map(repr, names))}."
+        if not roles.actions and len(needed := _stems(policy.action_names)) > 1:
+            notes[-1] += f" For the table's own, it needs all of {listing(map(repr, needed))}."
         actions = _in_turn(
             params_of(policy), rows[whole], applied[whole], (starts | np.roll(~whole, 1))[whole]
         )

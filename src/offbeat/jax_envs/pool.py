@@ -61,7 +61,7 @@ class JaxEnvPool(eqx.Module):
         )
         spaces = tuple(column_choices(seen.space)), scalers.action.space
         rest = scalers.history, scalers.rate_limit, time_limit, size
-        return cls(env, *jax.device_put((*numbers, np.bool_(raw))), *spaces, *rest)  # type: ignore[arg-type, call-arg]
+        return cls(env, *jax.device_put((*numbers, np.bool_(raw))), *spaces, *rest)  # type: ignore[call-arg]
 
     def reset(self, key: PRNGKeyArray) -> PoolState:
         episodes = jax.vmap(self._begin)(jax.random.split(key, self.size))
@@ -92,7 +92,7 @@ class JaxEnvPool(eqx.Module):
 
         If one fails, none has stepped, and the one that failed begins a new episode.
         """
-        now, index = pool.episodes, np.arange(self.size)
+        now, index = pool.episodes, jnp.arange(self.size)
         keys = jax.random.split(key, (2, self.size))
         after, steps, outcomes = jax.vmap(self._step)(now, actions, keys[0])
         stepping = (index >= first) & (index < first + count)

@@ -1,4 +1,4 @@
-"""Keeping compiled programs between runs."""
+"""How JAX compiles for offbeat: with its cache, and with products in full float32."""
 
 import os
 import re
@@ -9,29 +9,52 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
+
+from offbeat.base.process import cache_folder
+from offbeat.nn.discrete import on_cpu
+
+_SHORTEST_CACHED = "jax_persistent_cache_min_compile_time_secs"
 
 
 def _folder() -> Any:
     return jax.config.values["jax_compilation_cache_dir"]
 
 
-def enable_compilation_cache() -> None:
-    """Turn on JAX's cache, unless the user has chosen a folder for it already.
+@contextmanager
+def compiling() -> Iterator[None]:
+    """For the code that traces and compiles.
 
-    A cached program is code that will run, so the folder is the user's own, and private.
+    A GPU would otherwise round a product's factors to 10 bits, and a policy would act otherwise
+    in training than once it is deployed. A CPU never does.
     """
-    if _folder() is not None:
-        return
-    folder = Path(os.environ.get("OFFBEAT_CACHE_DIR") or platformdirs.user_cache_dir("offbeat"))
-    with suppress(OSError):  # without a cache, runs only start more slowly
-        (folder / "jax").mkdir(mode=0o700, parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(folder / "jax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    _enable_cache()
+    chosen = jax.config.values["jax_default_matmul_precision"]
+    with (
+        _healing_cache(),
+        jax.default_matmul_precision(chosen or (None if on_cpu() else "highest")),
+    ):
+        yield
+
+
+def _enable_cache() -> None:
+    """Turn on JAX's cache, unless the user has chosen a folder for it already."""
+    if _folder() is None and os.path.isdir(folder := cache_folder("jax")):  # noqa: PTH112
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update(_SHORTEST_CACHED, 0.0)
 
 
 @contextmanager
-def healing_cache() -> Iterator[None]:
+def not_caching() -> Iterator[None]:
+    usual = jax.config.values[_SHORTEST_CACHED]
+    jax.config.update(_SHORTEST_CACHED, float("inf"))
+    try:
+        yield
+    finally:
+        jax.config.update(_SHORTEST_CACHED, usual)
+
+
+@contextmanager
+def _healing_cache() -> Iterator[None]:
     """Drop entries that JAX cannot read.
 
     JAX writes entries in place and never replaces one, so a process killed in mid-write would
@@ -39,6 +62,7 @@ def healing_cache() -> Iterator[None]:
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Error reading persistent compilation cache")
+        warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
         yield
     for warning in caught:
         found = re.match(r"Error reading persistent .* entry for '(\w+)'", str(warning.message))

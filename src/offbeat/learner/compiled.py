@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -15,12 +16,12 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from offbeat.learner.algorithm import Algorithm, Spec
 from offbeat.learner.device import check_precision
 from offbeat.learner.metrics import TD_ERRORS, Metrics, Totals
+from offbeat.learner.programs import Program, traced_once
 from offbeat.learner.state import State
 from offbeat.replay.buffer import Buffer
 
 # Long enough to hide the cost of a call, and short enough to answer Ctrl-C promptly.
 BLOCK_SECONDS = 0.25
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 class BlockLength:
@@ -64,16 +65,20 @@ def init_carry(
 ) -> Carry:
     """`others` are the buffers of any further blocks, whose updates have metrics of their own."""
     check_precision()  # for FQE, which sets up no run
-    state = _init(algorithm, spec.sizes(), np.uint32(seed))
+    init = _INIT.lower(algorithm, spec.sizes(), np.uint32(seed))
     first_online = jax.device_put(np.int32(spec.offline_steps)) if spec.env_steps else None
-    steps = jax.device_put(np.int32(spec.steps))
-    state = dataclasses.replace(state, steps=steps, first_online=first_online)
+    counts = {"steps": jax.device_put(np.int32(spec.steps)), "first_online": first_online}
     priorities = buffer.init_priorities() if algorithm._sampling.prioritized else None
-    update = functools.partial(sample_and_update, algorithm)
-    metrics: dict[str, object] = {}
-    for one in buffer, *others:
-        metrics |= jax.eval_shape(update, state, priorities, one, np.uint32(seed))[2]
-    return Carry(state, priorities, Totals.empty(metrics))
+    with ThreadPoolExecutor(1) as pool:  # the compiler works while the update is traced
+        compiled = pool.submit(init.compile)
+        zeros = jax.tree.map(
+            lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), init.outputs
+        )
+        state, names = dataclasses.replace(zeros, **counts), dict[str, object]()
+        for one in buffer, *others:
+            names |= _metric_names(algorithm, state, priorities, one, np.uint32(seed))
+        state = dataclasses.replace(compiled.result()(np.uint32(seed)), **counts)
+    return Carry(state, priorities, Totals.empty(names))
 
 
 def compile_block(algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int) -> Block:
@@ -81,17 +86,21 @@ def compile_block(algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: int)
 
     It stops early at the first loss that is not finite.
     """
-    program = _block.lower(algorithm, carry, buffer, np.uint32(seed), np.int32(0)).compile()
+    program = _BLOCK.lower(algorithm, carry, buffer, np.uint32(seed), np.int32(0)).compile()
     return lambda carry, buffer, stop: program(carry, buffer, np.uint32(seed), np.int32(stop))
 
 
-# It runs once, so it is not worth optimising.
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=_UNOPTIMISED)
+def _metric_names(algorithm: Algorithm, *given: Any) -> dict[str, None]:
+    update = functools.partial(sample_and_update, algorithm)
+    return traced_once(
+        "metrics", algorithm, given, lambda: dict.fromkeys(jax.eval_shape(update, *given)[2])
+    )
+
+
 def _init(algorithm: Algorithm, spec: Spec, seed: Int[Array, ""]) -> State:
     return algorithm.init(_keys(seed)[0], spec)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _block(
     algorithm: Algorithm, carry: Carry, buffer: Buffer, seed: Int[Array, ""], stop: Int[Array, ""]
 ) -> Carry:
@@ -106,6 +115,11 @@ def _block(
 
     # A while loop, not a scan: its length is an argument, so one program serves every block.
     return jax.lax.while_loop(unfinished, step, carry)
+
+
+# It runs once, so it is not worth optimising.
+_INIT = Program(_init, statics=2, xla_backend_optimization_level=0)
+_BLOCK = Program(_block, statics=1, donates=1)
 
 
 # Jitted so that finding the metrics' names and compiling the block share one trace.

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Int
 from offbeat.jax_envs.pool import JaxEnvPool, PoolState
 from offbeat.learner.algorithm import Algorithm
 from offbeat.learner.compiled import Carry, acting_key, sample_and_update
+from offbeat.learner.programs import Program
 from offbeat.replay.buffer import TransitionBuffer
 from offbeat.replay.mixed import ONLINE, MixedBuffer
 from offbeat.replay.online import ReplayBuffer
@@ -53,14 +54,16 @@ def compile_rounds(
     algorithm: Algorithm, online: OnlineCarry, inputs: OnlineInputs, plan: Plan
 ) -> Rounds:
     """The program consumes its carry."""
-    return _alone.lower(algorithm, online, inputs, plan).compile()
+    return _ROUNDS.lower(algorithm, online, inputs, plan).compile()
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _alone(
+def _rounds(
     algorithm: Algorithm, online: OnlineCarry, inputs: OnlineInputs, plan: Plan
 ) -> OnlineCarry:
     return run_rounds(algorithm, online, inputs, plan, lambda function: function)
+
+
+_ROUNDS = Program(_rounds, statics=1, donates=1)
 
 
 def run_rounds(

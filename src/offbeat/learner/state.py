@@ -3,16 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Int, Scalar
 
-_ADAM = optax.scale_by_adam()  # the same constants as PyTorch's
+from offbeat.learner.adam import adam_step, init_adam
+
+if TYPE_CHECKING:  # it is slow to import, and most runs do without it
+    import optax
 
 
 class State(eqx.Module):
@@ -20,7 +22,7 @@ class State(eqx.Module):
 
     networks: dict[str, Any]
     targets: dict[str, Any]
-    optimizers: dict[str, optax.OptState]
+    optimizers: dict[str, Any]
     step: Int[Array, ""]  # updates done so far
     steps: Int[Array, ""]  # updates planned; an array, so that runs of any length share one program
     first_online: Int[Array, ""] | None = None  # the first update with a simulator's steps, if any
@@ -31,14 +33,17 @@ class State(eqx.Module):
         networks: dict[str, Any],
         steps: int,
         targets: Sequence[str] = (),
-        optimizers: Mapping[str, optax.GradientTransformation] | None = None,
+        optimizers: Mapping[str, "optax.GradientTransformation"] | None = None,
     ) -> "State":
         """`targets` names the networks that get a target network. `optimizers` replace Adam."""
         own = optimizers or {}
         return cls(
             networks=networks,
             targets={name: jax.tree.map(jnp.copy, networks[name]) for name in targets},
-            optimizers={name: own.get(name, _ADAM).init(net) for name, net in networks.items()},
+            optimizers={
+                name: own[name].init(net) if name in own else init_adam(net)
+                for name, net in networks.items()
+            },
             step=jnp.zeros((), jnp.int32),
             steps=jnp.asarray(steps, jnp.int32),
         )
@@ -48,16 +53,17 @@ class State(eqx.Module):
     ) -> "State":
         """One Adam step on a network, after clipping its gradient's norm to `clip`."""
         if clip is not None:
+            import optax
+
             gradient, _ = optax.clip_by_global_norm(clip).update(gradient, optax.EmptyState())
-        direction, optimizer = _ADAM.update(gradient, self.optimizers[name])
-        network = jax.tree.map(lambda w, d: w - rate * d, self.networks[name], direction)
-        return self._moved(name, network, optimizer)
+        moved = adam_step(self.networks[name], gradient, self.optimizers[name], rate)
+        return self._moved(name, *moved)
 
     def optimize(
         self,
         name: str,
         gradient: Any,
-        optimizer: optax.GradientTransformation,
+        optimizer: "optax.GradientTransformation",
         scale: float | Scalar = 1.0,
         slot: str | None = None,
     ) -> "State":
@@ -67,12 +73,10 @@ class State(eqx.Module):
         """
         network = self.networks[name]
         change, memory = optimizer.update(gradient, self.optimizers[slot or name], network)
-        network = optax.apply_updates(network, jax.tree.map(lambda x: scale * x, change))
+        network = jax.tree.map(lambda weight, step: weight + scale * step, network, change)
         return self._moved(name, network, memory, slot)
 
-    def _moved(
-        self, name: str, network: Any, optimizer: optax.OptState, slot: str | None = None
-    ) -> "State":
+    def _moved(self, name: str, network: Any, optimizer: Any, slot: str | None = None) -> "State":
         return dataclasses.replace(
             self,
             networks={**self.networks, name: network},
@@ -81,7 +85,8 @@ class State(eqx.Module):
 
     def follow(self, name: str, rate: float | Scalar) -> "State":
         """Polyak averaging: move a target network toward its network by the fraction `rate`."""
-        moved = optax.incremental_update(self.networks[name], self.targets[name], rate)
+        pairs = self.networks[name], self.targets[name]
+        moved = jax.tree.map(lambda new, old: rate * new + (1 - rate) * old, *pairs)
         return dataclasses.replace(self, targets={**self.targets, name: moved})
 
     def advance(self) -> "State":

@@ -24,7 +24,7 @@ from jaxtyping import Array, Bool, Int
 
 from offbeat.learner.algorithm import Algorithm
 from offbeat.learner.base import Learner
-from offbeat.learner.cache import healing_cache
+from offbeat.learner.cache import compiling
 from offbeat.learner.compiled import Block, BlockLength, Carry, learn, sample
 from offbeat.learner.rounds import OnlineCarry, OnlineInputs, Plan, Rounds, run_rounds
 from offbeat.replay.buffer import Buffer
@@ -143,7 +143,7 @@ class VmapLearner(Learner):
         def rounds(online: OnlineCarry, inputs: OnlineInputs, plan: Plan) -> OnlineCarry:
             return self._serve(_Rounds(algorithm, online, inputs, plan, seed)).online
 
-        seed, idle = int(inputs.seed), plan._replace(rounds=np.zeros_like(plan.rounds))
+        seed, idle = int(inputs.seed), plan._replace(rounds=0 * plan.rounds)
         self._to_compile[threading.get_ident()].append(
             _Rounds(algorithm, online, inputs, idle, seed)
         )
@@ -180,7 +180,7 @@ class VmapLearner(Learner):
     def _advance(self, group: list[_Request]) -> None:
         started = time.perf_counter()
         try:
-            with healing_cache():
+            with compiling():
                 steps = group[0].advance(group)
         except Exception as error:  # out of memory, say: it is every member's failure
             for one in group:

@@ -171,7 +171,7 @@ def mixed_action(outputs: Any, heads: Heads, bounded: Callable[[Any], Any], ops:
 
 
 def _std(log_std: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    return np.exp(np.clip(log_std, *LOG_STD_RANGE))
+    return np.exp(NUMPY.clip(log_std, *LOG_STD_RANGE))
 
 
 def multiply_gaussians(ops: Ops, primitives: Any, gate: Any, softmax: bool) -> tuple[Any, Any]:

@@ -90,6 +90,7 @@ class ActionSpec:
         return np.hstack(parts)
 
     def clip(self, actions: Real[np.ndarray, "rows action"]) -> Real[np.ndarray, "rows action"]:
-        clipped = actions.copy()
-        clipped[:, : self.continuous] = np.clip(actions[:, : self.continuous], -1, 1)
+        clipped = np.minimum(np.maximum(actions, -1), 1)
+        if self.heads:
+            clipped[:, self.continuous :] = actions[:, self.continuous :]
         return clipped

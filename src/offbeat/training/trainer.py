@@ -10,7 +10,7 @@ import numpy as np
 from offbeat.base import store
 from offbeat.base.errors import Interrupted
 from offbeat.envs.simulator import EnvironmentFailure
-from offbeat.learner.cache import enable_compilation_cache, healing_cache
+from offbeat.learner.cache import compiling
 from offbeat.learner.compiled import init_carry
 from offbeat.learner.device import choose
 from offbeat.learner.state import to_arrays, with_arrays
@@ -34,8 +34,7 @@ class Trainer:
         self._ood: tuple[list[np.ndarray], OODDetector | None] = [], None
 
         started = time.perf_counter()
-        enable_compilation_cache()
-        with healing_cache():
+        with compiling():
             first, *others = self.loop.buffers()
             carry = init_carry(job.algorithm, job.spec, first, state.seed, others)
             if checkpoint:

@@ -21,7 +21,7 @@ from offbeat.base.progress import ProgressBar
 from offbeat.base.signals import stop_requests
 from offbeat.data.episodes import Episodes
 from offbeat.learner.algorithm import Spec
-from offbeat.learner.cache import enable_compilation_cache, healing_cache
+from offbeat.learner.cache import compiling
 from offbeat.learner.compiled import BlockLength, compile_block, init_carry
 from offbeat.replay.bootstrap import BootstrapBuffer
 from offbeat.replay.from_episodes import offline_buffer, value_range
@@ -62,7 +62,6 @@ class FQEFitter:
             action_transform(data.action_space),
             self._reward_units(),
         )
-        enable_compilation_cache()
         self.buffer = offline_buffer(data, self.scalers, data.usable(), self.discount)
         # Poisson counts stand in for drawing as many episodes with replacement.
         groups = min(data.num_episodes, _MOST_GROUPS)
@@ -154,7 +153,7 @@ class FQEFitter:
         )
         heads = self.scalers.action.spec.heads if size else None
         spec = Spec(self.scalers.observation.size, size, self.steps, heads=heads)
-        with healing_cache():
+        with compiling():
             carry = init_carry(self.algorithm, spec, buffer, self.seed)
             block = compile_block(self.algorithm, carry, buffer, self.seed)
         noted, length, step = [], BlockLength(), 0
@@ -185,10 +184,11 @@ class FQEFitter:
         actions: Float[np.ndarray, "states action"],
     ) -> Float[np.ndarray, "states resamplings"]:
         inputs = self.scalers.observation
-        parts = [
-            _apply(q, inputs(states[rows]), actions[rows].astype(np.float32))
-            for rows in chunks(len(states), inputs.size)
-        ]
+        with compiling():
+            parts = [
+                _apply(q, inputs(states[rows]), actions[rows].astype(np.float32))
+                for rows in chunks(len(states), inputs.size)
+            ]
         return np.concatenate(parts, dtype=float)
 
 

@@ -97,7 +97,8 @@ def _replay(
         found = simulator.run(controller, scenario)
         return found, simulator.survival(found)
 
-    return Replay(starts, counted, *zip(run(policy), run(present), logged_run, strict=True))
+    runs = [run(policy), run(present), logged_run]
+    return Replay(starts, counted, [one for one, _ in runs], [alive for _, alive in runs])
 
 
 def _violations(

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from offbeat.base.errors import naming_flags
-from offbeat.base.garbage import collect_less
+from offbeat.base.process import own_process
 from offbeat.base.signals import stop_requests
 
 GRACE_SECONDS = 20  # in which to write a checkpoint
@@ -21,7 +21,7 @@ GRACE_SECONDS = 20  # in which to write a checkpoint
 
 @naming_flags()  # the driver shows its own caller the right names
 def main() -> None:
-    collect_less()
+    own_process()
     if sys.argv[1:] and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, map(int, sys.argv[1:]))  # before any library starts its threads
     # An environment may print or read, and must not do so in the driver's pipes.

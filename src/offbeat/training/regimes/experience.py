@@ -1,7 +1,6 @@
 """An environment's steps on their way to the replay buffer, and into and out of checkpoints."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from offbeat.base.store import nest, under
+from offbeat.learner.programs import Program
 from offbeat.replay.online import ReplayBuffer
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.transition import Transition
@@ -18,16 +18,19 @@ from offbeat.spaces.transforms import Scalers
 from offbeat.training.job import Job
 
 _FIELDS = "observations", "actions", "rewards", "next_observations"
+_ZERO: Any = np.float32(0)
+_ONE: Any = np.float32(1)
 
 
 def one_step(
     observation: Any, action: Any, reward: Any, following: Any, terminated: Any, follows: Any
 ) -> Transition:
     """All that is kept of a step. Any further extra given here reaches batches and checkpoints."""
-    discount: Any = np.float32(not terminated)
-    weight: Any = np.float32(1)
-    extras = {"follows": np.bool_(follows)}
-    return Transition(observation, action, reward, following, discount, weight, extras)
+    discount, extras = (
+        _ZERO if terminated else _ONE,
+        {"follows": np.True_ if follows else np.False_},
+    )
+    return Transition(observation, action, reward, following, discount, _ONE, extras)
 
 
 class Experience:
@@ -49,7 +52,7 @@ class Experience:
         rows = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((self._chunk, *x.shape[1:]), x.dtype), self.buffer.steps
         )
-        self._add = _add.lower(self.buffer, priorities, rows, np.int32(0)).compile()
+        self._add = _ADD.lower(self.buffer, priorities, rows, np.int32(0)).compile()
 
     def stacked(self) -> Any:
         """The waiting steps as one Transition of NumPy arrays."""
@@ -62,7 +65,7 @@ class Experience:
         count, steps = len(self.waiting), _scaled(raw, scalers, discount)
         for start in range(0, count, self._chunk):
             rows = np.minimum(np.arange(start, start + self._chunk), count - 1)
-            chunk = jax.tree.map(itemgetter(rows), steps)
+            chunk = steps if count == self._chunk else jax.tree.map(itemgetter(rows), steps)
             real = np.int32(min(self._chunk, count - start))
             self.buffer, priorities = self._add(self.buffer, priorities, chunk, real)
         self.waiting = []
@@ -121,9 +124,11 @@ def _from_arrays(arrays: Mapping[str, Any]) -> Transition:
     return Transition(observations, actions, rewards, following, discounts, weights, extras)
 
 
-@functools.partial(jax.jit, donate_argnums=(0, 1))
 def _add(
     buffer: ReplayBuffer, priorities: Priorities | None, steps: Transition, count: Int[Array, ""]
 ) -> tuple[ReplayBuffer, Priorities | None]:
     buffer, slots = buffer.add(steps, count)
     return buffer, priorities and priorities.admit(slots)
+
+
+_ADD = Program(_add, statics=0, donates=2)

@@ -10,6 +10,7 @@ from offbeat.envs.pool import episode_metrics
 from offbeat.envs.simulator import unusable
 from offbeat.jax_envs.pool import JaxEnvPool, PoolState
 from offbeat.learner.compiled import acting_key
+from offbeat.learner.programs import Program
 from offbeat.learner.rounds import MOST_ROUNDS, OnlineCarry, OnlineInputs, Plan
 from offbeat.learner.state import to_arrays, with_arrays
 from offbeat.runs.checkpoints import Checkpoint, OnlineState
@@ -49,7 +50,7 @@ class JaxLoop(ReplayLoop):
     def compile(self) -> None:
         state, self._inputs = self._state, self._made_inputs()
         self._offline.compile()
-        self._envs = _reset(self._inputs)
+        self._envs = _RESET.lower(self._inputs).compile()(self._inputs)
         if self._restored:
             self._envs = with_arrays(self._envs, store.under(self.stored_as, self._restored.arrays))
         self._restored = None
@@ -122,7 +123,9 @@ class JaxLoop(ReplayLoop):
         return OnlineInputs(pool, seed, self._loader.buffer, self._schedule.offline_rows)
 
 
-@jax.jit
 def _reset(inputs: OnlineInputs) -> PoolState:
     # No turn has this number.
     return inputs.pool.reset(jax.random.fold_in(acting_key(inputs.seed), np.uint32(2**32 - 1)))
+
+
+_RESET = Program(_reset, statics=0, xla_backend_optimization_level=0)
