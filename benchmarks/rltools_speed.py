@@ -1,4 +1,4 @@
-"""RLtools' SAC on Gymnasium's Pendulum, with its default settings. It runs in `.venv-peers/small`."""
+"""RLtools' SAC on Gymnasium's Pendulum, with its default settings. It runs among the peers."""
 
 import json
 import sys
