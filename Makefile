@@ -44,7 +44,7 @@ wheel-check:
 # The lowest version that pyproject.toml allows of each dependency, and the tests that use them most.
 LOWEST_TESTS := tests/data/formats tests/data/tables/test_dialects.py tests/envs tests/exporters/test_onnx.py \
 	tests/jax_envs tests/learner tests/algorithms/test_iql.py tests/algorithms/test_sac.py \
-	tests/training/test_loggers.py tests/test_stored_formats.py
+	tests/runs/test_loggers.py tests/test_stored_formats.py
 
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest

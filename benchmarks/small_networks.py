@@ -31,11 +31,10 @@ def spread(values, digits=2):
     return f"**{middle}** ({low} to {high})"
 
 
-def trained(out, *flags, core=CORE, cache="cache"):
+def trained(out, *flags, core=CORE):
     """The summary, and the seconds of the whole command."""
-    environment = os.environ | {"OFFBEAT_CACHE_DIR": str(out / cache), "PYTHONPATH": os.pathsep.join(
-        filter(None, (str(HERE), os.environ.get("PYTHONPATH")))
-    )}  # fmt: skip
+    paths = os.pathsep.join(filter(None, (str(HERE), os.environ.get("PYTHONPATH"))))
+    environment = os.environ | {"OFFBEAT_CACHE_DIR": str(out / "cache"), "PYTHONPATH": paths}
     shutil.rmtree(out / "run", ignore_errors=True)
     return timed(offbeat, "train", *flags, "--out", out / "run", core=core, environment=environment)
 

@@ -25,18 +25,7 @@ from offbeat.training.run_state import RunState
 
 logger = logging.getLogger(__name__)
 
-
-class _CounterGenerator:
-    """A stream of draws for each number. Making a generator anew would cost more than a step."""
-
-    def __init__(self, seed: int) -> None:
-        self._bits = np.random.Philox(seed)
-        self._generator, self._start = np.random.Generator(self._bits), self._bits.state
-
-    def at(self, number: int) -> np.random.Generator:
-        self._start["state"]["counter"][-1] = number
-        self._bits.state = self._start
-        return self._generator
+_GENERATORS = 64  # made together, which takes a third of the time
 
 
 class OnlineLoop(ReplayLoop):
@@ -50,7 +39,7 @@ class OnlineLoop(ReplayLoop):
         fit_scalers: FitScalers = fit_to_steps,
     ) -> None:
         super().__init__(state, checkpoint, fit_scalers)
-        self._wrap, self._generator = wrap, _CounterGenerator(state.seed)
+        self._wrap, self._generators = wrap, dict[int, np.random.Generator]()
         self._far = np.zeros(0, bool)  # for each recent step, whether a given reward was guessing
         if self._restored:
             self._far = self._restored.arrays.get("unfamiliar", self._far)
@@ -105,7 +94,10 @@ class OnlineLoop(ReplayLoop):
         The draws depend on the turn alone, so asking again in mid-turn changes nothing.
         """
         state, pool, spec = self._state, self._pool, self._state.scalers.action.spec
-        rng = self._generator.at(done // len(pool))
+        if (turn := done // len(pool)) not in self._generators:
+            turns = range(turn, turn + _GENERATORS)
+            self._generators = {one: np.random.default_rng([state.seed, one]) for one in turns}
+        rng = self._generators.pop(turn)
         if done < self._random_steps:
             return spec.uniform(rng, len(pool))
         rows = np.array([pool.episode(index).observation for index in range(len(pool))])
