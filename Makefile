@@ -12,7 +12,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev,mujoco,dm-control,minari,onnx,tensorboard,wandb,ray,video]"
-	$(INSTALL) --quiet --no-deps gymnax==1.1.0
+	$(INSTALL) --quiet --constraint constraints.txt --no-deps gymnax==1.1.0 flax
 	touch $@
 
 demo: install
