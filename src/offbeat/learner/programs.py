@@ -65,8 +65,10 @@ class Program:
             lowered = self._jitted.lower(*arguments)
             return Lowered(lowered.out_info, lowered.compile)
         if kept := _read(key):
-            serialized, like = kept
-            return Lowered(like, lambda: _taking_trees(deserialize_and_load(*serialized), like))
+            (serialized, like), chosen = kept, jax.config.values["jax_default_device"]
+            device = chosen if isinstance(chosen, jax.Device) else jax.devices("cpu")[0]
+            load = functools.partial(deserialize_and_load, *serialized, "cpu", [device])
+            return Lowered(like, lambda: _taking_trees(load(), like))
 
         # Equinox's tree structures do not survive a pickle, so the program takes flat arrays.
         (leaves, structure), results = jax.tree.flatten(given), []
@@ -138,7 +140,7 @@ def _key(name: str, fixed: Any, given: Any) -> str | None:
     shapes = [(x.shape, str(x.dtype), getattr(x, "weak_type", False)) for x in leaves]
     try:
         _KeyPickler(stream := io.BytesIO()).dump((fixed, structure))
-    except _ForeignCode:
+    except (_ForeignCode, pickle.PicklingError):
         return None
     machine = __cpu_features__, len(cores()), [os.environ.get(name) for name in _VARIABLES]
     options = sorted(item for item in jax.config.values.items() if "_cache" not in item[0])

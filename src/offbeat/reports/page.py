@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,7 +10,6 @@ import jinja2
 
 from offbeat.base.files import write_text
 from offbeat.base.formatting import printable
-from offbeat.base.process import cache_folder
 from offbeat.base.version import __version__
 from offbeat.reports import charts
 from offbeat.reports.charts import Chart
@@ -81,17 +79,10 @@ class Page:
         write_text(path, text)
 
 
-class _BytecodeCache(jinja2.FileSystemBytecodeCache):
-    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        with suppress(OSError):  # without a cache, the template is only compiled again
-            super().dump_bytecode(bucket)
-
-
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("offbeat.reports", "."),
-        bytecode_cache=_BytecodeCache(str(cache_folder("pages"))),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
