@@ -1,7 +1,7 @@
 """Wall time from the command to a policy that reaches a target: IQL here and in d3rlpy.
 
-It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for half
-an hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
+It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for an
+hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
 """
 
 import json
@@ -22,9 +22,8 @@ from offbeat import evaluate, load_policy
 
 TARGETS = {"pendulum": (-250, -200), "hopper": (2000, 3000)}
 UPDATES, EVERY, EPISODES = 20_000, 500, 20
-# One of d3rlpy's runs takes longer than all of offbeat's.
-RUNNERS = {"d3rlpy": SEEDS[:1], "d3rlpy, scaled": SEEDS[:1], "offbeat": SEEDS}
-PEER_NAMES = list(RUNNERS)[:2]
+PEER_NAMES = "d3rlpy", "d3rlpy, scaled"
+RUNNERS = *PEER_NAMES, "offbeat"
 
 
 def ours(dataset, seed, place, core):
@@ -71,7 +70,7 @@ def race(out):
     def seconds(runner, dataset, target):
         """The median, and then each seed's. One that never gets there has the time it ran for."""
         cells = []
-        for seed in RUNNERS[runner]:
+        for seed in SEEDS:
             points = results[runner, dataset, seed]["points"]
             reached = [moment for moment, score in points if score >= target]
             cells.append((not reached, reached[0] if reached else points[-1][0]))
@@ -80,7 +79,7 @@ def race(out):
         return middle, f"**{words[middle]}** ({', '.join(map(words.get, cells))})"
 
     out.mkdir(parents=True, exist_ok=True)
-    cases = [(r, dataset, seed) for r in RUNNERS for dataset in DATASETS for seed in RUNNERS[r]]
+    cases = [(r, dataset, seed) for r in RUNNERS for dataset in DATASETS for seed in SEEDS]
     results, rows = on_cores(run, cases), []
     for dataset in DATASETS:
         for target in TARGETS[dataset]:
@@ -92,7 +91,7 @@ def race(out):
             rows.append([f"{dataset}, {target}", own_cell, *cells])
     print_table(["Seconds to", "offbeat", *PEER_NAMES], rows)
     finals = [
-        [r, *(over_seeds([results[r, d, seed]["final"] for seed in RUNNERS[r]]) for d in DATASETS)]
+        [r, *(over_seeds([results[r, d, seed]["final"] for seed in SEEDS]) for d in DATASETS)]
         for r in PEER_NAMES
     ]
     print_table([f"After {UPDATES:,} updates", *DATASETS], finals)
