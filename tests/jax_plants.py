@@ -1,5 +1,7 @@
 """Simulators of a user's own, registered with Gymnax."""
 
+from collections import OrderedDict
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -60,6 +62,25 @@ class Matching(Counter):
         return spaces.Dict({"valve": spaces.Box(0.0, 2.0, (1,)), "fan": spaces.Discrete(3)})
 
 
+class Faulty(Counter):
+    """Its sensors come in another order than their names', and `ends_at` chooses a fault."""
+
+    def reset_env(self, key, params):
+        level = jnp.array([jnp.nan if params.ends_at == 1 else 0.5])
+        return OrderedDict(mode=2, level=level), CounterState(0, 0.0)
+
+    def step_env(self, key, state, action, params):
+        if params.ends_at == 3 and action[0] > 20:
+            pass
+        seen = OrderedDict(mode=3 if params.ends_at == 2 else 1, level=jnp.array([0.25]))
+        return seen, state, 0.0, False, {}
+
+    def observation_space(self, params):
+        return spaces.Dict({"mode": spaces.Discrete(3), "level": spaces.Box(0.0, 1.0, (1,))})
+
+
+gymnax.register("Faulty-v0", Faulty)
 gymnax.register("Counter-v0", Counter)
 gymnax.register("Matching-v0", Matching)
+FAULTY = "jax_plants:gymnax/Faulty-v0"
 COUNTER, MATCHING = "jax_plants:gymnax/Counter-v0", "jax_plants:gymnax/Matching-v0"

@@ -25,6 +25,12 @@ def test_its_pendulum_swings_as_gymnasiums_does(keywords):
     assert ours.reset(seed=3)[0].tolist() == first.tolist() != ours.reset(seed=4)[0].tolist()
 
 
+def test_the_parts_of_an_observation_keep_their_names():
+    env = make_env("jax_plants:gymnax/Faulty-v0")
+    assert env.reset(seed=0)[0] == {"mode": 2, "level": 0.5}
+    assert env.step(np.array([20.0]))[0] == {"mode": 1, "level": 0.25}
+
+
 def test_refusals():
     with pytest.raises(InputError, match=r"no environment Pendulum-v2.*Pendulum-v1"):
         make_env("gymnax/Pendulum-v2")

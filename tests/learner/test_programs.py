@@ -20,7 +20,7 @@ ROWS = np.ones((2, 3), "f")
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Runs a new program as a command would. Gives the result, and whether it was traced."""
-    monkeypatch.setattr(programs, "is_own_process", lambda: True)
+    monkeypatch.setattr(programs, "runs_only_installed_code", lambda: True)
     monkeypatch.setenv("OFFBEAT_CACHE_DIR", str(tmp_path))
 
     def run(algorithm, rows=ROWS):
@@ -60,11 +60,39 @@ def test_a_users_class_and_a_users_process_are_always_traced(run, monkeypatch):
 def test_a_change_to_the_source_changes_the_key(tmp_path, monkeypatch):
     source = Path(offbeat.__file__).parent
     source = shutil.copytree(source, tmp_path / "offbeat", ignore=shutil.ignore_patterns("*.pyc"))
-    monkeypatch.setattr(programs, "__file__", source / "learner/programs.py")
+    monkeypatch.setattr(programs, "SOURCE", source)
     before = programs._code_digest.__wrapped__()
     with (source / "algorithms/iql.py").open("a") as file:
         file.write("\n")
     assert programs._code_digest.__wrapped__() != before
+
+
+def test_a_users_module_and_an_edit_during_a_run_are_noticed(tmp_path):
+    (tmp_path / "plant.py").touch()
+    code = f"""
+import sys
+from offbeat.base import process
+from offbeat.learner import programs
+ask = lambda: print(process.runs_only_installed_code())
+ask(), process.own_process(), ask()
+started, process._STARTED = process._STARTED, 0
+ask()
+process._STARTED = started
+sys.path.append({str(tmp_path)!r})
+import plant
+ask()
+"""
+    assert finish(spawn(python=("-c", code))).out.split() == ["False", "True", "False", "False"]
+
+
+def test_the_same_command_again_finds_all_its_programs(tmp_path):
+    flags = "--env", "Pendulum-v1", "--steps", 110, "--warmup-steps", 100, "--eval-episodes", 0
+    kept = []
+    for out in tmp_path / "first", tmp_path / "second":
+        command = "train", "sac", *flags, "--hidden", 4, "--out", out
+        assert finish(spawn(*command, OFFBEAT_CACHE_DIR=str(tmp_path))).status == 0
+        kept.append({file: file.stat().st_mtime_ns for file in tmp_path.glob("programs/*")})
+    assert kept[0] == kept[1] != {}
 
 
 def test_a_damaged_entry_of_jaxs_cache_is_dropped(tmp_path):

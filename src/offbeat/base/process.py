@@ -3,11 +3,17 @@
 import atexit
 import gc
 import os
+import site
+import sys
+import sysconfig
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+SOURCE = Path(__file__).parents[1]
+_STARTED = time.time()
 _own = False
 
 
@@ -23,8 +29,16 @@ def own_process() -> None:
     atexit.register(gc.freeze)  # or the last collection would walk through all those objects
 
 
-def is_own_process() -> bool:
-    return _own
+def runs_only_installed_code() -> bool:
+    """Whether all that runs here is offbeat, as its files now stand, and installed packages."""
+    if not _own:
+        return False
+    folders = SOURCE, sysconfig.get_path("stdlib"), site.USER_SITE, *site.getsitepackages()
+    installed = tuple(f"{folder}{os.sep}" for folder in folders)
+    modules = (module for name, module in sys.modules.copy().items() if name != "__main__")
+    files = filter(None, (getattr(module, "__dict__", {}).get("__file__") for module in modules))
+    edited = max(file.stat().st_ctime for file in SOURCE.rglob("*.py"))
+    return edited < _STARTED and all(file.startswith(installed) for file in files)
 
 
 def cache_folder(name: str) -> Path:

@@ -65,7 +65,7 @@ class Simulator:
             self.observation, _ = self.env.reset(seed=seed)
             return self._row()
         except (Exception, SystemExit) as error:
-            raise _failure(error) from error
+            raise as_failure(error) from error
 
     def step(self, action: Real[np.ndarray, "*action"]) -> StepResult:
         action = value_of(self._action_space, np.asarray(action).ravel())
@@ -76,7 +76,7 @@ class Simulator:
                 raise InputError(unusable(reward, np.zeros(0), self.info.observation_space))
             return StepResult(self._row(), reward, bool(terminated), bool(truncated))
         except (Exception, SystemExit) as error:
-            raise _failure(error) from error
+            raise as_failure(error) from error
 
     def play(self, act: Callable[[Any], Any], seed: int, most: int = LONGEST_EPISODE) -> Episode:
         """One episode of at most `most` steps. After a failure, `steps` tells where that was."""
@@ -113,20 +113,23 @@ class Simulator:
             raise InputError(unusable(0.0, row, space))
         for column, values in self._choices.items():
             if row[column] % 1 or not values[0] <= row[column] <= values[-1]:
-                name = column_names(space, "observation")[column]
-                raise InputError(f"{name} is {row[column]:g}, not one of {listing(values)}")
+                raise InputError(unusable(0.0, row, space))
         return row
 
 
 def unusable(reward: float, row: Float[np.ndarray, "columns"], space: Space) -> str:
-    """Names the first of these values that is NaN or too large."""
+    """Names the first of these values that is NaN or too large, or else not one of its choices."""
     values, names = np.r_[reward, row], ["the reward", *column_names(space, "observation")]
+    if (np.abs(values) < LARGEST).all():
+        for name, value, choices in zip(names[1:], row, column_choices(space), strict=True):
+            if choices and value not in choices:
+                return f"{name} is {value:g}, not one of {listing(choices)}"
     value = values[first := int(np.argmin(np.abs(values) < LARGEST))]
     beyond = f", over the limit of {LARGEST:g}" * math.isfinite(value)
     return f"{names[first]} is {value:g}{beyond}"
 
 
-def _failure(error: BaseException) -> EnvironmentFailure:
+def as_failure(error: BaseException) -> EnvironmentFailure:
     if isinstance(error, SystemExit):
         return EnvironmentFailure(f"it called sys.exit({error.code!r})")
     own = isinstance(error, InputError)

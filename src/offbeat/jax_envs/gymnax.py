@@ -26,6 +26,7 @@ class _Made:
     arguments: str
     env: Any = field(compare=False)
     params: Any = field(compare=False)
+    observations: gym.Space = field(compare=False)
     actions: gym.Space = field(compare=False)
 
 
@@ -34,7 +35,7 @@ class JaxGymnaxEnv(JaxEnv):
 
     def reset(self, key: PRNGKeyArray) -> tuple[Any, Float[Array, "columns"]]:
         observation, state = self.made.env.reset_env(key, self.made.params)
-        return state, _flat(observation)
+        return state, _flat(self.made.observations, observation)
 
     def step(self, state: Any, action: Real[Array, "action"], key: PRNGKeyArray) -> Step:
         action = _structured(self.made.actions, action)
@@ -42,7 +43,8 @@ class JaxGymnaxEnv(JaxEnv):
             key, state, action, self.made.params
         )
         reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
-        return Step(state, _flat(observation), reward.reshape(()), terminated.reshape(()))
+        row = _flat(self.made.observations, observation)
+        return Step(state, row, reward.reshape(()), terminated.reshape(()))
 
 
 class GymnaxEnv(gym.Env):
@@ -64,7 +66,8 @@ class GymnaxEnv(gym.Env):
         self.observation_space = to_gym(env.observation_space(params))
         self.action_space = to_gym(env.action_space(params))
         self.time_limit = int(params.max_steps_in_episode)
-        made = _Made(type(env), repr((name, keywords, params)), env, params, self.action_space)
+        spaces = self.observation_space, self.action_space
+        made = _Made(type(env), repr((name, keywords, params)), env, params, *spaces)
         self._env, self._actions = JaxGymnaxEnv(made), from_gym(self.action_space, bounds=False)
         size = jax.eval_shape(_reset, self._env, np.uint32(0))[2].size
         if size != width_of(self.observation_space):
@@ -103,10 +106,12 @@ def _step(env: JaxEnv, key: Array, state: Any, action: Array) -> tuple[Array, An
     """The outcome is one array, since fetching each costs more than most steps do."""
     key, own = jax.random.split(jax.random.wrap_key_data(key))
     state, observation, *ending = env.step(state, action, own)
-    return jax.random.key_data(key), state, jnp.concatenate([_flat(ending), observation])
+    return jax.random.key_data(key), state, jnp.hstack([*ending, observation])
 
 
-def _flat(value: Any) -> Float[Array, "columns"]:
+def _flat(space: gym.Space, value: Any) -> Float[Array, "columns"]:
+    if (parts := parts_of(space)) and isinstance(value, dict | tuple | list):
+        return jnp.concatenate([_flat(part, value[key]) for key, part in parts])
     return jnp.concatenate([jnp.ravel(x).astype(jnp.float32) for x in jax.tree.leaves(value)])
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
-from offbeat.envs.simulator import LARGEST
+from offbeat.envs.simulator import LARGEST, EnvironmentFailure, as_failure
 from offbeat.jax_envs.base import JaxEnv
 from offbeat.nn.ops import JAX
 from offbeat.replay.transition import Transition
@@ -96,7 +96,7 @@ class JaxEnvPool(eqx.Module):
         keys = jax.random.split(key, (2, self.size))
         after, steps, outcomes = jax.vmap(self._step)(now, actions, keys[0])
         stepping = (index >= first) & (index < first + count)
-        faulty = stepping & ~(jnp.abs(outcomes) < LARGEST).all(axis=1)
+        faulty = stepping & ~jax.vmap(self._is_usable)(outcomes)
         stepping &= ~faulty.any()
         ended = stepping & ((steps.discounts == 0) | (after.length >= self.time_limit))
         totals = jnp.stack([jnp.ones(self.size), after.reward, after.length], axis=1)
@@ -106,8 +106,8 @@ class JaxEnvPool(eqx.Module):
             lambda: _where(ended | faulty, jax.vmap(self._begin)(keys[1]), after),
             lambda: after,
         )
-        low = jnp.minimum(pool.extremes[0], after.row.min(axis=0))
-        high = jnp.maximum(pool.extremes[1], after.row.max(axis=0))
+        low = jnp.fmin(pool.extremes[0], after.row.min(axis=0))
+        high = jnp.fmax(pool.extremes[1], after.row.max(axis=0))
         totals = pool.ended + jnp.where(ended[:, None], totals, 0)
         failure = faulty.any(), outcomes[jnp.argmax(faulty)]
         if self.size > 1:
@@ -121,12 +121,15 @@ class JaxEnvPool(eqx.Module):
         return (len(self.choices) - steps * self.actions.size) // (steps + 1)
 
     def _begin(self, key: PRNGKeyArray) -> OpenEpisodes:
-        state, row = self.env.reset(key)
+        try:
+            state, row = self.env.reset(key)
+            kinds = jax.eval_shape(self.env.step, state, jnp.zeros(self.actions.size), key).state
+        except (Exception, SystemExit) as error:
+            what = str(as_failure(error)).partition("\n")[0]
+            raise EnvironmentFailure(f"the environment cannot be compiled: {what}") from error
         if self.history:
             row = jnp.concatenate([row, self.history.at_rest(row, JAX)])
         # A simulator may start a field as a Python number, whose type a loop cannot carry.
-        action = jnp.zeros(self.actions.size)
-        kinds = jax.eval_shape(self.env.step, state, action, key).state
         state = jax.tree.map(
             lambda x, y: jnp.broadcast_to(x, y.shape).astype(y.dtype), state, kinds
         )
@@ -150,11 +153,21 @@ class JaxEnvPool(eqx.Module):
         before, after = (jnp.where(self.raw, x, self._standardize(x)) for x in (now.row, row))
         paid = jnp.where(self.raw, reward, self._scaled(reward, terminated))
         rest = 1 - terminated.astype(jnp.float32), jnp.float32(1), {"follows": now.length > 0}
+        earlier = jnp.hstack([0.0, now.row[:size]])  # which nothing has checked after a reset
         return (
             OpenEpisodes(state, row, now.length + 1, now.reward + reward),
             Transition(before, action, paid, after, *rest),
-            jnp.concatenate([reward[None], observation]),
+            jnp.where(self._is_usable(earlier), jnp.hstack([reward, observation]), earlier),
         )
+
+    def _is_usable(self, outcome: Float[Array, "reward_and_columns"]) -> Bool[Array, ""]:
+        choices = (), *self.choices[: self._columns]
+        usable = jnp.abs(outcome) < LARGEST
+        if any(choices):
+            low, high = np.array([(own[0], own[-1]) if own else (0, 0) for own in choices], "f").T
+            chosen = outcome == jnp.clip(jnp.round(outcome), low, high)
+            usable &= chosen | np.array([not own for own in choices])
+        return usable.all()
 
     def _standardize(self, row: Float[Array, "stacked"]) -> Float[Array, "stacked"]:
         """As `ObservationTransform.standardize`."""

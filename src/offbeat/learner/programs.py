@@ -26,7 +26,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from offbeat.base.errors import InputError
 from offbeat.base.files import replacing
-from offbeat.base.process import cache_folder, is_own_process
+from offbeat.base.process import SOURCE, cache_folder, runs_only_installed_code
 from offbeat.learner.cache import not_caching
 from offbeat.learner.device import cores
 from offbeat.nn.discrete import on_cpu
@@ -113,6 +113,8 @@ def _read(key: str) -> Any:
 
 
 def _write(key: str, value: Any) -> None:
+    if not runs_only_installed_code():  # tracing may have imported more
+        return
     with suppress(OSError, InputError), replacing(cache_folder("programs") / key) as temporary:
         temporary.write_bytes(zlib.compress(pickle.dumps(value), 1))
 
@@ -132,14 +134,16 @@ class _KeyPickler(pickle.Pickler):
 def _key(name: str, fixed: Any, given: Any) -> str | None:
     """None where the trace could depend on code that the key does not cover.
 
-    That is a class of the user's, or any process but offbeat's own, which may have patched it.
+    That is a class of the user's, or any module of theirs, which may have patched offbeat.
     """
-    if not (is_own_process() and on_cpu()):
+    if not (runs_only_installed_code() and on_cpu()):
         return None
     leaves, structure = jax.tree.flatten(given)
     shapes = [(x.shape, str(x.dtype), getattr(x, "weak_type", False)) for x in leaves]
+    pickler = _KeyPickler(stream := io.BytesIO())
+    pickler.fast = True  # or the bytes would tell equal objects from identical ones
     try:
-        _KeyPickler(stream := io.BytesIO()).dump((fixed, structure))
+        pickler.dump((fixed, structure))
     except (_ForeignCode, pickle.PicklingError):
         return None
     machine = __cpu_features__, len(cores()), [os.environ.get(name) for name in _VARIABLES]
@@ -152,7 +156,7 @@ def _key(name: str, fixed: Any, given: Any) -> str | None:
 def _code_digest() -> str:
     """Of offbeat's source, and the libraries' versions."""
     digest = hashlib.sha256(sys.version.encode())
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for file in sorted(SOURCE.rglob("*.py")):
         digest.update(file.read_bytes())
     for name in _LIBRARIES:
         if name == "optax":  # which is slow to import, and has its version in this file

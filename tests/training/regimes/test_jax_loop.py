@@ -101,6 +101,20 @@ def test_a_termination_and_a_fault(tmp_path):
     assert ended["terminated"].tolist() == (np.arange(200) // 3 % 4 == 3).tolist()
 
 
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (1, "failed at step 1: .*level.* is nan"),
+        (2, "failed at step 1: .*mode.* is 3, not one of 0, 1"),
+        (3, "cannot be compiled: TracerBoolConversionError"),
+    ],
+)
+def test_a_bad_reset_a_bad_choice_and_a_step_that_cannot_be_traced(tmp_path, fault, words):
+    settings = {"env_kwargs": {"ends_at": fault}, "steps": 10, "eval_episodes": 0}
+    with pytest.raises(InputError, match=words):
+        offbeat.train(SAC(**SMALL), env=jax_plants.FAULTY, out=tmp_path, **settings)
+
+
 def test_it_learns_from_discrete_observations_and_a_dict_of_actions(tmp_path):
     algorithm = offbeat.REValueD(**SMALL, bins=3, discount=0.5)
     run = offbeat.train(algorithm, env=MATCHING, steps=500, eval_episodes=3, out=tmp_path)
@@ -111,8 +125,12 @@ def test_a_wrapper_of_the_users_is_not_left_out(tmp_path):
     def doubled():
         return gym.wrappers.TransformReward(make_env(COUNTER), lambda reward: 2 * reward)
 
-    run = train(tmp_path, doubled, warmup_steps=200)
+    run = train(tmp_path, doubled, warmup_steps=200, checkpoint_every=150)
     assert not is_in_jax(run) and replay_of(run)["rewards"].min() > 219
+    # A run goes on in the loop that it began in.
+    (run.path / "summary.json").unlink()
+    max((run.path / "checkpoints").glob("step-*")).unlink()
+    assert not is_in_jax(offbeat.resume(run.path, env=lambda: make_env(COUNTER)))
 
 
 def test_a_plant_model_steps_in_jax_unless_float32_is_too_coarse_for_it():

@@ -88,7 +88,7 @@ class ImitationRegime(ReplayRegime):
         return found + schedule_warnings(job)
 
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
-        kind = JaxLoop if runs_in_jax(state.job, self.inputs.info) else OnlineLoop
+        kind = JaxLoop if runs_in_jax(state.job, self.inputs.info, checkpoint) else OnlineLoop
         return kind(state, checkpoint, fit_scalers=self._fit_to_both)
 
     def _fit_to_both(self, state: RunState, steps: Transition) -> None:

@@ -22,8 +22,10 @@ from offbeat.training.run_state import RunState
 _WARMUP_BLOCK = 5000  # steps
 
 
-def runs_in_jax(job: Job, env: EnvInfo | None) -> bool:
-    """Whether a run needs nothing of NumPy between its steps."""
+def runs_in_jax(job: Job, env: EnvInfo | None, checkpoint: Checkpoint | None) -> bool:
+    """Whether a run needs nothing of NumPy between its steps, and did not begin with NumPy."""
+    if checkpoint and checkpoint.online and JaxLoop.stored_as not in checkpoint.online.info:
+        return False
     own = type(job.algorithm).__module__.startswith("offbeat.")  # another's may explore on NumPy
     schedule = job.schedule
     return (

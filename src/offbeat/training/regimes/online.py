@@ -93,7 +93,7 @@ class ReplayRegime(Regime):
 
 class OnlineRegime(ReplayRegime):
     def loop(self, state: RunState, checkpoint: Checkpoint | None) -> Loop:
-        if runs_in_jax(state.job, self.inputs.info):
+        if runs_in_jax(state.job, self.inputs.info, checkpoint):
             return JaxLoop(state, checkpoint)
         history, limit = state.scalers.history, state.scalers.rate_limit
         return OnlineLoop(
