@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from common import (
+    PLAIN_SAC,
     curve,
     evaluate,
     offbeat,
@@ -28,7 +29,7 @@ def public(name):
 
 def expert_demos(out, env, steps, episode_steps):
     """Episodes of SAC on the true reward, and their mean return."""
-    train(out / "expert", "sac", "--env", env, "--steps", steps, "--eval-episodes", 0)
+    train(out / "expert", *PLAIN_SAC, "--env", env, "--steps", steps, "--eval-episodes", 0)
     if not (out / "demos").exists():
         flags = "--env", env, "--steps", episode_steps, "--noise", 0.1, "--out", out / "demos"
         offbeat("collect", out / "expert", *flags)
@@ -40,8 +41,8 @@ def transfer(out, demos, env, changed, steps):
         airl, learned, true = (out / f"{name}-{seed}" for name in ("airl", "learned", "true"))
         flags = "--steps", steps, "--seed", seed, "--eval-episodes", 0
         train(airl, "airl", "--data", *demos, "--env", env, *flags, core=core)
-        train(learned, "sac", "--env", changed, "--reward-from", airl, *flags, core=core)
-        train(true, "sac", "--env", changed, *flags, core=core)
+        train(learned, *PLAIN_SAC, "--env", changed, "--reward-from", airl, *flags, core=core)
+        train(true, *PLAIN_SAC, "--env", changed, *flags, core=core)
         return {
             "AIRL": evaluate(airl, env, 50, core),
             "its reward's correlation": curve(airl, "reward_correlation")[steps],

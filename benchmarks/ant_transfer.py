@@ -5,13 +5,14 @@ Finished runs in --out are kept, so an interrupted benchmark goes on where it st
 """
 
 import numpy as np
-from common import evaluate, offbeat, on_cores, over_seeds, print_table, run_parts, train
+from common import PLAIN_SAC, evaluate, offbeat, on_cores, over_seeds, print_table, run_parts, train
 
 SEEDS = 0, 1, 2
 WHOLE, DISABLED = "offbeat/CustomAnt-v1", "offbeat/DisabledAnt-v1"
-# With default settings, SAC is unsteady on the disabled ant even with the true reward.
+# Plain SAC is unsteady on the disabled ant even with the true reward.
 SAC = (
-    *("sac", "--steps", 60_000, "--hidden", 128, 128, "--batch-size", 128, "--discount", 0.97),
+    *PLAIN_SAC,
+    *("--steps", 60_000, "--hidden", 128, 128, "--batch-size", 128, "--discount", 0.97),
     *("--layer-norm", "--initial-alpha", 0.05, "--actor-schedule", "cosine"),
 )
 AIRL = "airl", "--steps", 20_000

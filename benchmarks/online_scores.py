@@ -7,6 +7,7 @@ an interrupted benchmark goes on where it stopped.
 import itertools
 
 from common import (
+    PLAIN_SAC,
     curve,
     evaluate,
     offbeat,
@@ -74,7 +75,7 @@ def factored(out):
 
 def fine_tuning(out):
     env = "HalfCheetah-v5"
-    logs, logged = make_logs(out, ("sac", "--env", env, "--steps", 20_000), env, 0.2, 50_000)
+    logs, logged = make_logs(out, (*PLAIN_SAC, "--env", env, "--steps", 20_000), env, 0.2, 50_000)
 
     def learn(names, core):
         start, curves = out / f"offline-{names[0]}", {}

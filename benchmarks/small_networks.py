@@ -13,12 +13,32 @@ from pathlib import Path
 
 import numpy as np
 from closed_loop import data_flags
-from common import PEERS, evaluate, offbeat, print_table, random_logs, run_json, run_parts
+from common import (
+    PEERS,
+    PLAIN_SAC,
+    evaluate,
+    offbeat,
+    print_table,
+    random_logs,
+    run_json,
+    run_parts,
+)
 
 HERE, PEER = Path(__file__).parent.absolute(), PEERS / "small/bin/python"
 CORE = min(os.sched_getaffinity(0))
 # RLtools' default settings.
-SAC = "sac", "--hidden", 64, 64, "--batch-size", 100, "--warmup-steps", 100, "--eval-episodes", 0
+SAC = (
+    *PLAIN_SAC,
+    "--hidden",
+    64,
+    64,
+    "--batch-size",
+    100,
+    "--warmup-steps",
+    100,
+    "--eval-episodes",
+    0,
+)
 
 
 def timed(function, *arguments, **options):

@@ -15,7 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import PEERS, offbeat, print_table, random_logs, run_json
+from common import PEERS, PLAIN_SAC, offbeat, print_table, random_logs, run_json
 
 HERE = Path(__file__).parent.absolute()
 LOGS, CHEETAH = "--data logs.npz", "HalfCheetah-v5"
@@ -23,6 +23,7 @@ SIZES = "--hidden", 256, 256, "--batch-size", 256  # the peers' too; some defaul
 # With a warm-up, some of the steps would have no update.
 ONLINE = "--warmup-steps 0 --eval-episodes 0 --env"
 META = "--batch-size 16 --eval-episodes 0 --env offbeat/PointGoal-v0"  # 16 rows of 16 tasks
+SAC = " ".join(map(str, PLAIN_SAC))
 # Each takes a few seconds.
 CASES = {
     "bc": f"bc {LOGS} --steps 5000",
@@ -30,8 +31,8 @@ CASES = {
     "rebrac": f"rebrac {LOGS} --steps 1500 --layer-norm",
     "cql": f"cql {LOGS} --steps 300 --penalty-gradient sampled",
     "cql-exact": f"cql {LOGS} --steps 150 --penalty-gradient exact",
-    "sac": f"sac {ONLINE} {CHEETAH} --steps 1000",
-    "sac-every-1": f"sac {ONLINE} {CHEETAH} --steps 700 --update-every 1",
+    "sac": f"{SAC} {ONLINE} {CHEETAH} --steps 1000",
+    "sac-every-1": f"{SAC} {ONLINE} {CHEETAH} --steps 700 --update-every 1",
     "airl": f"airl {ONLINE} {CHEETAH} --steps 600 --data demos.npz",
     "decqn": f"decqn {ONLINE} knobs:Knobs6-v0 --steps 1600",
     "decqn-38": f"decqn {ONLINE} knobs:Knobs38-v0 --steps 1400",

@@ -2,19 +2,24 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PLANT, assert_close, gradients_of, linear, make_batch
+from helpers import PLANT, assert_close, gradients_of, linear, make_batch, set_up_run, tank_data
 
 import offbeat
 from offbeat import SAC
+from offbeat.learner.algorithm import Spec
 from offbeat.learner.state import State
 from offbeat.nn.actors import SquashedActor
 from offbeat.nn.critics import init_critics, lowest_q
+from offbeat.nn.running_statistics import RunningStatistics
 from offbeat.nn.temperature import Temperature
+from offbeat.training.configs import make_config
+from offbeat.training.setup import set_up
 
 KEY = jax.random.key(0)
 BATCH = make_batch([[1], [1]], [[0.5], [0]], [1, 2], [[2], [2]], [0.5, 0], weights=[1.0, 0.5])
@@ -108,11 +113,88 @@ def test_the_temperature_rises_while_entropy_is_under_its_target(target, directi
     [({"policy_delay": 3}, [0, 3]), ({"critic_warmup": 2}, [2, 3, 4]), ({}, [0, 1, 2, 3, 4])],
 )
 def test_the_actor_and_temperature_wait_their_turn(settings, moves):
-    state, update = make_state(), jax.jit(SAC(**settings).update)
+    state, update = make_state(), jax.jit(SAC(**{"policy_delay": 1} | settings).update)
     for step in range(5):
         after = update(state, BATCH, KEY)[0].advance()
         assert changed(state, after) == {"critics", *(("actor", "temperature") * (step in moves))}
         state = after
+
+
+def test_running_normalisation_is_an_update_on_standardised_observations():
+    algorithm = SAC(hidden=(4,), atoms=9, running_normalization=True, policy_delay=1)
+    plain = algorithm.init(KEY, Spec(1, 1, 10))
+    statistics = RunningStatistics(jnp.array([10.0]), jnp.array([16.0]))
+    networks, targets = statistics.fold((plain.networks, plain.targets))
+    parts = {"networks": networks, "targets": targets, "statistics": statistics}
+    before = dataclasses.replace(plain, **parts).advance()
+    # The batch has these statistics, and so leaves them as they are.
+    batch = dataclasses.replace(BATCH, observations=jnp.array([[-1.0], [1]]))
+    rows = {name: 10 + 4 * getattr(batch, name) for name in ("observations", "next_observations")}
+    update = jax.jit(algorithm.update)
+    wanted, _ = update(dataclasses.replace(plain, statistics=None).advance(), batch, KEY)
+    found, _ = update(before, dataclasses.replace(batch, **rows), KEY)
+    for pair in zip(
+        *map(jax.tree.leaves, (statistics.unfold(found.networks), wanted.networks)), strict=True
+    ):
+        np.testing.assert_allclose(*pair, atol=1e-5)
+    # Whatever its statistics, the first batch leaves a saved actor as it is.
+    still = dataclasses.replace(algorithm, actor_lr=1e-12)
+    first, _ = jax.jit(still.update)(plain, dataclasses.replace(batch, **rows), KEY)
+    assert first.statistics == statistics
+    assert_close(*(s.networks["actor"].net(rows["observations"]) for s in (first, plain)))
+
+
+def test_categorical_critics_learn_the_mean_of_rewards_of_any_size():
+    algorithm = SAC(hidden=(16,), atoms=21, alpha=0, critic_lr=0.01)
+    # The first two rows differ only in their rewards, and the first has three times the weight.
+    rows, weights = [[1], [1], [-1]], [1.5, 0.5, 1]
+
+    @jax.jit
+    def learned(size):
+        batch = make_batch(rows, [[0]] * 3, [0, 4, -2], rows, [0] * 3, weights=weights)
+        batch = dataclasses.replace(batch, rewards=size * batch.rewards)
+        step = lambda _, state: algorithm.update(state, batch, KEY)[0].advance()  # noqa: E731
+        state = jax.lax.fori_loop(0, 1500, step, algorithm.init(KEY, Spec(1, 1, 10)))
+        return lowest_q(state.targets["critics"], batch.observations, batch.actions) / size
+
+    for size in 1e-4, 1e6:
+        np.testing.assert_allclose(learned(size), [1, 1, -2], atol=0.02)
+
+
+class Own(SAC):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "start", "wanted"),
+    [
+        (SAC(), {}, (51, True, 8)),
+        (SAC(discount=0.97, normalize_observations=False), {}, (51, False, 3)),
+        (SAC(discount=0.5, atoms=0), {}, (0, True, 1)),
+        (SAC(n_step=1, running_normalization=False), {}, (51, False, 1)),
+        (SAC(), {"warm": True, "warm_critics": True}, (0, False, 1)),
+        (Own(), {}, (0, False, 1)),
+    ],
+)
+def test_the_defaults_that_follow_the_run(algorithm, start, wanted):
+    found = algorithm._resolved(Spec(1, 1, 10, **start))
+    assert (found.atoms, found.running_normalization, found.n_step) == wanted
+
+
+@pytest.mark.parametrize(
+    ("steps", "given", "ratio"),
+    [(50_000, None, 1), (100_000, None, 0.5), (10**6, None, 0.25), (10**6, 1, 1)],
+)
+def test_a_long_run_makes_fewer_updates_in_a_step(steps, given, ratio):
+    config = make_config(SAC(), {"steps": steps, "updates_per_step": given}, frozenset())
+    job = set_up(config, Path("unwritten"), None, PLANT).job
+    assert job.config.online.updates_per_step == ratio
+    assert job.schedule.updates == ratio * (steps - 5000)
+
+
+def test_stored_values_that_do_nothing_are_not_refused():
+    assert SAC(alpha=0.2, initial_alpha=1.0).alpha == 0.2
+    assert not set_up_run(offbeat.BC(), tank_data(), updates_per_step=1.0).job.schedule.online
 
 
 def test_learns_the_tank_in_a_simulator(tmp_path):

@@ -42,7 +42,7 @@ OTHER_VALUES = {
     "gradient_penalty": 0, "penalty_norm": 0, "log_density_bound": 0.1, "discriminator_lr": 0.1,
     "discriminator_delay": 1, "reward_observations": (0,), "penalty_on": "logit", "sparsity": 5,
     "center_log_density": False, "discriminator_schedule": "constant", "demo_share": 0.75,
-    "cloning_weight": 50, "grad_clip_per": "tensor",
+    "cloning_weight": 50, "grad_clip_per": "tensor", "atoms": 9, "running_normalization": False,
 }  # fmt: skip
 NEEDS = {
     "priority_alpha": PRIORITIZED,
@@ -170,6 +170,7 @@ EFFECTS = {
     "primitives": (lambda p: p.widths("actor"), [8, 2 * 4, 8, 2]),
     "reward_inputs": (lambda p: p.fan_in("reward"), 2 + 1 + 2),  # 1 marks the absorbing state
     "shaping": (lambda p: list(p.first.networks).count("shaping"), 0),
+    "atoms": (lambda p: p.widths("critics"), [8, 9, 8, 9]),
     "twin_q": (lambda p: len(p.first.networks["critics"]), 1),
     "members": (lambda p: p.first.networks["critics"].members, 3),
     "bins": (lambda p: p.job.spec.heads.sizes, (4, 4)),
@@ -279,6 +280,9 @@ def test_any_other_setting_changes_what_is_learned(field, name):
         (AIRL, {"center_log_density": False}, "`log_density_bound` above 0"),
         (AIRL, {"gradient_penalty": 0, "penalty_on": "logit"}, "`gradient_penalty` above 0"),
         (SAC, {"alpha": 0.2, "target_entropy": -1}, "`alpha` fixes the temperature"),
+        (SAC, {"alpha": 0.2, "initial_alpha": 0.5}, "`alpha` fixes the temperature"),
+        (SAC, {"atoms": 7}, "8 or more"),
+        (SAC, {"running_normalization": True, "normalize_observations": False}, "Leave it out"),
         (DecQN, {"tau": 0.1, "target_period": 5}, "Give one of them"),
         (DecQN, {"tau": 100}, "`tau`"),
         (DecQN, {"bins": 1}, "`bins`"),

@@ -164,7 +164,7 @@ class AIRL(Imitation, RelabellingSAC):
     )
     batch_size: int = SAC.default("batch_size", 128)
     discount: float = SAC.default("discount", 0.97)
-    initial_alpha: float = SAC.default("initial_alpha", 0.2)
+    initial_alpha: float = RelabellingSAC.default("initial_alpha", 0.2)
     layer_norm: bool = SAC.default("layer_norm", True)
     actor_schedule: Literal["cosine", "constant"] = SAC.default("actor_schedule", "cosine")
 

@@ -12,17 +12,25 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from offbeat.base.errors import InputError
 from offbeat.base.settings import fixed, flag, setting
-from offbeat.learner.algorithm import ActorAlgorithm, Spec, ValueAlgorithm
+from offbeat.learner.algorithm import ActorAlgorithm, Spec, ValueAlgorithm, q_metrics
 from offbeat.learner.metrics import Metrics, occasionally
 from offbeat.learner.state import State
 from offbeat.nn.actors import PrimitivesActor, SquashedActor, with_spread_outputs
+from offbeat.nn.categorical import MARGIN, CategoricalCritic
 from offbeat.nn.critics import lowest_q, make_critics
+from offbeat.nn.mlp import MLP
+from offbeat.nn.running_statistics import RunningStatistics
 from offbeat.nn.temperature import Temperature
 from offbeat.replay.transition import Transition
 
 # For an actor that was trained with no entropy bonus. The usual 1 would soon make it random.
 ADOPTED_ALPHA = 0.02
 ANCHOR_HALVED = 5000  # after this many updates
+USUAL_ALPHA, USUAL_N_STEP = 0.1, 8
+_N_STEP_SHARE = (
+    0.08  # of the discount's horizon: the steps are an older policy's, and bias a target
+)
+USUAL_ATOMS, FEWEST_ATOMS = 51, 2 * MARGIN + 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +71,7 @@ class SoftActorCritic(ActorAlgorithm, ValueAlgorithm):
             "critics": make_critics(
                 spec.mlp, critics_key, inputs, spec.actions, hidden, self.layer_norm, critics
             ),
-            "temperature": Temperature.init(self.initial_alpha),
+            "temperature": Temperature.init(self.initial_alpha or USUAL_ALPHA),
         }
 
     def _adopt(self, weights: dict[str, np.ndarray], action_size: int) -> dict[str, np.ndarray]:
@@ -86,7 +94,8 @@ class SAC(SoftActorCritic):
     learns_from = "simulator"
     _kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
     _actor_architecture = (*SoftActorCritic._actor_architecture, "actor", "primitives")
-    _start_settings = ("critic_warmup", "anchor", "freeze_primitives")
+    _critic_architecture = (*SoftActorCritic._critic_architecture, "atoms")
+    _start_settings = ("critic_warmup", "anchor", "freeze_primitives", "running_normalization")
     _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     actor_schedule: Literal["cosine", "constant"] = ActorAlgorithm.default(
@@ -94,6 +103,36 @@ class SAC(SoftActorCritic):
     )
     reward_normalization: Literal["std", "return-range", "none"] = ValueAlgorithm.default(
         "reward_normalization", "none"
+    )
+    # These are chosen for the return that a second on a CPU buys.
+    batch_size: int = ActorAlgorithm.default("batch_size", 128)
+    actor_lr: float = ActorAlgorithm.default("actor_lr", 2e-3)
+    critic_lr: float = ValueAlgorithm.default("critic_lr", 2e-3)
+    tau: float = ValueAlgorithm.default("tau", 0.02)
+    n_step: int | None = setting(  # type: ignore[assignment]
+        None,
+        "The n of n-step returns: how many real rewards go into each TD target. By default it is "
+        "0.08 / (1 - discount), from 1 to 8, and 1 with --init-from.",
+        at_least=1,
+        at_most=100,
+    )
+    initial_alpha: float | None = setting(  # type: ignore[assignment]
+        None,
+        "The entropy temperature α at the start. By default it is 0.1, or 0.02 for an actor from "
+        "another algorithm.",
+        above=0,
+    )
+    atoms: int | None = setting(
+        None,
+        "The number of atoms of a categorical critic, or 0 for a critic that regresses on its "
+        "targets. By default it is 51, unless --init-from brings critics.",
+        at_least=0,
+        at_most=1000,
+    )
+    running_normalization: bool | None = setting(
+        None,
+        "Keep the observations' mean and standard deviation up to date after the warm-up. By "
+        "default it is on where they are standardised, unless there is --init-from.",
     )
     actor: Literal["gaussian", "mcp", "mcp2"] = setting(
         "gaussian",
@@ -113,7 +152,7 @@ class SAC(SoftActorCritic):
         None, "A fixed entropy temperature α. By default the temperature is learned.", at_least=0
     )
     policy_delay: int = setting(
-        1,
+        3,
         "The actor and the temperature are updated once in this many updates.",
         at_least=1,
         at_most=1000,
@@ -136,12 +175,29 @@ class SAC(SoftActorCritic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        learned = "initial_alpha", "target_entropy", "alpha_lr"
+        learned = ["target_entropy", "alpha_lr"]
+        learned += ["initial_alpha"] * (self.initial_alpha != 1)  # which stored configs have
         if self.alpha is not None and (unused := self.changed(*learned)):
             raise InputError(
                 f"--alpha fixes the temperature, and {flag(unused[0])} is for a learned one. "
                 "Give one of them."
             )
+        if self.atoms and self.atoms < FEWEST_ATOMS:
+            raise InputError(f"--atoms {self.atoms} is too few. Give {FEWEST_ATOMS} or more, or 0.")
+        if self.running_normalization and (
+            self.freeze_primitives or not self.normalize_observations
+        ):
+            raise InputError(
+                "--running-normalization needs --normalize-observations, and would move what "
+                "--freeze-primitives keeps. Leave it out."
+            )
+
+    @classmethod
+    def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        former = {"atoms": 0, "running_normalization": False}
+        return super()._migrated(
+            {k: v for k, v in former.items() if k in cls.fields()} | {**stored}
+        )
 
     def _resolved(self, spec: Spec) -> Self:
         self.require(
@@ -154,7 +210,24 @@ class SAC(SoftActorCritic):
         warm_up = usual if self.critic_warmup is None else self.critic_warmup
         # Critics of narrow logs are wrong about all other actions, until those have been tried.
         anchor = 5.0 * spec.fine_tuning if self.anchor is None else self.anchor
-        return dataclasses.replace(super()._resolved(spec), critic_warmup=warm_up, anchor=anchor)
+        # A user's own update or networks may count on single steps, and on plain critics.
+        own = type(self) is SAC and spec.mlp == MLP.init
+        fresh, horizon = own and not spec.warm, 1 / max(1 - self.discount, 1e-9)
+        parts: dict[str, Any] = {
+            "n_step": min(USUAL_N_STEP, max(1, round(_N_STEP_SHARE * horizon))) if fresh else 1,
+            "initial_alpha": USUAL_ALPHA if self.alpha is None else None,
+            "atoms": USUAL_ATOMS * (own and not spec.warm_critics),
+            "running_normalization": fresh and self.normalize_observations,
+        }
+        parts = {name: usual for name, usual in parts.items() if getattr(self, name) is None}
+        resolved = super()._resolved(spec)
+        return dataclasses.replace(resolved, critic_warmup=warm_up, anchor=anchor, **parts)
+
+    def _usual_updates_per_step(self, env_steps: int) -> float:
+        """A short run is short of steps, and a long one of time."""
+        if type(self) is not SAC:
+            return 1.0
+        return round(min(1, max(0.25, self._usual_steps / max(env_steps, 1))), 2)
 
     @property
     def _primitives(self) -> int | None:
@@ -180,9 +253,32 @@ class SAC(SoftActorCritic):
             networks["actor"] = PrimitivesActor(
                 primitives, gate, self.actor, self.freeze_primitives
             )
-        return State.init(networks, spec.steps, targets=["critics"])
+        if self.atoms:
+            sizes = spec.observation_size + spec.action_size, *self.widths(spec), self.atoms
+            nets = (spec.mlp(own, sizes, self.layer_norm) for own in jax.random.split(key, 6)[4:])
+            networks["critics"] = tuple(map(CategoricalCritic.of, nets))
+        state = State.init(networks, spec.steps, targets=["critics"])
+        if not self.running_normalization:
+            return state
+        return dataclasses.replace(state, statistics=RunningStatistics.init(spec.observation_size))
 
     def update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        if state.statistics is None:
+            return self._update(state, batch, key)
+        now = state.statistics.after(batch.observations, state.step)
+        # The first batch must not change what saved weights do.
+        before = jax.tree.map(lambda x, y: jnp.where(state.step > 0, x, y), state.statistics, now)
+        networks, targets = before.unfold((state.networks, state.targets))
+        rows, following = map(now.standardize, (batch.observations, batch.next_observations))
+        state, metrics = self._update(
+            dataclasses.replace(state, networks=networks, targets=targets, statistics=now),
+            dataclasses.replace(batch, observations=rows, next_observations=following),
+            key,
+        )
+        networks, targets = now.fold((state.networks, state.targets))
+        return dataclasses.replace(state, networks=networks, targets=targets), metrics
+
+    def _update(self, state: State, batch: Transition, key: PRNGKeyArray) -> tuple[State, Metrics]:
         target_noise, actor_noise = jax.random.normal(key, (2, *batch.actions.shape))
         targets = self.td_targets(state, batch, target_noise)
         state, metrics = self._step_critics(state, batch, targets, self.grad_clip)
@@ -193,6 +289,25 @@ class SAC(SoftActorCritic):
             due = (state.step % self.policy_delay == 0) & (state.step >= (self.critic_warmup or 0))
         state, moved = occasionally(due, lambda s: self.move_actor(s, batch, actor_noise), state)
         return state, metrics | moved
+
+    def _step_critics(
+        self, state: State, batch: Transition, targets: Float[Array, "batch"], clip: float | None
+    ) -> tuple[State, dict[str, Array]]:
+        if not self.atoms:
+            return super()._step_critics(state, batch, targets, clip)
+        critics = tuple(critic.widened(targets) for critic in state.networks["critics"])
+        inputs = jnp.concatenate([batch.observations, batch.actions], axis=1)
+        labels = batch.weights[:, None] * critics[0].labels(targets)  # they have the same support
+
+        def loss(critics: tuple[CategoricalCritic, ...]) -> tuple[Scalar, dict[str, Array]]:
+            logits = [critic.net(inputs) for critic in critics]
+            total = -sum((labels * jax.nn.log_softmax(own)).sum() for own in logits) / len(inputs)
+            q = jnp.stack([critic.mean(own) for critic, own in zip(critics, logits, strict=True)])
+            return total, {"critic_loss": total / len(critics)} | q_metrics(q, targets)
+
+        gradient, metrics = jax.grad(loss, has_aux=True)(critics)
+        state = dataclasses.replace(state, networks=state.networks | {"critics": critics})
+        return state.descend("critics", gradient, self.critic_lr, clip), metrics
 
     def temperature_of(self, state: State) -> Scalar:
         if self.alpha is None:
@@ -258,6 +373,13 @@ class SAC(SoftActorCritic):
 class RelabellingSAC(SAC):
     """SAC on rewards that a discriminator gives."""
 
+    actor_lr: float = SAC.default("actor_lr", 1e-3)
+    critic_lr: float = SAC.default("critic_lr", 1e-3)
+    tau: float = SAC.default("tau", 0.005)
+    policy_delay: int = SAC.default("policy_delay", 1)
+    initial_alpha: float = SoftActorCritic.default("initial_alpha", 1.0)
+    atoms: int | None = fixed(0)
+    running_normalization: bool | None = fixed(False)
     # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
     n_step: int = fixed(1)
     prioritized_replay: bool = fixed(False)

@@ -288,12 +288,15 @@ class ValueAlgorithm(Algorithm):
         return Sampling(
             self.batch_size,
             self.discount,
-            self.n_step,
+            self.n_step or 1,
             prioritized=self.prioritized_replay,
             priority_alpha=self.priority_alpha,
             priority_beta=self.priority_beta,
             priority_epsilon=self.priority_epsilon,
         )
+
+    def _usual_updates_per_step(self, env_steps: int) -> float:
+        return 1.0
 
     def _step_critics(
         self, state: State, batch: Transition, targets: Float[Array, "batch"], clip: float | None

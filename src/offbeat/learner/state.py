@@ -26,6 +26,7 @@ class State(eqx.Module):
     step: Int[Array, ""]  # updates done so far
     steps: Int[Array, ""]  # updates planned; an array, so that runs of any length share one program
     first_online: Int[Array, ""] | None = None  # the first update with a simulator's steps, if any
+    statistics: Any = None  # of the observations, where they are kept up to date
 
     @classmethod
     def init(

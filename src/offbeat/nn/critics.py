@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from offbeat.nn.categorical import CategoricalCritic
 from offbeat.nn.discrete import chosen_sum
 from offbeat.nn.mlp import MLP, NetworkFactory
 from offbeat.spaces.actions import ActionSpec, Heads
@@ -24,7 +25,7 @@ class FactoredCritic(eqx.Module):
 
 
 # A tuple and a Python loop: on a CPU that is faster than vmap over stacked weights.
-Critic = MLP | FactoredCritic
+Critic = MLP | FactoredCritic | CategoricalCritic
 Critics = tuple[Critic, ...]
 
 

@@ -119,8 +119,12 @@ class OnlineSettings(Settings):
         "5,000.",
         at_least=0,
     )
-    updates_per_step: float = setting(
-        1.0, "The update-to-data ratio. 0.2 is one update in five steps.", above=0, at_most=1000
+    updates_per_step: float | None = setting(
+        None,
+        "The update-to-data ratio. 0.2 is one update in five steps. By default it is 1; for sac "
+        "without a dataset or --init-from, it falls past 50,000 steps, to 0.25 at 200,000.",
+        above=0,
+        at_most=1000,
     )
     update_every: int | None = setting(
         None,
@@ -133,6 +137,12 @@ class OnlineSettings(Settings):
         "The capacity of the replay buffer, in steps. In meta-training, the tasks share it evenly.",
         at_least=1,
     )
+
+    def chosen(self) -> OnlineSettings:
+        """Without a ratio of 1, which stored configs have even where it does nothing."""
+        return (
+            dataclasses.replace(self, updates_per_step=None) if self.updates_per_step == 1 else self
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -129,9 +129,11 @@ def _as_begun(trial: Trial, begun: Mapping[str, Any] | None) -> Trial:
     if not begun or never_changed or begun["config"]["algorithm"] != values["algorithm"]:
         return trial
     stored = algorithm._migrated(begun["config"])
-    left_open = {*algorithm.fields(), "steps"} - config.chosen - {*begun["chosen"]}
+    left_open = (
+        {*algorithm.fields(), "steps", "updates_per_step"} - config.chosen - {*begun["chosen"]}
+    )
     values |= {key: stored[key] for key in left_open & stored.keys()}
-    kept = config.with_values(steps=values["steps"])
+    kept = config.with_values(**{key: values.get(key) for key in ("steps", "updates_per_step")})
     return dataclasses.replace(
         trial, config=dataclasses.replace(kept, algorithm=algorithm.pick(values))
     )

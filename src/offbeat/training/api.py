@@ -46,7 +46,7 @@ def train(
     logs_share: float | None = None,
     num_envs: int = OnlineSettings.num_envs,
     warmup_steps: int | None = None,
-    updates_per_step: float = OnlineSettings.updates_per_step,
+    updates_per_step: float | None = OnlineSettings.updates_per_step,
     update_every: int | None = None,
     replay_size: int = OnlineSettings.replay_size,
     history: int = 0,

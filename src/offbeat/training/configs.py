@@ -33,7 +33,7 @@ def config_from_dict(algorithm: type[Algorithm], values: Mapping[str, Any]) -> C
 def refuse_unused(config: Config, *given: str) -> None:
     """Refuse the settings that can do nothing in the regime. `given` adds to the config's."""
     unused = sorted(regime_class(config.algorithm).unused)
-    groups = config.run, config.online, config.data, config.algorithm
+    groups = config.run, config.online.chosen(), config.data, config.algorithm
     found = [name for name in given if name in unused]
     if found := found + [name for group in groups for name in group.changed(*unused)]:
         raise does_nothing(found[0], config.algorithm)

@@ -114,6 +114,9 @@ def _make_job(
         start = Initialization(algorithm, inputs.checkpoint.scalers)
     else:
         start = regime.initialize(config, problem, schedule)
+        # The dataset's share is of the batch size, which a saved run may just have decided.
+        inherited = dataclasses.replace(config, algorithm=start.algorithm)
+        schedule = regime.schedule(inherited, has_data=data is not None)
         start = dataclasses.replace(start, scalers=with_rate_limit(start.scalers, config, problem))
     scalers = with_ending(start.scalers, (reward and reward.absorbing_reward) or 0.0)
     if info:

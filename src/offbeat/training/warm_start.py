@@ -107,7 +107,8 @@ def _from_run(
         raise InputError(f"it was trained with --history {history}. Give that, or leave it out.")
     _check_observations(checkpoint, problem)
     # Most other algorithms' critics mean something else, even where their shapes agree.
-    whole = same or saved["algorithm"] in config.algorithm._kin
+    categorical = saved.get("atoms") or getattr(config.algorithm, "atoms", 0)
+    whole = same or (saved["algorithm"] in config.algorithm._kin and not categorical)
     algorithm, notes = inherit(config, saved, whole, carrying_on=same and online)
     notes += _check_actions(scalers.action.space, saved["algorithm"], algorithm, problem)
 

@@ -5,7 +5,17 @@ import shutil
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import HIGH, LOW, PLANT, SMALL, final_arrays, same_arrays, tank_data, tank_file
+from helpers import (
+    HIGH,
+    LOW,
+    PLANT,
+    SMALL,
+    final_arrays,
+    same_arrays,
+    set_up_run,
+    tank_data,
+    tank_file,
+)
 from plants import VALVES, Recorded, valve_logs
 
 import offbeat
@@ -120,6 +130,22 @@ def test_an_actor_acts_the_same_in_another_algorithm(first, second, tmp_path):
     if second.name == "sac":
         critics = (under(f"state/networks/critics/{i}", final_arrays(after.path)) for i in (0, 1))
         assert same_arrays(*critics)
+
+
+@pytest.mark.parametrize("second", [SAC, CQL])
+def test_a_run_of_sac_acts_the_same_when_it_is_loaded(second, tmp_path):
+    before = train(SAC(**SMALL), tmp_path / "a", steps=150, warmup_steps=100, eval_episodes=0)
+    data, settings = tank_data(), {"steps": 0, "eval_episodes": 0}
+    after = train(second(), tmp_path / "b", data=data, init_from=before, **settings)
+    assert np.array_equal(after.policy(data.observations), before.policy(data.observations))
+    critics = (under("state/networks/critics", final_arrays(one.path)) for one in (before, after))
+    assert ("0/ends" in (last := list(critics))[1]) == (second is SAC)
+    assert second is CQL or same_arrays(*last)
+
+
+def test_the_datasets_share_is_of_the_batch_size_that_was_inherited(offline):
+    job = set_up_run(IQL(), tank_data(), PLANT, init_from=str(offline.path), online_steps=10).job
+    assert job.schedule.offline_rows == SMALL["batch_size"] // 2
 
 
 def test_discrete_weights_carry_over_between_algorithms(tmp_path):

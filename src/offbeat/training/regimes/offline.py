@@ -22,7 +22,7 @@ class OfflineRegime(Regime):
     unit = "updates"
 
     def schedule(self, config: Config, has_data: bool) -> Schedule:
-        if unused := [*config.online.changes()]:
+        if unused := [*config.online.chosen().changes()]:
             raise InputError(
                 f"{flag(unused[0])} does nothing while {config.algorithm.name} learns from logs "
                 "alone. Add --online-steps N, or leave it out."

@@ -53,6 +53,9 @@ class ReplayRegime(Regime):
         warmup = min(env_steps // self.steps_per_warmup_step, 5000) if warmup is None else warmup
         every = online.update_every or -(-USUAL_ROUND // online.num_envs) * online.num_envs
         offline_rows = min(round(share * rows), rows - 1)
+        from_nothing = not (has_data or config.run.init_from)
+        usual = algorithm._usual_updates_per_step(env_steps) if from_nothing else 1.0
+        ratio = online.updates_per_step or usual
         schedule = Schedule(
             offline_steps,
             env_steps,
@@ -60,11 +63,11 @@ class ReplayRegime(Regime):
             fine_tunes=online.online_steps is not None or offline_rows > 0,
             warmup=warmup,
             update_every=every,
-            updates_per_step=online.updates_per_step,
+            updates_per_step=ratio,
             capacity=max(1, min(online.replay_size, env_steps)),
             offline_rows=offline_rows,
             settings={"steps": steps, "warmup_steps": warmup, "update_every": every}
-            | {"logs_share": share if has_data else None},
+            | {"updates_per_step": ratio, "logs_share": share if has_data else None},
         )
         if max(schedule.updates, schedule.steps) > MOST_STEPS:
             raise InputError(
