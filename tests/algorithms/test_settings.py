@@ -125,7 +125,8 @@ class Probe:
     def move(self, part, update=1):
         """The largest change of a weight in this update."""
         before, after = (to_arrays(self.at(n)[1]) for n in (update - 1, update))
-        return max(np.abs(after[n] - before[n]).max() for n in after if n.startswith(part))
+        weights = (n for n in after if n.startswith(part) and not n.endswith(("ends", "extremes")))
+        return max(np.abs(after[n] - before[n]).max() for n in weights)
 
     def moves(self, part):
         return [bool(self.move(part, update)) for update in (1, 2, 3, 4)]
@@ -208,6 +209,12 @@ def without_and_with(field, name):
     base = {"hidden": (8,), "batch_size": 128} | NEEDS.get(field, {})
     base |= {} if algorithm_class(name).continuous else {"bins": 3}
     base |= {"members": 2} if name == "revalued" else {}
+    # Folding the statistics into a first layer would move it too.
+    base |= (
+        {"running_normalization": False, "policy_delay": 1}
+        if name == "sac" and field in EFFECTS
+        else {}
+    )
     value = OTHER_VALUES[field]
     if value == getattr(algorithm_class(name)(), field):
         value = not value

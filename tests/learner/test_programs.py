@@ -57,6 +57,13 @@ def test_a_users_class_and_a_users_process_are_always_traced(run, monkeypatch):
     assert run(IQL())[1] and run(IQL())[1]
 
 
+def test_a_key_does_not_tell_equal_from_identical_and_may_have_a_cycle():
+    part, cycle = [1.5], {}
+    cycle["itself"] = cycle
+    assert programs._pickled((part, part)) == programs._pickled(([1.5], [1.5]))
+    assert programs._pickled((cycle, 1)) != programs._pickled((cycle, 2))
+
+
 def test_a_change_to_the_source_changes_the_key(tmp_path, monkeypatch):
     source = Path(offbeat.__file__).parent
     source = shutil.copytree(source, tmp_path / "offbeat", ignore=shutil.ignore_patterns("*.pyc"))

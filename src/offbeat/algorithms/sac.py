@@ -301,7 +301,8 @@ class SAC(SoftActorCritic):
 
         def loss(critics: tuple[CategoricalCritic, ...]) -> tuple[Scalar, dict[str, Array]]:
             logits = [critic.net(inputs) for critic in critics]
-            total = -sum((labels * jax.nn.log_softmax(own)).sum() for own in logits) / len(inputs)
+            losses = [-(labels * jax.nn.log_softmax(own)).sum() / len(inputs) for own in logits]
+            total = jnp.stack(losses).sum()
             q = jnp.stack([critic.mean(own) for critic, own in zip(critics, logits, strict=True)])
             return total, {"critic_loss": total / len(critics)} | q_metrics(q, targets)
 

@@ -67,7 +67,8 @@ class Program:
         if kept := _read(key):
             (serialized, like), chosen = kept, jax.config.values["jax_default_device"]
             device = chosen if isinstance(chosen, jax.Device) else jax.devices("cpu")[0]
-            load = functools.partial(deserialize_and_load, *serialized, "cpu", [device])
+            where: dict[str, Any] = {"backend": "cpu", "execution_devices": [device]}
+            load = functools.partial(deserialize_and_load, *serialized, **where)
             return Lowered(like, lambda: _taking_trees(load(), like))
 
         # Equinox's tree structures do not survive a pickle, so the program takes flat arrays.
@@ -131,6 +132,17 @@ class _KeyPickler(pickle.Pickler):
         return NotImplemented
 
 
+def _pickled(value: Any) -> bytes:
+    """A pickle's memo tells equal objects from identical ones, so only a cycle gets one."""
+    pickler = _KeyPickler(stream := io.BytesIO())
+    pickler.fast = True
+    try:
+        pickler.dump(value)
+    except (ValueError, RecursionError):
+        _KeyPickler(stream := io.BytesIO()).dump(value)
+    return stream.getvalue()
+
+
 def _key(name: str, fixed: Any, given: Any) -> str | None:
     """None where the trace could depend on code that the key does not cover.
 
@@ -140,16 +152,14 @@ def _key(name: str, fixed: Any, given: Any) -> str | None:
         return None
     leaves, structure = jax.tree.flatten(given)
     shapes = [(x.shape, str(x.dtype), getattr(x, "weak_type", False)) for x in leaves]
-    pickler = _KeyPickler(stream := io.BytesIO())
-    pickler.fast = True  # or the bytes would tell equal objects from identical ones
     try:
-        pickler.dump((fixed, structure))
+        pickled = _pickled((fixed, structure))
     except (_ForeignCode, pickle.PicklingError):
         return None
     machine = __cpu_features__, len(cores()), [os.environ.get(name) for name in _VARIABLES]
     options = sorted(item for item in jax.config.values.items() if "_cache" not in item[0])
     rest = repr((_code_digest(), shapes, options, machine))
-    return f"{name}-{hashlib.sha256(stream.getvalue() + rest.encode()).hexdigest()}"
+    return f"{name}-{hashlib.sha256(pickled + rest.encode()).hexdigest()}"
 
 
 @functools.cache

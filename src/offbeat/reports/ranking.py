@@ -128,7 +128,7 @@ def rank(runs: Sequence[RunRecord]) -> Ranking:
 
 def with_online_defaults(runs: Sequence[RunRecord]) -> list[RunRecord]:
     """A config omits the online settings if all are defaults. Put them in, if any has them."""
-    defaults = OnlineSettings().to_dict()
+    defaults = OnlineSettings(updates_per_step=1).to_dict()
     if not any(defaults.keys() & run.config.keys() for run in runs):
         return list(runs)
     return [dataclasses.replace(r, config={**r.config, **defaults, **r.config}) for r in runs]

@@ -179,7 +179,7 @@ def test_a_failing_environment_on_the_command_line(cli, tmp_path):
 
 def test_divergence_is_not_blamed_on_the_environment(tmp_path):
     with pytest.raises(offbeat.DivergedError, match=r"step 120: .*critic_loss"):
-        train(tmp_path, SAC(**SMALL, reward_scale=1e30))
+        train(tmp_path, SAC(**SMALL, reward_scale=1e30, atoms=0))
     assert all(np.isfinite(array).all() for array in final_arrays(tmp_path).values())
 
 
