@@ -1,6 +1,7 @@
 """What is kept of a compiled program, and what it is found by."""
 
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,10 +95,11 @@ ask()
 
 def test_the_same_command_again_finds_all_its_programs(tmp_path):
     flags = "--env", "Pendulum-v1", "--steps", 110, "--warmup-steps", 100, "--eval-episodes", 0
-    kept = []
+    kept, script = [], Path(sys.executable).with_name("offbeat")
     for out in tmp_path / "first", tmp_path / "second":
         command = "train", "sac", *flags, "--hidden", 4, "--out", out
-        assert finish(spawn(*command, OFFBEAT_CACHE_DIR=str(tmp_path))).status == 0
+        started = spawn(*command, python=[script], OFFBEAT_CACHE_DIR=str(tmp_path))
+        assert finish(started).status == 0
         kept.append({file: file.stat().st_mtime_ns for file in tmp_path.glob("programs/*")})
     assert kept[0] == kept[1] != {}
 

@@ -35,7 +35,8 @@ def runs_only_installed_code() -> bool:
         return False
     folders = SOURCE, sysconfig.get_path("stdlib"), site.USER_SITE, *site.getsitepackages()
     installed = tuple(f"{folder}{os.sep}" for folder in folders)
-    modules = (module for name, module in sys.modules.copy().items() if name != "__main__")
+    command = sys.modules["__main__"]  # which multiprocessing lists under a second name
+    modules = (module for module in list(sys.modules.values()) if module is not command)
     files = filter(None, (getattr(module, "__dict__", {}).get("__file__") for module in modules))
     edited = max(file.stat().st_ctime for file in SOURCE.rglob("*.py"))
     return edited < _STARTED and all(file.startswith(installed) for file in files)
