@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from offbeat.cli.main import main
-from offbeat.learner import compiled
+from offbeat.learner import base, compiled
 
 totals = {"flops": 0, "updates": 0}
 
@@ -32,9 +32,7 @@ def count(jaxpr):
 
 def counting(engine, algorithm, carry, replay, seed):
     def update(state, priorities, replay):
-        return compiled._sample_and_update(
-            algorithm, state, priorities, replay, jax.numpy.uint32(0)
-        )
+        return compiled.sample_and_update(algorithm, state, priorities, replay, jax.numpy.uint32(0))
 
     jaxpr = jax.make_jaxpr(update)(carry.state, carry.priorities, replay).jaxpr
     flops = count(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
@@ -49,7 +47,7 @@ def counting(engine, algorithm, carry, replay, seed):
     return run
 
 
-compiled.Learner.compile = counting
+base.Learner.compile = counting
 if status := main():
     sys.exit(status)
 print(totals["flops"] / totals["updates"])
