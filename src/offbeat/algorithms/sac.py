@@ -23,13 +23,12 @@ from offbeat.nn.running_statistics import RunningStatistics
 from offbeat.nn.temperature import Temperature
 from offbeat.replay.transition import Transition
 
-# For an actor that was trained with no entropy bonus. The usual 1 would soon make it random.
+# For an actor that was trained with no entropy bonus. The usual α would soon make it random.
 ADOPTED_ALPHA = 0.02
 ANCHOR_HALVED = 5000  # after this many updates
 USUAL_ALPHA, USUAL_N_STEP = 0.1, 8
-_N_STEP_SHARE = (
-    0.08  # of the discount's horizon: the steps are an older policy's, and bias a target
-)
+# Of the discount's horizon, since the steps are an older policy's and bias a target.
+_N_STEP_SHARE = 0.08
 USUAL_ATOMS, FEWEST_ATOMS = 51, 2 * MARGIN + 2
 
 
