@@ -16,8 +16,8 @@ OBSERVATIONS, ACTIONS = 17, 6
 # SAC as its paper has it, which is what the peers run.
 PLAIN_SAC = (
     *("sac", "--atoms", 0, "--no-running-normalization", "--n-step", 1, "--policy-delay", 1),
-    *("--actor-lr", 1e-3, "--critic-lr", 1e-3, "--tau", 0.005, "--initial-alpha", 1),
-    *("--updates-per-step", 1, "--batch-size", 256),
+    *("--critic-lr", 1e-3, "--tau", 0.005, "--initial-alpha", 1),
+    *("--updates-per-step", 1, "--batch-size", 256, "--replay-half-life", 0),
 )
 PEERS = Path(__file__).absolute().parent.parent / ".venv-peers"
 

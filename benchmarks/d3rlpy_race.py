@@ -1,4 +1,4 @@
-"""d3rlpy's side of race.py. Its clock stands still while it evaluates.
+"""d3rlpy's side of race.py. It stops at the target, and its clock stands still while it evaluates.
 
 python d3rlpy_race.py LOGS.npz ENV SEED UPDATES EVERY EPISODES TARGET STARTED [scaled]
 """
@@ -38,15 +38,12 @@ def score(episodes):
     return float(total / episodes)
 
 
-def note(*_):
-    global started
-    if not points or points[-1][1] < target:
-        now = time.time()
-        points.append((now - started, score(episodes)))
-        started += time.time() - now
-
-
 quiet = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
 dataset = d3rlpy.dataset.MDPDataset(**np.load(path))
-algorithm.fit(dataset, n_steps=updates, n_steps_per_epoch=every, epoch_callback=note, **quiet)
-print(json.dumps({"points": points, "final": score(50)}))
+for _ in algorithm.fitter(dataset, n_steps=updates, n_steps_per_epoch=every, **quiet):
+    now = time.time()
+    points.append((now - started, score(episodes)))
+    started += time.time() - now
+    if points[-1][1] >= target:
+        break
+print(json.dumps({"points": points}))

@@ -1,9 +1,10 @@
 """Wall time from the command to a policy that reaches a target: IQL here and in d3rlpy.
 
-It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for an
-hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
+It needs the public datasets (OFFBEAT_PUBLIC_DATA), `make peers`, and the machine to itself for
+half an hour. Each run has one core, and offbeat an empty cache. Finished runs in --out are kept.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from common import PEERS, on_cores, over_seeds, pinned_to, print_table, run_json, run_parts
+from common import PEERS, on_cores, pinned_to, print_table, run_json, run_parts
 from pool import data_flags, write_for_d3rlpy
 from scores import DATASETS, SEEDS
 
@@ -49,10 +50,10 @@ def ours(dataset, seed, place, core):
     return {"points": points}
 
 
-def theirs(dataset, seed, place, core, scaled):
+def theirs(dataset, seed, place, core, scaled, every=EVERY, episodes=EPISODES):
     logs = write_for_d3rlpy(dataset, place, unit_actions=True)
     script = PEERS / "bin/python", Path(__file__).parent / "d3rlpy_race.py"
-    numbers = seed, UPDATES, EVERY, EPISODES, max(TARGETS[dataset]), time.time()
+    numbers = seed, UPDATES, every, episodes, max(TARGETS[dataset]), time.time()
     return run_json(*script, logs, DATASETS[dataset][0], *numbers, *["scaled"] * scaled, core=core)
 
 
@@ -90,12 +91,21 @@ def race(out):
             ]
             rows.append([f"{dataset}, {target}", own_cell, *cells])
     print_table(["Seconds to", "offbeat", *PEER_NAMES], rows)
-    finals = [
-        [r, *(over_seeds([results[r, d, seed]["final"] for seed in SEEDS]) for d in DATASETS)]
-        for r in PEER_NAMES
-    ]
-    print_table([f"After {UPDATES:,} updates", *DATASETS], finals)
+
+
+def peer_scores(_):
+    """d3rlpy's final return on one seed, scored as in scores.py."""
+
+    def run(case, core):
+        runner, dataset = case
+        with tempfile.TemporaryDirectory() as name:
+            found = theirs(dataset, SEEDS[0], Path(name), core, "scaled" in runner, UPDATES, 50)
+        return f"{found['points'][-1][1]:.0f}"
+
+    finals = on_cores(run, itertools.product(PEER_NAMES, DATASETS))
+    rows = [[runner, *(finals[runner, dataset] for dataset in DATASETS)] for runner in PEER_NAMES]
+    print_table([f"After {UPDATES:,} updates", *DATASETS], rows)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "runs", race)
+    run_parts(__doc__, "runs", race, peer_scores)

@@ -168,7 +168,7 @@ class Own(SAC):
 @pytest.mark.parametrize(
     ("algorithm", "start", "wanted"),
     [
-        (SAC(), {}, (51, True, 8)),
+        (SAC(), {}, (51, True, 5)),
         (SAC(discount=0.97, normalize_observations=False), {}, (51, False, 3)),
         (SAC(discount=0.5, atoms=0), {}, (0, True, 1)),
         (SAC(n_step=1, running_normalization=False), {}, (51, False, 1)),
@@ -179,6 +179,22 @@ class Own(SAC):
 def test_the_defaults_that_follow_the_run(algorithm, start, wanted):
     found = algorithm._resolved(Spec(1, 1, 10, **start))
     assert (found.atoms, found.running_normalization, found.n_step) == wanted
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "start", "half_life"),
+    [
+        (SAC(), {}, 0.06),
+        (SAC(replay_half_life=0), {}, 0),
+        (SAC(prioritized_replay=True), {}, 0),
+        (SAC(), {"fine_tuning": True}, 0),
+        (SAC(), {"warm": True}, 0),
+        (SAC(replay_half_life=0.5), {"warm": True}, 0.5),
+        (Own(), {}, 0),
+    ],
+)
+def test_which_runs_sample_recent_steps_more_often(algorithm, start, half_life):
+    assert algorithm._resolved(Spec(1, 1, 10, **start))._sampling.half_life == half_life
 
 
 @pytest.mark.parametrize(

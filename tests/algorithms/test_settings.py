@@ -61,6 +61,7 @@ PLAIN = [n for n in ALGORITHMS if algorithm_class(n)._regime in (None, "imitatio
 OWNERS = {field: name for name in reversed(PLAIN) for field in algorithm_class(name).fields()}
 del OWNERS["freeze_primitives"]  # it needs saved weights: see test_primitives.py
 del OWNERS["pruning"], OWNERS["label_smoothing"]  # the saved reward, and endings: see test_airl.py
+del OWNERS["replay_half_life"]  # it needs a replay buffer: see test_sac.py
 REPEATS = [
     *((field, name) for name in ("cql", "rebrac") for field in ("tau", "critic_lr", "layer_norm")),
     *((field, "sac") for field in ("tau", "critic_lr", "alpha_lr", "grad_clip", "actor_lr")),
@@ -288,6 +289,7 @@ def test_any_other_setting_changes_what_is_learned(field, name):
         (AIRL, {"gradient_penalty": 0, "penalty_on": "logit"}, "`gradient_penalty` above 0"),
         (SAC, {"alpha": 0.2, "target_entropy": -1}, "`alpha` fixes the temperature"),
         (SAC, {"alpha": 0.2, "initial_alpha": 0.5}, "`alpha` fixes the temperature"),
+        (SAC, {"replay_half_life": 0.1, "prioritized_replay": True}, "two ways to sample"),
         (SAC, {"atoms": 7}, "8 or more"),
         (SAC, {"running_normalization": True, "normalize_observations": False}, "Leave it out"),
         (DecQN, {"tau": 0.1, "target_period": 5}, "Give one of them"),

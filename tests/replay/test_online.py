@@ -43,6 +43,21 @@ def test_n_step_returns_stop_at_the_end_of_an_episode(terminals, factors):
     assert batch.extras["has_next_action"].tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize(("steps", "capacity"), [(8, 20), (19, 8)])
+def test_a_step_is_drawn_half_as_often_after_each_half_life(steps, capacity):
+    ring = filled(np.zeros(steps), capacity)
+    batch = ring.sample(jax.random.key(0), Sampling(80_000, half_life=0.125))
+    ages = steps - 1 - np.asarray(batch.observations[:, 0], int)
+    # A half-life is one of the eight steps, and an eighth of the batch is uniform.
+    wanted = 7 / 8 * 2.0 ** -np.arange(1, 9) * 256 / 255 + 1 / 64
+    np.testing.assert_allclose(np.bincount(ages) / len(ages), wanted, rtol=0.06)
+
+
+def test_the_shortest_half_life_draws_the_newest_step():
+    batch = filled(np.zeros(5), 8).sample(jax.random.key(0), Sampling(8, half_life=1e-300))
+    assert batch.observations[1:, 0].tolist() == [4] * 7
+
+
 def test_the_newest_step_does_not_run_on_into_the_oldest():
     ring = filled([0, 0, 1, 2, 4], capacity=3)
     batch = ring.gather(jnp.array([2, 0, 1]), 0.5, 2)

@@ -21,12 +21,13 @@ from offbeat.nn.critics import lowest_q, make_critics
 from offbeat.nn.mlp import MLP
 from offbeat.nn.running_statistics import RunningStatistics
 from offbeat.nn.temperature import Temperature
+from offbeat.replay.buffer import Sampling
 from offbeat.replay.transition import Transition
 
 # For an actor that was trained with no entropy bonus. The usual α would soon make it random.
 ADOPTED_ALPHA = 0.02
 ANCHOR_HALVED = 5000  # after this many updates
-USUAL_ALPHA, USUAL_N_STEP = 0.1, 8
+USUAL_ALPHA, USUAL_N_STEP, USUAL_HALF_LIFE = 0.1, 5, 0.06
 # Of the discount's horizon, since the steps are an older policy's and bias a target.
 _N_STEP_SHARE = 0.08
 USUAL_ATOMS, FEWEST_ATOMS = 51, 2 * MARGIN + 2
@@ -94,7 +95,13 @@ class SAC(SoftActorCritic):
     _kin: ClassVar[tuple[str, ...]] = ("iql", "cql", "rebrac", "airl")
     _actor_architecture = (*SoftActorCritic._actor_architecture, "actor", "primitives")
     _critic_architecture = (*SoftActorCritic._critic_architecture, "atoms")
-    _start_settings = ("critic_warmup", "anchor", "freeze_primitives", "running_normalization")
+    _start_settings = (
+        "critic_warmup",
+        "anchor",
+        "freeze_primitives",
+        "running_normalization",
+        "replay_half_life",
+    )
     _steadying_advice = "--layer-norm, a lower --reward-scale or a lower --critic-lr"
 
     actor_schedule: Literal["cosine", "constant"] = ActorAlgorithm.default(
@@ -105,13 +112,12 @@ class SAC(SoftActorCritic):
     )
     # These are chosen for the return that a second on a CPU buys.
     batch_size: int = ActorAlgorithm.default("batch_size", 128)
-    actor_lr: float = ActorAlgorithm.default("actor_lr", 2e-3)
     critic_lr: float = ValueAlgorithm.default("critic_lr", 2e-3)
     tau: float = ValueAlgorithm.default("tau", 0.02)
     n_step: int | None = setting(  # type: ignore[assignment]
         None,
         "The n of n-step returns: how many real rewards go into each TD target. By default it is "
-        "0.08 / (1 - discount), from 1 to 8, and 1 with --init-from.",
+        "0.08 / (1 - discount), from 1 to 5, and 1 with --init-from.",
         at_least=1,
         at_most=100,
     )
@@ -132,6 +138,14 @@ class SAC(SoftActorCritic):
         None,
         "Keep the observations' mean and standard deviation up to date after the warm-up. By "
         "default it is on where they are standardised, unless there is --init-from.",
+    )
+    replay_half_life: float | None = setting(
+        None,
+        "Sample recent steps more often: a step's chance halves with each such fraction of the "
+        "replay buffer that is newer. 0 samples uniformly. By default it is 0.06, and 0 with "
+        "--init-from, --data or --prioritized-replay.",
+        at_least=0,
+        at_most=1,
     )
     actor: Literal["gaussian", "mcp", "mcp2"] = setting(
         "gaussian",
@@ -190,10 +204,15 @@ class SAC(SoftActorCritic):
                 "--running-normalization needs --normalize-observations, and would move what "
                 "--freeze-primitives keeps. Leave it out."
             )
+        if self.replay_half_life and self.prioritized_replay:
+            raise InputError(
+                "--replay-half-life and --prioritized-replay are two ways to sample. "
+                "Give one of them."
+            )
 
     @classmethod
     def _migrated(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
-        former = {"atoms": 0, "running_normalization": False}
+        former = {"atoms": 0, "running_normalization": False, "replay_half_life": 0.0}
         return super()._migrated(
             {k: v for k, v in former.items() if k in cls.fields()} | {**stored}
         )
@@ -212,11 +231,13 @@ class SAC(SoftActorCritic):
         # A user's own update or networks may count on single steps, and on plain critics.
         own = type(self) is SAC and spec.mlp == MLP.init
         fresh, horizon = own and not spec.warm, 1 / max(1 - self.discount, 1e-9)
+        by_age = fresh and not (spec.fine_tuning or self.prioritized_replay)
         parts: dict[str, Any] = {
             "n_step": min(USUAL_N_STEP, max(1, round(_N_STEP_SHARE * horizon))) if fresh else 1,
             "initial_alpha": USUAL_ALPHA if self.alpha is None else None,
             "atoms": USUAL_ATOMS * (own and not spec.warm_critics),
             "running_normalization": fresh and self.normalize_observations,
+            "replay_half_life": USUAL_HALF_LIFE * by_age,
         }
         parts = {name: usual for name, usual in parts.items() if getattr(self, name) is None}
         resolved = super()._resolved(spec)
@@ -227,6 +248,10 @@ class SAC(SoftActorCritic):
         if type(self) is not SAC:
             return 1.0
         return round(min(1, max(0.25, self._usual_steps / max(env_steps, 1))), 2)
+
+    @property
+    def _sampling(self) -> Sampling:
+        return dataclasses.replace(super()._sampling, half_life=self.replay_half_life or 0.0)
 
     @property
     def _primitives(self) -> int | None:
@@ -373,7 +398,6 @@ class SAC(SoftActorCritic):
 class RelabellingSAC(SAC):
     """SAC on rewards that a discriminator gives."""
 
-    actor_lr: float = SAC.default("actor_lr", 1e-3)
     critic_lr: float = SAC.default("critic_lr", 1e-3)
     tau: float = SAC.default("tau", 0.005)
     policy_delay: int = SAC.default("policy_delay", 1)
@@ -382,6 +406,7 @@ class RelabellingSAC(SAC):
     running_normalization: bool | None = fixed(False)
     # Rewards are relabelled one step at a time, and the discriminator needs a uniform sample.
     n_step: int = fixed(1)
+    replay_half_life: float | None = fixed(0.0)
     prioritized_replay: bool = fixed(False)
     priority_alpha: float = fixed(0.0)
     priority_beta: float = fixed(0.0)

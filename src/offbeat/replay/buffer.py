@@ -27,6 +27,7 @@ class Sampling:
     priority_alpha: float = 0.0
     priority_beta: float = 0.0
     priority_epsilon: float = 0.0
+    half_life: float = 0.0  # of a step's chance, as a share of the replay buffer; 0 is uniform
 
 
 class Buffer(eqx.Module):
@@ -58,6 +59,10 @@ class TransitionBuffer(Buffer):
     def gather(self, slots: Int[Array, "batch"], discount: float, n_step: int = 1) -> Transition:
         """The n-step transitions that start in these slots."""
 
+    def draw(self, key: PRNGKeyArray, sampling: Sampling) -> Int[Array, "batch"]:
+        """The slots of a batch, where there are no priorities."""
+        return jax.random.randint(key, (sampling.batch_size,), 0, self.size)
+
     def sample(
         self, key: PRNGKeyArray, sampling: Sampling, priorities: Priorities | None = None
     ) -> Transition:
@@ -65,7 +70,7 @@ class TransitionBuffer(Buffer):
         if priorities:
             slots, weights = priorities.sample(key, count, sampling.priority_beta)
         else:
-            slots, weights = jax.random.randint(key, (count,), 0, self.size), jnp.ones(count)
+            slots, weights = self.draw(key, sampling), jnp.ones(count)
         batch = self.gather(slots, sampling.discount, sampling.n_step)
         return dataclasses.replace(batch, weights=weights, extras=batch.extras | {"slots": slots})
 

@@ -1,18 +1,21 @@
 """The replay buffer: an environment's newest steps, in a ring on the device."""
 
 import dataclasses
+import math
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from offbeat.nn.ops import JAX
-from offbeat.replay.buffer import TransitionBuffer, sum_rewards
+from offbeat.replay.buffer import Sampling, TransitionBuffer, sum_rewards
 from offbeat.replay.priorities import Priorities
 from offbeat.replay.transition import Transition
 from offbeat.spaces.transforms import one_hot_columns
+
+UNIFORM_SHARE = 0.125  # of a batch that favours recent steps, so that old ones are not forgotten
 
 
 class ReplayBuffer(TransitionBuffer):
@@ -58,6 +61,19 @@ class ReplayBuffer(TransitionBuffer):
             lambda old, x: old.at[places].set(x[rows], mode="drop"), self.steps, new
         )
         return dataclasses.replace(self, steps=steps, added=self.added + count), slots
+
+    def draw(self, key: PRNGKeyArray, sampling: Sampling) -> Int[Array, "batch"]:
+        """With a half-life, ages follow a truncated geometric distribution."""
+        if not sampling.half_life:
+            return super().draw(key, sampling)
+        draws, rate = (
+            jax.random.uniform(key, (sampling.batch_size,)),
+            math.log(2) / sampling.half_life,
+        )
+        recent = -jnp.log1p(draws * math.expm1(-rate)) / rate
+        shares = jnp.where(np.arange(len(draws)) < UNIFORM_SHARE * len(draws), draws, recent)
+        ages = (shares * self.size.astype(jnp.float32)).astype(jnp.int32)
+        return (self.added - 1 - jnp.minimum(ages, self.size - 1)) % self.capacity
 
     def gather(self, slots: Int[Array, "batch"], discount: float, n_step: int = 1) -> Transition:
         steps = self.steps
