@@ -66,10 +66,8 @@ class ReplayBuffer(TransitionBuffer):
         """With a half-life, ages follow a truncated geometric distribution."""
         if not sampling.half_life:
             return super().draw(key, sampling)
-        draws, rate = (
-            jax.random.uniform(key, (sampling.batch_size,)),
-            math.log(2) / sampling.half_life,
-        )
+        draws = jax.random.uniform(key, (sampling.batch_size,))
+        rate = math.log(2) / max(sampling.half_life, 1e-12)  # which float32 can hold
         recent = -jnp.log1p(draws * math.expm1(-rate)) / rate
         shares = jnp.where(np.arange(len(draws)) < UNIFORM_SHARE * len(draws), draws, recent)
         ages = (shares * self.size.astype(jnp.float32)).astype(jnp.int32)
