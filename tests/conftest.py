@@ -8,6 +8,7 @@ from helpers import Result
 
 from offbeat.base.process import collect_less
 from offbeat.cli.main import main
+from offbeat.dynamics import fitting
 from offbeat.sweeps.executors.base import limits
 
 # (B,) - (B, 1) is a silent (B, B) by default. Here it is an error.
@@ -35,6 +36,14 @@ def optimised(monkeypatch):
     options = {"xla_backend_optimization_level": 1}
     compile = functools.partialmethod(jax.stages.Lowered.compile, compiler_options=options)
     monkeypatch.setattr(jax.stages.Lowered, "compile", compile)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def optimised_fits():
+    """A plant model's long fit is always worth it."""
+    plain, options = fitting._train, {"xla_backend_optimization_level": 2}
+    well = jax.jit(plain.__wrapped__, static_argnames="loss", compiler_options=options)
+    fitting._train = lambda *given: (well if given[-2] >= 1000 else plain)(*given)
 
 
 @pytest.fixture(scope="session", autouse=True)
