@@ -185,6 +185,7 @@ def test_the_defaults_that_follow_the_run(algorithm, start, wanted):
     ("algorithm", "start", "half_life"),
     [
         (SAC(), {}, 0.06),
+        (SAC(), {"env_steps": 50_000}, 0),
         (SAC(replay_half_life=0), {}, 0),
         (SAC(prioritized_replay=True), {}, 0),
         (SAC(), {"fine_tuning": True}, 0),
@@ -194,7 +195,18 @@ def test_the_defaults_that_follow_the_run(algorithm, start, wanted):
     ],
 )
 def test_which_runs_sample_recent_steps_more_often(algorithm, start, half_life):
-    assert algorithm._resolved(Spec(1, 1, 10, **start))._sampling.half_life == half_life
+    spec = Spec(1, 1, 10, **{"env_steps": 50_001} | start)
+    assert algorithm._resolved(spec)._sampling.half_life == half_life
+
+
+def test_a_run_samples_by_its_half_life(tmp_path):
+    def learned(half_life):
+        algorithm = SAC(hidden=(8,), batch_size=8, replay_half_life=half_life)
+        options = {"steps": 150, "warmup_steps": 100, "eval_episodes": 0, "progress": False}
+        run = offbeat.train(algorithm, env=PLANT, out=tmp_path / str(half_life), **options)
+        return run.metrics[-1]["mean_q"]
+
+    assert learned(0.01) != learned(0)
 
 
 @pytest.mark.parametrize(

@@ -142,8 +142,8 @@ class SAC(SoftActorCritic):
     replay_half_life: float | None = setting(
         None,
         "Sample recent steps more often: a step's chance halves with each such fraction of the "
-        "replay buffer that is newer. 0 samples uniformly. By default it is 0.06, and 0 with "
-        "--init-from, --data or --prioritized-replay.",
+        "replay buffer that is newer. 0 samples uniformly. By default it is 0.06 in a run of over "
+        "50,000 steps that has no --init-from, --data or --prioritized-replay, and else 0.",
         at_least=0,
         at_most=1,
     )
@@ -231,7 +231,9 @@ class SAC(SoftActorCritic):
         # A user's own update or networks may count on single steps, and on plain critics.
         own = type(self) is SAC and spec.mlp == MLP.init
         fresh, horizon = own and not spec.warm, 1 / max(1 - self.discount, 1e-9)
-        by_age = fresh and not (spec.fine_tuning or self.prioritized_replay)
+        # A short run needs all of its steps.
+        by_age = fresh and spec.env_steps > self._usual_steps
+        by_age &= not (spec.fine_tuning or self.prioritized_replay)
         parts: dict[str, Any] = {
             "n_step": min(USUAL_N_STEP, max(1, round(_N_STEP_SHARE * horizon))) if fresh else 1,
             "initial_alpha": USUAL_ALPHA if self.alpha is None else None,
@@ -266,7 +268,7 @@ class SAC(SoftActorCritic):
         ]
 
     def init(self, key: PRNGKeyArray, spec: Spec) -> State:
-        networks = self.init_networks(key, spec)
+        networks = self.init_networks(key, spec, critics=0 if self.atoms else 2)
         if self.alpha is not None:
             del networks["temperature"]
         if self.actor != "gaussian" and (count := self._primitives):
