@@ -1,6 +1,7 @@
 """`offbeat tune`."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,8 @@ from offbeat.sweeps.trials import TrialChecker
 
 QUICK = "--steps", 1500, "--estimate-steps", 1000, "--discount", 0.8, "--hidden", 16, 16
 QUICK += "--batch-size", 64, "--workers", 1, "--history", 1, "--env", PLANT
+# For workers that train for long.
+OPTIMISED = os.environ.get("XLA_FLAGS", "").replace("optimization_level=0", "optimization_level=2")
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +31,7 @@ def search(tmp_path_factory):
     tune = "tune", "--out", out, *QUICK, "--data", folder / "tank.npz"
     with pytest.MonkeyPatch.context() as patch:  # each candidate is compiled anew
         patch.setattr(tuning, "CONTINUOUS_CANDIDATES", tuning.CONTINUOUS_CANDIDATES[:3])
+        patch.setenv("XLA_FLAGS", OPTIMISED)
         hurried = command(*tune, "--minutes", 0.001, "--json").json
         written = (out / "iql/estimate.json").stat().st_mtime_ns
         resumed = command("resume", out)
@@ -86,6 +90,7 @@ def on_pi_logs(tmp_path_factory):
     settings = {"steps": 5000, "hidden": (8,), "batch_size": 32, "exogenous": ["weather", "target"]}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "CONTINUOUS_CANDIDATES", kept)
+        patch.setenv("XLA_FLAGS", OPTIMISED)
         found = offbeat.tune(
             Loop(episodes=40).data(), out=out, workers=1, progress=False, **settings
         )
